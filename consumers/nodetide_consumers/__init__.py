@@ -1,0 +1,1 @@
+"""All that reads: cluster state, exporters, sinks, findings and the web page."""

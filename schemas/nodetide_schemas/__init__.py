@@ -1,0 +1,1 @@
+"""The contract between all roles: messages, topics and settings."""
