@@ -1,0 +1,1 @@
+"""Marking what a series has not done lately."""
