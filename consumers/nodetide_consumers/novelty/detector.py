@@ -129,8 +129,8 @@ class NoveltyDetector:
 
         hour = int(timestamp_s // 3600) % HOURS_IN_WEEK
         usual = self._routine[hour]
-        if usual != usual:  # NaN: this hour has not been seen yet
-            usual = value
+        if usual != usual:  # NaN: a new hour starts from the level, since its first value may be a spike
+            usual = level
         self._routine[hour] = usual + (value - usual) * ROUTINE_LEARNING_RATE
         departure = self._departure = self._departure + (value - usual - self._departure) * DEPARTURE_SMOOTHING
 
