@@ -1,0 +1,1 @@
+"""Reading Kafka: what every consumer shares."""

@@ -1,0 +1,3 @@
+from nodetide.cli import main
+
+main(prog_name="nodetide")

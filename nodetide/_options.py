@@ -1,0 +1,64 @@
+"""The flags that commands share, and the settings that they lead to."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Mapping
+
+import click
+
+from nodetide._running_up import fill_from_running_up
+from nodetide_schemas.secrets import redact
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.settings.loading import CONFIG_VARIABLE, load_settings
+
+config_option = click.option("--config", metavar="FILE", help="A TOML settings file.")
+kafka_option = click.option("--kafka", metavar="HOST:PORT[,...]", help="The Kafka brokers.")
+cluster_option = click.option("--cluster", metavar="NAME", help="The cluster's name.")
+store_option = click.option("--store", metavar="URL", help="The history database.")
+server_option = click.option("--server", metavar="URL", help="Where `serve` listens.")
+
+SYSTEM_CONFIG = "/etc/nodetide/nodetide.toml"
+
+
+def read_settings(config: str | None, flags: Mapping[str, object] | None = None, *, find_up: bool = True) -> Settings:
+    """Layer the file, the environment and `flags` (by dotted name), then fill the gaps from `nodetide up`."""
+    path = config or os.environ.get(CONFIG_VARIABLE) or (SYSTEM_CONFIG if os.path.exists(SYSTEM_CONFIG) else None)
+    settings = load_settings(path, os.environ, flags or {})
+    return fill_from_running_up(settings) if find_up else settings
+
+
+def command_settings(
+    config: str | None, flags: Mapping[str, object] | None = None, *, find_up: bool = True
+) -> Settings:
+    """Read the settings, and start logging as they say."""
+    settings = read_settings(config, flags, find_up=find_up)
+    start_logging(settings)
+    return settings
+
+
+class _RedactingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
+
+
+def start_logging(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
+    # It logs each request's whole URL, and a webhook's URL is often its secret.
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+
+
+def stop_on_signals() -> threading.Event:
+    """Return an event that SIGINT and SIGTERM set."""
+    stop = threading.Event()
+
+    def request_stop(*_: object) -> None:
+        # The handler may have interrupted this thread while it held the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, request_stop)
+    return stop

@@ -1,0 +1,65 @@
+"""Something that is going wrong with a job or a node: the message of the `findings` topic."""
+
+from typing import Literal
+
+from nodetide_schemas.record import ClusterName, Count, Name, Record, Text, Time
+
+Severity = Literal["info", "warning", "critical"]
+
+RULES = (
+    "job_idle",
+    "job_stalled",
+    "job_node_lagging",
+    "job_serial",
+    "job_oversubscribed",
+    "job_memory_near_limit",
+    "job_memory_growing",
+    "job_oom_killed",
+    "job_memory_over_requested",
+    "job_gpu_idle",
+    "job_gpu_hung",
+    "node_silent",
+    "node_memory_exhausted",
+    "node_stray_processes",
+    "node_leftover_job",
+    "node_clock_wrong",
+    "node_gpu_missing",
+    "node_gpu_throttled",
+    "node_gpu_errors",
+    "node_novelty",
+)
+
+
+class Finding(Record, kw_only=True):
+    """A finding is published when it opens and again when it resolves, under the same id."""
+
+    v: Literal[1]
+    """The format's version."""
+    cluster: ClusterName
+    """The cluster."""
+    id: Text
+    """Made of the rule, the subject and the run, so replay gives the same id."""
+    rule: Name
+    """The rule that raised it."""
+    severity: Severity
+    """`info`, `warning` or `critical`."""
+    opened: Time
+    """When it opened, in event time."""
+    resolved: Time | None = None
+    """When it resolved. Absent while it is open."""
+    job: Name | None = None
+    """The job, or the array, that it is about."""
+    user: Name | None = None
+    """That job's owner."""
+    nodes: list[Name] = []
+    """The nodes involved. A long list is cut short."""
+    node_count: Count | None = None
+    """How many nodes are involved."""
+    jobs: list[Name] = []
+    """The array tasks involved, or the jobs on a faulty node or GPU. A long list is cut short."""
+    summary: Text
+    """What is wrong, in one sentence."""
+    evidence: dict[Name, float] = {}
+    """The numbers behind it."""
+    advice: Text
+    """What to do, in one sentence."""

@@ -1,0 +1,112 @@
+"""The librdkafka configuration that every role starts from."""
+
+import logging
+import re
+import time
+from typing import Any
+
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.secrets import read_secret, redact, remember_secret
+from nodetide_schemas.settings.kafka import KafkaSettings
+
+log = logging.getLogger("nodetide.kafka")
+
+_SECRET_PROPERTY = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
+_REPEAT_AFTER_S = 60.0
+
+
+def client_config(kafka: KafkaSettings, role: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Return what any client needs. The user's own properties win over the role's `overrides`."""
+    if not kafka.brokers:
+        raise NodetideError("no Kafka broker is set: give --kafka HOST:PORT, or start `nodetide up` first")
+    for name, value in kafka.properties.items():
+        if _SECRET_PROPERTY.search(name):
+            remember_secret(str(value))
+    return {
+        "bootstrap.servers": kafka.brokers,
+        "client.id": f"nodetide-{role}",
+        "logger": log,
+        # Failures arrive through error_cb too, where repeats are held back.
+        "log_level": 2,
+        "error_cb": ErrorReporter(kafka.brokers),
+        **_security(kafka),
+        **(overrides or {}),
+        **kafka.properties,
+    }
+
+
+def producer_config(kafka: KafkaSettings, role: str, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
+    defaults = {
+        "partitioner": "murmur2_random",  # as Java clients do it
+        "compression.type": "lz4",
+        "enable.idempotence": True,
+        # A topic made by accident would have one partition and the nodes' clocks.
+        "allow.auto.create.topics": kafka.embedded,
+    }
+    return client_config(kafka, role, {**defaults, **(overrides or {})})
+
+
+def consumer_config(
+    kafka: KafkaSettings, role: str, group: str, overrides: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    defaults: dict[str, Any] = {
+        "group.id": group,
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "auto.offset.reset": "earliest",
+        "allow.auto.create.topics": kafka.embedded,
+        # The classic protocol works with every broker, but takes 44 s to rejoin on the embedded one.
+        "group.protocol": "consumer" if kafka.embedded else "classic",
+    }
+    if kafka.properties.get("group.protocol", defaults["group.protocol"]) == "classic":
+        defaults |= {"partition.assignment.strategy": "cooperative-sticky", "session.timeout.ms": 20_000}
+    return client_config(kafka, role, {**defaults, **(overrides or {})})
+
+
+def _security(kafka: KafkaSettings) -> dict[str, str]:
+    tls = bool(kafka.tls or kafka.ca_file or kafka.cert_file)
+    password = read_secret("kafka.password", kafka.password, kafka.password_file)
+    if kafka.username and not password:
+        raise NodetideError("kafka.username is set without a password: set kafka.password_file")
+    config = {
+        "security.protocol": ("sasl_" if kafka.username else "") + ("ssl" if tls else "plaintext"),
+        "ssl.ca.location": kafka.ca_file,
+        "ssl.certificate.location": kafka.cert_file,
+        "ssl.key.location": kafka.key_file,
+        "sasl.mechanism": kafka.sasl_mechanism if kafka.username else None,
+        "sasl.username": kafka.username,
+        "sasl.password": password,
+    }
+    return {name: value for name, value in config.items() if value}
+
+
+class ErrorReporter:
+    """Logs each kind of client error at most once a minute, with the brokers' address."""
+
+    def __init__(self, brokers: str) -> None:
+        self._brokers = brokers
+        self._logged_at: dict[int, float] = {}
+
+    def __call__(self, error: Any) -> None:
+        now = time.monotonic()
+        if now - self._logged_at.get(error.code(), -_REPEAT_AFTER_S) >= _REPEAT_AFTER_S:
+            self._logged_at[error.code()] = now
+            log.warning("%s; still trying", explain_error(error, self._brokers))
+
+
+def explain_error(error: Any, brokers: str) -> str:
+    """Put a confluent_kafka.KafkaError into words that name the cause and the cure."""
+    name = error.name()
+    if "AUTHENTICATION" in name:
+        cause = "refused the user name or password"
+    elif "AUTHORIZATION" in name:
+        cause = "denied access: check this role's ACLs"
+    elif name == "_SSL":
+        cause = "failed the TLS handshake: check the certificates and kafka.ca_file"
+    elif "UNKNOWN_TOPIC" in name:
+        cause = "lacks this cluster's topics: run `nodetide topics`"
+    elif name in ("_TRANSPORT", "_ALL_BROKERS_DOWN", "_RESOLVE", "_TIMED_OUT", "_MSG_TIMED_OUT"):
+        cause = "cannot be reached"
+    else:
+        cause = "reported an error"
+    return redact(f"Kafka at {brokers} {cause} ({error.str()})")

@@ -1,0 +1,9 @@
+"""Bounds on what a message may hold. Each is set above what real clusters bring."""
+
+MAX_MESSAGE_BYTES = 1_000_000
+"""One message before compression. It fits the default limits of Kafka's clients and brokers."""
+
+MAX_JOBS_PER_NODE = 4096
+MAX_GPUS_PER_NODE = 256
+MAX_NAME_LENGTH = 255
+MAX_TEXT_LENGTH = 4096

@@ -1,0 +1,256 @@
+"""One node at one moment: the message of the `samples` topic."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from nodetide_schemas.limits import MAX_GPUS_PER_NODE, MAX_JOBS_PER_NODE
+from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Record, Seconds, Share, Text, Time
+
+SOURCE_OK = "ok"
+CURRENT_FOR_INTERVALS = 3
+
+
+class Pressure(Record, kw_only=True):
+    """The share of recent time in which tasks waited for a resource."""
+
+    cpu: Share | None = None
+    """Some task waited for a CPU."""
+    mem: Share | None = None
+    """Some task waited for memory."""
+    mem_full: Share | None = None
+    """All tasks waited for memory."""
+    io: Share | None = None
+    """Some task waited for I/O."""
+    io_full: Share | None = None
+    """All tasks waited for I/O."""
+
+
+class Traffic(Record, kw_only=True):
+    """Bytes moved by one kind of device or file system."""
+
+    read: Bytes | None = None
+    """Bytes read or received, cumulative."""
+    write: Bytes | None = None
+    """Bytes written or sent, cumulative."""
+    read_rate: Amount | None = None
+    """Bytes read or received a second."""
+    write_rate: Amount | None = None
+    """Bytes written or sent a second."""
+    errors: Count | None = None
+    """Errors, cumulative."""
+
+
+class JobGpu(Record, kw_only=True):
+    """A job's use of one GPU."""
+
+    uuid: Name
+    """The GPU, or the MIG device."""
+    util: Share | None = None
+    """The share of the GPU's time that the job used."""
+    mem: Bytes | None = None
+    """GPU memory held by the job's processes."""
+
+
+class JobSample(Record, kw_only=True):
+    """One job's part on one node."""
+
+    id: Name
+    """The scheduler's id in canonical form. A process session's id includes its node."""
+    uid: Count | None = None
+    """The owner's user id."""
+    user: Name | None = None
+    """The owner's name, once it has been looked up."""
+    name: Text | None = None
+    """A process session's program or a pod's name. Batch jobs are named by the scheduler."""
+    since: Time
+    """Marks one life of the job on this node, by the node's clock. It survives an agent restart."""
+    cpus: Amount | None = None
+    """CPUs that the job's cgroup confines it to."""
+    cpu_s: Seconds | None = None
+    """CPU time in this life."""
+    cpus_used: Amount | None = None
+    """CPU seconds a second over the interval."""
+    mem: Bytes | None = None
+    """Memory that cannot be reclaimed: anonymous plus shared."""
+    mem_shared: Bytes | None = None
+    """The shared part of `mem`."""
+    mem_cache: Bytes | None = None
+    """Page cache, which can be reclaimed."""
+    mem_charged: Bytes | None = None
+    """All memory that the kernel charges to the job. Sent only when its parts cannot be read."""
+    mem_limit: Bytes | None = None
+    """The cgroup's memory limit."""
+    mem_kernel_peak: Bytes | None = None
+    """The kernel's high-water mark, which includes page cache."""
+    oom_kills: Count | None = None
+    """Processes killed for lack of memory in this life."""
+    procs: Count | None = None
+    """Processes."""
+    io: Traffic | None = None
+    """Block device traffic."""
+    pressure: Pressure | None = None
+    """The job's own pressure."""
+    gpus: Annotated[list[JobGpu], Meta(max_length=MAX_GPUS_PER_NODE)] | None = None
+    """GPUs on which the job has processes."""
+    power_w: Amount | None = None
+    """The job's share of the node's `power_w`, in watts."""
+    energy_j: Amount | None = None
+    """The job's share of the node's energy, in joules, in this life of the job and of the agent."""
+
+
+class StrayUse(Record, kw_only=True):
+    """One user's processes that belong to no job on a compute node."""
+
+    uid: Count
+    """The owner's user id."""
+    user: Name | None = None
+    """The owner's name."""
+    procs: Count
+    """Processes."""
+    cpus_used: Amount | None = None
+    """CPU seconds a second since the previous count."""
+    mem: Bytes | None = None
+    """Memory in use."""
+
+
+class Gpu(Record, kw_only=True):
+    """One GPU or MIG device."""
+
+    uuid: Name
+    """The device's identity."""
+    parent: Name | None = None
+    """The UUID of a MIG device's GPU."""
+    minor: Count | None = None
+    """The device file's number, which is how schedulers name a GPU."""
+    model: Text | None = None
+    """The product name."""
+    util: Share | None = None
+    """The share of time in which it ran work. Absent when unknown, as under MIG."""
+    mem_used: Bytes | None = None
+    """Memory in use."""
+    mem_total: Bytes | None = None
+    """Memory fitted."""
+    power_w: Amount | None = None
+    """Power draw in watts."""
+    power_limit_w: Amount | None = None
+    """The enforced power limit in watts."""
+    temperature_c: Amount | None = None
+    """Temperature in degrees Celsius."""
+    throttled: list[Name] | None = None
+    """Why its clocks are held down: `power_cap`, `thermal` or `hardware`. Empty when they are not."""
+    errors: Count | None = None
+    """Uncorrected errors since the driver loaded."""
+
+
+class Uname(Record, kw_only=True):
+    """The operating system, as `uname` gives it."""
+
+    sysname: Text
+    """`uname -s`."""
+    release: Text
+    """`uname -r`."""
+    machine: Text
+    """`uname -m`."""
+
+
+class Delivery(Record, kw_only=True):
+    """The state of the agent's spool when the message was sent."""
+
+    backlog: Count = 0
+    """Other samples that the broker had not yet acknowledged."""
+    dropped: Count = 0
+    """Samples lost to the spool's cap or to damage, cumulative."""
+    in_memory: bool = False
+    """The spool cannot use its disk, so a crash would lose the backlog."""
+
+
+class Sample(Record, kw_only=True):
+    """One node at one moment. It stands alone, and is identified by (cluster, node, epoch, seq)."""
+
+    v: Literal[1]
+    """The format's version."""
+    cluster: ClusterName
+    """The cluster."""
+    node: Name
+    """The node's host name."""
+    ts: Time
+    """When the sample was taken, by the node's clock."""
+    epoch: Name
+    """One life of the agent."""
+    seq: Count
+    """The sample's number in its epoch, from 0."""
+    interval: Annotated[float, Meta(gt=0, le=86_400)]
+    """The time between this agent's samples."""
+    age: Seconds = 0.0
+    """How long the sample waited before this send. The broker's append time less this is when it was taken."""
+    prior_boot: bool = False
+    """The sample is from before a reboot, so its age is unknown and it is never current."""
+    delivery: Delivery | None = None
+    """The spool's state at this send."""
+    agent_version: Name | None = None
+    """The agent's release."""
+    sources: Annotated[dict[Name, Text], Meta(max_length=64)] | None = None
+    """Each source's health: `ok`, or why it failed. Sources that the node does not have are left out."""
+    uname: Uname | None = None
+    """The operating system."""
+    uptime: Seconds | None = None
+    """Time since boot."""
+    sockets: Count | None = None
+    """CPU sockets."""
+    cpus: Count | None = None
+    """Logical CPUs online."""
+    cpu_s: Seconds | None = None
+    """Busy CPU time since boot."""
+    cpu_busy: Share | None = None
+    """The share of all CPUs' time that was busy over the interval."""
+    cpu_user: Share | None = None
+    """The share spent in user code."""
+    cpu_system: Share | None = None
+    """The share spent in the kernel."""
+    cpu_iowait: Share | None = None
+    """The share spent idle, waiting for I/O."""
+    cpu_steal: Share | None = None
+    """The share taken by a hypervisor."""
+    load: tuple[Amount, Amount, Amount] | None = None
+    """Load averages over 1, 5 and 15 minutes."""
+    mem_total: Bytes | None = None
+    """Memory fitted."""
+    mem_available: Bytes | None = None
+    """Memory that new work could have without swapping."""
+    mem_free: Bytes | None = None
+    """Memory that holds nothing."""
+    mem_cache: Bytes | None = None
+    """Page cache."""
+    swap_total: Bytes | None = None
+    """Swap space."""
+    swap_used: Bytes | None = None
+    """Swap space in use."""
+    swap: Traffic | None = None
+    """Bytes swapped in and out."""
+    oom_kills: Count | None = None
+    """Processes killed for lack of memory since boot."""
+    pressure: Pressure | None = None
+    """The node's pressure."""
+    net: Traffic | None = None
+    """Network traffic."""
+    disk: Traffic | None = None
+    """Local disk traffic."""
+    infiniband: Traffic | None = None
+    """InfiniBand traffic."""
+    lustre: Traffic | None = None
+    """Lustre client traffic."""
+    nfs: Traffic | None = None
+    """NFS client traffic."""
+    energy_j: Amount | None = None
+    """Energy of the CPU packages and memory in this epoch, in joules."""
+    power_w: Amount | None = None
+    """Their mean power over the interval, in watts."""
+    gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS_PER_NODE)] | None = None
+    """The node's GPUs."""
+    jobs: Annotated[list[JobSample], Meta(max_length=MAX_JOBS_PER_NODE)] | None = None
+    """Every job on the node. Empty when there is none, and absent when they could not be read."""
+    jobs_omitted: Count = 0
+    """Jobs left out of `jobs` to keep the message within its limits."""
+    strays: Annotated[list[StrayUse], Meta(max_length=1024)] | None = None
+    """Users' processes outside any job, counted once a minute. Absent where sessions are the jobs."""

@@ -1,0 +1,285 @@
+"""What a scheduler says, in one model for all of them: the messages of the `scheduler` topic."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Record, Seconds, Text, Time
+
+ACTIVE_STATES = frozenset({"running", "suspended", "configuring", "completing"})
+"""The states in which a job holds its allocation."""
+
+
+class Node(Record, kw_only=True, tag_field="kind", tag="node"):
+    """A node as the scheduler sees it."""
+
+    name: Name
+    """The scheduler's name for it."""
+    hostname: Name | None = None
+    """Its host name, where that differs from `name`."""
+    address: Name | None = None
+    """Its network address, where that differs from `name`."""
+    available: bool
+    """It can take new jobs when it has room."""
+    state: Name | None = None
+    """`idle`, `mixed`, `allocated`, `down`, `error`, `future` or `unknown`."""
+    flags: list[Name] = []
+    """Conditions beside the state, such as `drain`, `not_responding`, `powered_down` and `maintenance`."""
+    native_state: Text | None = None
+    """The state in the scheduler's own words, such as `idle~`."""
+    reason: Text | None = None
+    """Why it is drained or down."""
+    queues: list[Name] = []
+    """The queues or partitions that it belongs to."""
+    cpus: Count | None = None
+    """CPUs configured."""
+    cpus_alloc: Count | None = None
+    """CPUs allocated."""
+    sockets: Count | None = None
+    """CPU sockets."""
+    mem: Bytes | None = None
+    """Memory configured."""
+    mem_alloc: Bytes | None = None
+    """Memory allocated."""
+    mem_free: Bytes | None = None
+    """Free memory as the scheduler last saw it."""
+    load: Amount | None = None
+    """The load average as the scheduler last saw it."""
+    gpus: Count | None = None
+    """GPUs configured."""
+    gpus_alloc: Count | None = None
+    """GPUs allocated."""
+    features: list[Text] = []
+    """Its features or properties."""
+    os: Text | None = None
+    """Its operating system."""
+    arch: Text | None = None
+    """Its processor architecture."""
+
+
+class Queue(Record, kw_only=True, tag_field="kind", tag="queue"):
+    """A queue, which Slurm calls a partition. Its nodes are those that name it. No limit is an absent limit."""
+
+    name: Name
+    """Its name."""
+    available: bool
+    """It accepts and starts jobs."""
+    default: bool = False
+    """Jobs that name no queue go here."""
+    cpus: Count | None = None
+    """CPUs or slots in it."""
+    time_limit: Seconds | None = None
+    """The longest wall time that a job may ask for."""
+    default_time_limit: Seconds | None = None
+    """The wall time that a job gets when it asks for none."""
+    cpu_time_limit: Seconds | None = None
+    """The most CPU time that a job may use."""
+    max_running: Count | None = None
+    """The most jobs that may run at once."""
+    max_queued: Count | None = None
+    """The most jobs that it may hold."""
+    max_user_running: Count | None = None
+    """The most jobs that one user may run at once."""
+
+
+class Allocation(Record, kw_only=True):
+    """What a job holds on one node."""
+
+    node: Name
+    """The scheduler's name for the node."""
+    cpus: Count | None = None
+    """CPUs."""
+    mem: Bytes | None = None
+    """Memory."""
+    gpus: Count | None = None
+    """GPUs."""
+    gpu_minors: list[Count] | None = None
+    """Which GPUs, by device number."""
+
+
+class Job(Record, kw_only=True, tag_field="kind", tag="job"):
+    """A pending, running or finished job. One run of it is (cluster, id, submit, start)."""
+
+    id: Name
+    """The canonical id, as agents report it. For Slurm it is the raw number."""
+    display_id: Text | None = None
+    """The id as users know it, such as `21_3`, where that differs."""
+    array_id: Name | None = None
+    """The id of its array."""
+    array_task: Count | None = None
+    """Its index in the array."""
+    count: Count = 1
+    """The tasks that a folded array stands for. Resources are those of one task."""
+    het_id: Name | None = None
+    """The id of the heterogeneous job that it is part of."""
+    name: Text | None = None
+    """Its name, which is the user's text."""
+    user: Name | None = None
+    """The owner's name."""
+    uid: Count | None = None
+    """The owner's user id."""
+    gid: Count | None = None
+    """The owner's group id."""
+    account: Name | None = None
+    """The account or project that is charged."""
+    qos: Name | None = None
+    """Its quality of service."""
+    queues: list[Name] = []
+    """The queue that it runs in, or those that it waits in."""
+    state: Name
+    """`pending`, `configuring`, `running`, `suspended`, `completing`, `completed`, `cancelled`, `failed`, `timeout`,
+    `out_of_memory`, `node_fail`, `boot_fail`, `preempted`, `deadline`, `requeued`, `resized` or `unknown`."""
+    held: bool = False
+    """It is pending because someone put it on hold."""
+    reason: Text | None = None
+    """Why it is pending, in the scheduler's own words."""
+    priority: float | None = None
+    """Its priority. Higher goes first."""
+    submit: Time | None = None
+    """When it was submitted, or requeued."""
+    eligible: Time | None = None
+    """When it became free to start."""
+    start: Time | None = None
+    """When it started. Absent if it has not."""
+    end: Time | None = None
+    """When it ended. Absent if it has not."""
+    time_limit: Seconds | None = None
+    """Its wall time limit."""
+    time_used: Seconds | None = None
+    """Wall time that it ran for, without suspensions."""
+    time_suspended: Seconds | None = None
+    """Time spent suspended."""
+    time_waited: Seconds | None = None
+    """Time from submission to start."""
+    restarts: Count | None = None
+    """How often it has been requeued."""
+    cpus: Count | None = None
+    """CPUs allocated, or asked for if it has not started."""
+    mem: Bytes | None = None
+    """Memory on all nodes, likewise."""
+    gpus: Count | None = None
+    """GPUs on all nodes, likewise."""
+    nodes: Count | None = None
+    """Nodes, likewise."""
+    tasks: Count | None = None
+    """Tasks."""
+    cpus_req: Count | None = None
+    """CPUs asked for."""
+    mem_req: Bytes | None = None
+    """Memory asked for, on all nodes."""
+    gpus_req: Count | None = None
+    """GPUs asked for."""
+    nodes_req: Count | None = None
+    """Nodes asked for."""
+    gpu_models: dict[Name, Count] | None = None
+    """How many of `gpus` are of each model."""
+    tres: dict[Name, Amount] | None = None
+    """Every resource allocated, by the scheduler's name, such as `billing` and `gres/gpu:a100`."""
+    node_list: str | None = None
+    """Its nodes in the scheduler's short form, such as `cn[1-4]`."""
+    allocations: list[Allocation] = []
+    """What it holds, or held, on each node."""
+    cpu_s: Seconds | None = None
+    """CPU time by the scheduler's accounting."""
+    mem_peak: Bytes | None = None
+    """Peak memory of all its tasks by the scheduler's accounting."""
+    mem_peak_task: Bytes | None = None
+    """Peak memory of its largest task, such as Slurm's MaxRSS."""
+    exit_code: int | None = None
+    """Its exit status."""
+    signal: Count | None = None
+    """The signal that ended it."""
+    failed_step: Name | None = None
+    """The first step that failed."""
+    failed_node: Name | None = None
+    """The node whose failure ended it."""
+    cancelled_by: Name | None = None
+    """Who cancelled it."""
+    admin_comment: Text | None = None
+    """The administrators' comment."""
+
+
+class FairShare(Record, kw_only=True, tag_field="kind", tag="share"):
+    """An account's standing with the scheduler."""
+
+    account: Name
+    """The account."""
+    depth: Count | None = None
+    """Its level in the tree of accounts: 0 for the root."""
+    factor: Amount | None = None
+    """Its fair-share factor."""
+
+
+class SourceStatus(Record, kw_only=True):
+    """The health of one of the poller's sources."""
+
+    read_at: Time | None = None
+    """When it was last read, by the poller's clock. Absent if it never was, and its values are then unknown."""
+    error: Text | None = None
+    """Why the latest attempt failed. The snapshot then holds the last good values."""
+
+
+class Snapshot(Record, kw_only=True):
+    """All that the scheduler said in one poll, or a slice of it."""
+
+    scheduler: Name
+    """`slurm`, `pbs`, `gridengine`, `lsf`, `htcondor` or `fork`."""
+    scheduler_version: Text | None = None
+    """The scheduler's release."""
+    ts: Time
+    """When the poll began, by the poller's clock."""
+    interval: Annotated[float, Meta(gt=0, le=86_400)]
+    """The time between polls."""
+    sources: dict[Name, SourceStatus] = {}
+    """The health of `nodes`, `queues`, `jobs`, `statistics`, `shares` and `accounting`, where they exist."""
+    nodes: list[Node] = []
+    """Its nodes."""
+    queues: list[Queue] = []
+    """Its queues."""
+    jobs: list[Job] = []
+    """The jobs that it holds, which may include some that just ended."""
+    shares: list[FairShare] = []
+    """Its accounts' fair shares."""
+    statistics: dict[Name, float] = {}
+    """The scheduler's figures about itself, such as Slurm's `sdiag`."""
+
+
+class SnapshotPart(Record, kw_only=True):
+    """One message of a snapshot. Joining the lists of all its parts gives the whole."""
+
+    v: Literal[1]
+    """The format's version."""
+    cluster: ClusterName
+    """The cluster."""
+    poller: Name
+    """One life of one poller."""
+    snapshot: Count
+    """The snapshot's number in that life."""
+    part: Count
+    """This part's number, from 0."""
+    parts: Annotated[int, Meta(ge=1, le=100_000)]
+    """How many parts the snapshot has."""
+    age: Seconds = 0.0
+    """Time from the start of the poll to this send."""
+    content: Snapshot
+    """This part's slice."""
+
+
+class FinishedRun(Record, kw_only=True):
+    """The message of the `jobs` topic. A later record of the same run corrects an earlier one."""
+
+    v: Literal[1]
+    """The format's version."""
+    cluster: ClusterName
+    """The cluster."""
+    scheduler: Name
+    """The scheduler that ran it."""
+    ts: Time
+    """When this record was read from accounting."""
+    job: Job
+    """The run."""
+
+
+def run_key(job: Job) -> str:
+    """Name one run of a job within its cluster. A time that is absent is written as 0."""
+    return f"{job.id}/{job.submit or 0}/{job.start or 0}"

@@ -1,0 +1,45 @@
+"""Every setting, with its type, default and description."""
+
+from typing import Literal
+
+from msgspec import field
+
+from nodetide_schemas.record import ClusterName
+from nodetide_schemas.settings.agent import AgentSettings
+from nodetide_schemas.settings.client import ClientSettings
+from nodetide_schemas.settings.detect import DetectSettings
+from nodetide_schemas.settings.kafka import KafkaSettings
+from nodetide_schemas.settings.node import NodeSettings
+from nodetide_schemas.settings.poll import PollSettings
+from nodetide_schemas.settings.report import ReportSettings
+from nodetide_schemas.settings.schedulers import SchedulersSettings
+from nodetide_schemas.settings.section import Section
+from nodetide_schemas.settings.serve import ServeSettings
+from nodetide_schemas.settings.simulate import SimulateSettings
+from nodetide_schemas.settings.sink import SinkSettings
+from nodetide_schemas.settings.slurm import SlurmSettings
+
+
+class Settings(Section, frozen=True):
+    """Settings that all roles share."""
+
+    cluster: ClusterName = "default"
+    """The cluster's name: letters, digits, `_` and `-`. Topics, groups and table keys carry it."""
+    store: str | None = None
+    """The history database: `sqlite:///FILE` or `postgresql://...`. When unset, commands use that of `nodetide up`."""
+    server: str | None = None
+    """The URL of `serve`. When unset, commands use that of a running `nodetide up`, or else port 8433 here."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """How much is logged."""
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    agent: AgentSettings = field(default_factory=AgentSettings)
+    node: NodeSettings = field(default_factory=NodeSettings)
+    poll: PollSettings = field(default_factory=PollSettings)
+    slurm: SlurmSettings = field(default_factory=SlurmSettings)
+    schedulers: SchedulersSettings = field(default_factory=SchedulersSettings)
+    serve: ServeSettings = field(default_factory=ServeSettings)
+    sink: SinkSettings = field(default_factory=SinkSettings)
+    report: ReportSettings = field(default_factory=ReportSettings)
+    detect: DetectSettings = field(default_factory=DetectSettings)
+    client: ClientSettings = field(default_factory=ClientSettings)
+    simulate: SimulateSettings = field(default_factory=SimulateSettings)

@@ -1,0 +1,18 @@
+from typing import Annotated
+
+from msgspec import Meta
+
+from nodetide_schemas.settings.section import Section
+
+
+class PollSettings(Section, frozen=True):
+    """The scheduler poller."""
+
+    scheduler: str | None = None
+    """`slurm`, `pbs`, `gridengine`, `lsf`, `htcondor` or `fork`. The default is to detect it."""
+    interval: Annotated[float, Meta(ge=1, le=3600)] = 30.0
+    """Seconds between polls."""
+    timeout: Annotated[float, Meta(gt=0)] = 25.0
+    """Seconds after which a scheduler command is ended."""
+    checkpoint: str | None = None
+    """The file that records how far accounting has been read."""

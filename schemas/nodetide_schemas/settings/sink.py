@@ -1,0 +1,5 @@
+from nodetide_schemas.settings.section import Section
+
+
+class SinkSettings(Section, frozen=True):
+    """The sink, and how long history is kept."""

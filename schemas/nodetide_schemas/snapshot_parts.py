@@ -1,0 +1,82 @@
+"""Cutting a snapshot into messages, and joining them again."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from nodetide_schemas.codec import encode
+from nodetide_schemas.limits import MAX_MESSAGE_BYTES
+from nodetide_schemas.scheduler import Job, Snapshot, SnapshotPart
+
+_LISTS = ("nodes", "queues", "jobs", "shares")
+_SLICE_BYTES = MAX_MESSAGE_BYTES * 8 // 10
+_RECORDS_PER_TRY = 2000
+_MAX_UNFINISHED_SNAPSHOTS = 8
+
+
+def split_snapshot(snapshot: Snapshot, cluster: str, poller: str, number: int, age: float = 0.0) -> list[SnapshotPart]:
+    """Return parts that each fit in one message."""
+    head = replace(snapshot, nodes=[], queues=[], jobs=[], shares=[])
+    if sum(len(getattr(snapshot, name)) for name in _LISTS) <= _RECORDS_PER_TRY and _fits(snapshot):
+        slices = [snapshot]
+    else:
+        slices = [
+            replace(head, **{name: records})
+            for name in _LISTS
+            for start in range(0, len(getattr(snapshot, name)), _RECORDS_PER_TRY)
+            for records in _fitting_slices(getattr(snapshot, name)[start : start + _RECORDS_PER_TRY])
+        ]
+    return [
+        SnapshotPart(
+            v=1, cluster=cluster, poller=poller, snapshot=number, part=part, parts=len(slices), age=age, content=content
+        )
+        for part, content in enumerate(slices)
+    ]
+
+
+def _fits(value: object) -> bool:
+    return len(encode(value)) <= _SLICE_BYTES
+
+
+def _fitting_slices(records: list[Any]) -> Iterator[list[Any]]:
+    if _fits(records):
+        yield records
+    elif len(records) > 1:
+        yield from _fitting_slices(records[: len(records) // 2])
+        yield from _fitting_slices(records[len(records) // 2 :])
+    elif isinstance(job := records[0], Job) and job.allocations:
+        # A job on over 10,000 nodes keeps its totals and `node_list`, which say nearly the same.
+        yield [replace(job, allocations=[])]
+    else:
+        yield records
+
+
+class SnapshotAssembler:
+    """Joins parts, which may repeat or interleave with those of other pollers, into whole snapshots."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[str, dict[int, SnapshotPart]] = {}
+
+    @property
+    def waiting_pollers(self) -> list[str]:
+        """The pollers that are in the middle of a snapshot."""
+        return list(self._unfinished)
+
+    def add(self, part: SnapshotPart) -> Snapshot | None:
+        """Return the whole snapshot if this part completes one."""
+        if part.part >= part.parts:
+            return None
+        parts = self._unfinished.pop(part.poller, {})
+        earlier = next(iter(parts.values()), part)
+        if (earlier.snapshot, earlier.parts) != (part.snapshot, part.parts):
+            parts = {}  # the poller has moved on, so the rest of that one will never come
+        parts[part.part] = part
+        if len(parts) < part.parts:
+            self._unfinished[part.poller] = parts
+            if len(self._unfinished) > _MAX_UNFINISHED_SNAPSHOTS:
+                del self._unfinished[next(iter(self._unfinished))]
+            return None
+        slices = [parts[number].content for number in range(part.parts)]
+        joined = {name: [record for content in slices for record in getattr(content, name)] for name in _LISTS}
+        return replace(slices[0], **joined)
