@@ -1,0 +1,178 @@
+"""Fixtures for the real servers in tests/services/. Each is imported only when a test asks for it.
+
+TEST_KAFKA=host:port      use that running broker instead of starting one
+TEST_REQUIRE_SERVICES=1   fail, instead of skipping, where the machine lacks what a server needs
+"""
+
+import os
+import signal
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.services.command import Nodetide
+from tests.services.processes import Unavailable, open_directory
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=50,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_sessionstart():
+    # A run ended by `timeout` or by CI must still stop its servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _skip_if_unavailable():
+    try:
+        return (yield)
+    except Unavailable as lack:
+        if os.environ.get("TEST_REQUIRE_SERVICES") == "1":
+            raise
+        pytest.skip(str(lack))
+
+
+# Hooks, so that a server which a test starts for itself skips just as a fixture does.
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from _skip_if_unavailable())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from _skip_if_unavailable())
+
+
+@pytest.fixture
+def cluster():
+    """A cluster name that no other test uses, so that tests can share a broker."""
+    return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of captures and data sets beside the checkout."""
+    path = Path(__file__).resolve().parents[2] / "shared"
+    if not path.is_dir():
+        pytest.skip("needs the captures and data sets in ../shared, which are not part of the repository")
+    return path
+
+
+@pytest.fixture
+def nodetide(request, tmp_path_factory):
+    """Runs the real command. What it started is ended after the test, and its output is shown on failure."""
+    with Nodetide(tmp_path_factory.mktemp("nodetide")) as command:
+        yield command
+        request.node.add_report_section("teardown", "nodetide", command.transcript())
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """A broker that all tests share, at `.address`. A test that harms brokers makes its own KafkaCluster."""
+    from tests.services.kafka import KafkaCluster
+
+    if address := os.environ.get("TEST_KAFKA"):
+        yield SimpleNamespace(address=address)
+        return
+    with open_directory("kafka") as directory, KafkaCluster(directory, heap="1g") as server:
+        yield SimpleNamespace(address=server.address)
+
+
+@pytest.fixture(scope="session")
+def slurm_lab():
+    from tests.services.slurm import SlurmLab
+
+    with open_directory("slurm") as directory, SlurmLab(directory) as lab:
+        yield lab
+
+
+@pytest.fixture
+def slurm(slurm_lab):
+    """The Slurm lab, with the test's jobs cancelled afterwards."""
+    yield slurm_lab
+    slurm_lab.cancel_all()
+
+
+@pytest.fixture(scope="session")
+def sge_lab():
+    from tests.services.sge import SgeLab
+
+    with open_directory("sge") as directory, SgeLab(directory) as lab:
+        yield lab
+
+
+@pytest.fixture
+def sge(sge_lab):
+    """The Grid Engine lab, with the test's jobs deleted afterwards."""
+    yield sge_lab
+    sge_lab.cancel_all()
+
+
+@pytest.fixture
+def prometheus(tmp_path_factory):
+    """A function that starts a Prometheus: `prometheus(["127.0.0.1:9000"], rule_files=[path])`."""
+    from tests.services.prometheus import Prometheus
+
+    with ExitStack() as servers:
+
+        def start(targets=(), **options):
+            return servers.enter_context(Prometheus(tmp_path_factory.mktemp("prometheus"), targets, **options))
+
+        yield start
+
+
+@pytest.fixture
+def alertmanager(tmp_path_factory):
+    from tests.services.prometheus import Alertmanager
+
+    with Alertmanager(tmp_path_factory.mktemp("alertmanager")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.services.postgres import Postgres
+
+    with open_directory("postgres") as directory, Postgres(directory) as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """The URL of an empty PostgreSQL database."""
+    postgres_server.start()  # an earlier test may have failed with the server down
+    return postgres_server.create_database()
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    from tests.services.mariadb import MariaDB
+
+    with open_directory("mariadb") as directory, MariaDB(directory) as server:
+        yield server
+
+
+@pytest.fixture
+def mariadb_url(mariadb_server):
+    """The URL of an empty MariaDB database."""
+    mariadb_server.start()  # an earlier test may have failed with the server down
+    return mariadb_server.create_database()
+
+
+# One per module, not per session: an open browser keeps other tests from calling `asyncio.run`.
+@pytest.fixture(scope="module")
+def browser():
+    from tests.services.chromium import chromium
+
+    with chromium() as instance:
+        yield instance

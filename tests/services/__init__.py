@@ -1,0 +1,1 @@
+"""Real servers on loopback, for tests and benchmarks. tests/conftest.py offers them as fixtures."""
