@@ -210,6 +210,13 @@ class FairShare(Record, kw_only=True, tag_field="kind", tag="share"):
     """Its fair-share factor."""
 
 
+class Statistics(Record, kw_only=True, tag_field="kind", tag="statistics"):
+    """A scheduler's figures about itself, as a saved file holds them."""
+
+    values: dict[Name, float]
+    """The figures, named as in a snapshot's `statistics`."""
+
+
 class SourceStatus(Record, kw_only=True):
     """The health of one of the poller's sources."""
 

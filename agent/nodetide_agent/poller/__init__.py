@@ -1,0 +1,1 @@
+"""The role that asks the scheduler, and publishes snapshots and finished runs."""

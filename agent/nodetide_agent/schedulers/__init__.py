@@ -1,0 +1,1 @@
+"""Batch systems, each translated to the model in `nodetide_schemas.scheduler`."""

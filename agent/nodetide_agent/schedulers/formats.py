@@ -1,0 +1,40 @@
+"""What the reader of one kind of saved file provides."""
+
+from collections.abc import Callable, Iterable
+from datetime import tzinfo
+from typing import NamedTuple
+
+from nodetide_schemas.scheduler import FairShare, Job, Node, Queue, Statistics
+
+SavedRecord = Node | Queue | Job | FairShare | Statistics
+
+HEAD_CHARACTERS = 64 << 10
+
+
+class BadRow(NamedTuple):
+    """A record that could not be read. The rest of the file still is."""
+
+    line: int
+    """Where it starts, from 1."""
+    reason: str
+
+
+class ClusterNamed(NamedTuple):
+    """The file says that the records after this belong to that cluster."""
+
+    name: str
+
+
+class SavedFormat(NamedTuple):
+    """One kind of scheduler output or accounting log."""
+
+    description: str
+    """How users know it, such as `sacct -P, with a header`."""
+    scheduler: str
+    recognise: Callable[[str], bool]
+    """Given the first HEAD_CHARACTERS of the text, less blank space at the start."""
+    read: Callable[[str, tzinfo | None], Iterable[SavedRecord | BadRow | ClusterNamed]]
+    """Given the whole text, with `\\n` line ends, and the zone of its local times (None is this machine's).
+
+    It raises SchedulerError if the file as a whole cannot be read.
+    """

@@ -1,0 +1,98 @@
+"""Reading a file of scheduler output, whichever kind it is."""
+
+import gzip
+import io
+import os
+import sys
+import zlib
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.schedulers.formats import HEAD_CHARACTERS, BadRow, ClusterNamed, SavedFormat, SavedRecord
+from nodetide_agent.schedulers.registry import SAVED_FORMATS
+from nodetide_schemas.errors import NodetideError
+
+_GZIP_MAGIC = b"\x1f\x8b"
+
+
+@dataclass
+class SavedFile:
+    """What a file holds."""
+
+    scheduler: str
+    description: str
+    by_cluster: dict[str | None, list[SavedRecord]] = field(default_factory=dict)
+    """The records, by the cluster that the file names for them, or under None if it names none."""
+    bad_rows: list[BadRow] = field(default_factory=list)
+
+    @property
+    def records(self) -> list[SavedRecord]:
+        return [record for records in self.by_cluster.values() for record in records]
+
+    @property
+    def clusters(self) -> list[str]:
+        """The clusters that the file names."""
+        return [cluster for cluster in self.by_cluster if cluster is not None]
+
+
+def read_saved(path: str | os.PathLike[str], timezone: str | None = None) -> SavedFile:
+    """Recognise and read a file (`-` is standard input), or raise NodetideError.
+
+    `timezone`, such as `Europe/Oslo`, is that of times written without one. The default is this machine's.
+    """
+    zone = _zone(timezone)
+    text = _read_text(path)
+    saved_format = _recognise(path, text)
+    saved = SavedFile(saved_format.scheduler, saved_format.description)
+    cluster = None
+    try:
+        for item in saved_format.read(text, zone):
+            if isinstance(item, BadRow):
+                saved.bad_rows.append(item)
+            elif isinstance(item, ClusterNamed):
+                cluster = item.name or None
+            else:
+                saved.by_cluster.setdefault(cluster, []).append(item)
+    except SchedulerError as error:
+        raise NodetideError(f"{path} ({saved_format.description}): {error}") from None
+    return saved
+
+
+def _zone(name: str | None) -> tzinfo | None:
+    try:
+        return ZoneInfo(name) if name else None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise NodetideError(f"{name!r} is not a time zone: give a name such as UTC or Europe/Oslo") from None
+
+
+def _read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        if path == "-":
+            data = sys.stdin.buffer.read()
+        else:
+            with open(path, "rb") as file:
+                data = file.read()
+        if data.startswith(_GZIP_MAGIC):
+            data = gzip.decompress(data)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise NodetideError(f"{path} is a damaged gzip file: {error}") from None
+    except OSError as error:
+        raise NodetideError(f"cannot read {path}: {error.strerror}") from None
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace").read()
+
+
+def _recognise(path: str | os.PathLike[str], text: str) -> SavedFormat:
+    head = text[: 2 * HEAD_CHARACTERS].lstrip()[:HEAD_CHARACTERS]
+    if not head:
+        raise NodetideError(f"{path} is empty")
+    for saved_format in SAVED_FORMATS:
+        if saved_format.recognise(head):
+            return saved_format
+    if "\0" in head:
+        raise NodetideError(
+            f"{path} is not UTF-8 text (it may be UTF-16, a spreadsheet or an archive): save it as UTF-8"
+        )
+    known = "".join(f"\n  {each.scheduler}: {each.description}" for each in SAVED_FORMATS)
+    raise NodetideError(f"{path} is not in a recognised format. These are:{known}")

@@ -1,0 +1,1 @@
+"""Slurm, from its commands, slurmrestd and its accounting database."""
