@@ -29,6 +29,9 @@ class Settings(Section, frozen=True):
     """The history database: `sqlite:///FILE` or `postgresql://...`. When unset, commands use that of `nodetide up`."""
     server: str | None = None
     """The URL of `serve`. When unset, commands use that of a running `nodetide up`, or else port 8433 here."""
+    health_listen: str | None = None
+    """`HOST:PORT` on which `poll`, `sink` or `detect` serves /healthz, /readyz and its own counters at /metrics.
+    These tell nothing of users or jobs, and ask for no credentials."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """How much is logged."""
     kafka: KafkaSettings = field(default_factory=KafkaSettings)

@@ -1,0 +1,83 @@
+import re
+
+import pytest
+
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.settings.loading import SettingsError, load_settings
+from tools.generate import ROOT
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text="", environment=None, flags=None):
+        path = tmp_path / "nodetide.toml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_settings(str(path), environment or {}, flags or {})
+
+    return load
+
+
+def test_flags_beat_variables_which_beat_the_file(load):
+    settings = load(
+        'cluster = "file"\n[agent]\ninterval = 20\nnode = "file"',
+        {"NODETIDE_AGENT_INTERVAL": "30", "NODETIDE_AGENT_NODE": "variable"},
+        {"agent.node": "flag", "cluster": None},
+    )
+    assert (settings.cluster, settings.agent.interval, settings.agent.node) == ("file", 30, "flag")
+
+
+@pytest.mark.parametrize(
+    ("text", "wrong", "right"),
+    [
+        ("[agent]\nintervall = 5", "agent.intervall", "agent.interval"),
+        ("[kafak]\nbrokers = 'a:1'", "kafak", "kafka"),
+        ("brokers = 'a:1'", "brokers", "kafka.brokers"),
+        ("[kafka]\ncluster = 'hpc'", "kafka.cluster", "cluster"),
+    ],
+)
+def test_a_misspelt_key_names_the_nearest_right_one(load, text, wrong, right):
+    with pytest.raises(SettingsError, match=rf"unknown setting {wrong} in .*did you mean {right}\?"):
+        load(text)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [("NODETIDE_AGENT_INTERVALL", "NODETIDE_AGENT_INTERVAL"), ("NODETIDE_KAFKA", "NODETIDE_KAFKA_BROKERS")],
+)
+def test_a_misspelt_variable_names_the_nearest_right_one(load, wrong, right):
+    with pytest.raises(SettingsError, match=rf"{wrong}; did you mean {right}\?"):
+        load(environment={wrong: "5"})
+
+
+def test_a_bad_value_names_the_key_and_where_it_came_from(load):
+    with pytest.raises(SettingsError, match=r"agent\.interval from NODETIDE_AGENT_INTERVAL.*>= 1"):
+        load(environment={"NODETIDE_AGENT_INTERVAL": "0.1"})
+    with pytest.raises(SettingsError, match=r"cluster on the command line.*letters, digits"):
+        load(flags={"cluster": "my cluster"})
+    with pytest.raises(SettingsError, match=r"not valid TOML.*line 2"):
+        load("[agent]\ninterval = 5s")
+
+
+def test_librdkafka_properties_pass_through_however_they_are_written(load):
+    settings = load(
+        '[kafka.properties]\nlinger.ms = 7\n"client.rack" = "a"', {"NODETIDE_KAFKA_PROPERTIES_SSL_CA_PEM": "x"}
+    )
+    assert settings.kafka.properties == {"linger.ms": 7, "client.rack": "a", "ssl.ca.pem": "x"}
+
+
+def test_a_file_saved_on_windows_reads_the_same(load):
+    assert load(b'\xef\xbb\xbfcluster = "hpc"\r\n').cluster == "hpc"
+
+
+def test_variables_that_kubernetes_adds_for_services_are_not_mistakes(load):
+    links = {"NODETIDE_SERVE_SERVICE_HOST": "h", "NODETIDE_SERVE_PORT": "p", "NODETIDE_SERVE_PORT_8433_TCP": "t"}
+    assert load(environment=links) == Settings()
+
+
+def test_the_example_file_shows_the_real_defaults(load):
+    example = (ROOT / "deploy/nodetide.toml").read_text()
+    assert load(example) == Settings()
+    without_repeated_tables = re.sub(r"(?ms)^#\[\[.*?(?=^\[|\Z)", "", example)
+    uncommented, count = re.subn(r"(?m)^#(?=\w+ = )", "", without_repeated_tables)
+    assert count > 20
+    assert load(uncommented) == Settings()
