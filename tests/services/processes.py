@@ -11,7 +11,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # Below the kernel's ephemeral ports, so no outgoing connection takes one while its server restarts.
@@ -150,9 +150,11 @@ class Process:
 
         try:
             wait_until(lambda: not self.running or condition(), timeout, what, ignore=ignore)
-            # One more look: the process may have met the condition just before it ended.
             if not self.running:
-                wait_until(condition, 0, f"{what}, as the process exited with {self.returncode}", ignore=ignore)
+                with suppress(ignore):
+                    if condition():  # it may have been met just before the end
+                        return
+                raise AssertionError(f"exited with {self.returncode} while we waited for {what}")
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.command} printed:\n{self.output()[-5000:]}") from None
 
