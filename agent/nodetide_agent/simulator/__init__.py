@@ -1,0 +1,1 @@
+"""A made-up, seeded fleet with known faults."""
