@@ -1,9 +1,15 @@
 """`nodetide simulate`: publish a made-up fleet."""
 
+import logging
+
 import click
+from msgspec.structs import replace
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, stop_on_signals
+from nodetide_agent.simulator.fleet import simulated_name
 from nodetide_agent.simulator.run import run_simulator
+from nodetide_consumers.admin.topics import create_topics
+from nodetide_schemas.errors import NodetideError
 
 
 @click.command("simulate")
@@ -24,8 +30,17 @@ def command(
 ) -> None:
     """Publish a made-up fleet: samples, scheduler snapshots and finished jobs, with known faults.
 
-    The cluster's name is given the prefix `sim-` if it lacks it.
+    The cluster's name is given the prefix `sim-` if it lacks it, and its topics are created if they are missing.
     """
     flags = {f"simulate.{name}": value for name, value in options.items()}
     flags |= {"kafka.brokers": kafka, "cluster": cluster, "agent.interval": interval}
-    run_simulator(command_settings(config, flags), stop_on_signals())
+    settings = command_settings(config, flags)
+    settings = replace(settings, cluster=simulated_name(settings.cluster))
+    if settings.kafka.brokers:
+        try:
+            create_topics(settings)
+        except NodetideError as error:
+            logging.getLogger("nodetide.simulate").warning(
+                "could not create the topics, so waiting for them: %s", error
+            )
+    run_simulator(settings, stop_on_signals())
