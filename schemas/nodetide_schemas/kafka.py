@@ -3,13 +3,16 @@
 import logging
 import re
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.secrets import read_secret, redact, remember_secret
 from nodetide_schemas.settings.kafka import KafkaSettings
 
 log = logging.getLogger("nodetide.kafka")
+
+ClientT = TypeVar("ClientT")
 
 _SECRET_PROPERTY = re.compile(r"password|secret|passphrase|key\.pem|oauthbearer\.config")
 _REPEAT_AFTER_S = 60.0
@@ -63,6 +66,16 @@ def consumer_config(
     return client_config(kafka, role, {**defaults, **(overrides or {})})
 
 
+def new_client(kind: Callable[[dict[str, Any]], ClientT], config: dict[str, Any]) -> ClientT:
+    """Make a Producer, Consumer or AdminClient. A bad property or certificate file becomes an error that says so."""
+    from confluent_kafka import KafkaException  # commands that only read settings need not load librdkafka
+
+    try:
+        return kind(config)
+    except KafkaException as error:
+        raise NodetideError(redact(f"the Kafka settings cannot be used: {error.args[0].str()}")) from None
+
+
 def _security(kafka: KafkaSettings) -> dict[str, str]:
     tls = bool(kafka.tls or kafka.ca_file or kafka.cert_file)
     password = read_secret("kafka.password", kafka.password, kafka.password_file)
@@ -92,6 +105,11 @@ class ErrorReporter:
         if now - self._logged_at.get(error.code(), -_REPEAT_AFTER_S) >= _REPEAT_AFTER_S:
             self._logged_at[error.code()] = now
             log.warning("%s; still trying", explain_error(error, self._brokers))
+
+
+def is_refusal(error: Any) -> bool:
+    """Return whether a confluent_kafka.KafkaError is about credentials, which waiting will not cure."""
+    return bool(re.search("AUTHENTICATION|AUTHORIZATION|^_SSL$", error.name()))
 
 
 def explain_error(error: Any, brokers: str) -> str:

@@ -1,0 +1,1 @@
+"""Getting samples to Kafka through outages, crashes and bad disks."""

@@ -1,0 +1,1 @@
+"""Looking after a cluster's topics."""

@@ -1,0 +1,32 @@
+"""`nodetide topics`: create the cluster's Kafka topics."""
+
+import click
+
+from nodetide._options import cluster_option, command_settings, config_option, kafka_option
+from nodetide_consumers.admin.topics import create_topics
+
+
+@click.command("topics")
+@config_option
+@kafka_option
+@cluster_option
+@click.option(
+    "--replicas", type=click.IntRange(min=1), help="Copies of each new topic.  [default: one a broker, up to 3]"
+)
+def command(config: str | None, kafka: str | None, cluster: str | None, replicas: int | None) -> None:
+    """Create the cluster's Kafka topics.
+
+    It is safe to repeat. A topic that exists is checked and never changed: if it would give wrong results, the
+    command says what to set and exits with 1.
+    """
+    settings = command_settings(config, {"kafka.brokers": kafka, "cluster": cluster})
+    if settings.kafka.embedded:
+        click.echo("The broker of `nodetide up` makes its topics by itself.")
+    statuses = create_topics(settings, replicas)
+    for status in statuses:
+        verb = "created" if status.created else "exists "
+        click.echo(f"{verb} {status.name} (partitions: {status.partitions}, replicas: {status.replicas})")
+        for advice in status.advice:
+            click.echo(f"Warning: {status.name}: {advice}", err=True)
+    if problems := [f"{status.name}: {problem}" for status in statuses for problem in status.problems]:
+        raise click.ClickException("\n  ".join(["existing topics differ from what nodetide needs:", *problems]))
