@@ -78,7 +78,7 @@ class JobSample(Record, kw_only=True):
     mem_cache: Bytes | None = None
     """Page cache, which can be reclaimed."""
     mem_charged: Bytes | None = None
-    """All memory that the kernel charges to the job. Sent only when its parts cannot be read."""
+    """All memory charged to the job. Sent only when its parts cannot be read, and `mem` then repeats it."""
     mem_limit: Bytes | None = None
     """The cgroup's memory limit."""
     mem_kernel_peak: Bytes | None = None

@@ -1,3 +1,7 @@
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
 from nodetide_schemas.settings.section import Section
 
 
@@ -6,3 +10,15 @@ class NodeSettings(Section, frozen=True):
 
     root: str = "/"
     """The folder that holds `proc` and `sys`."""
+    jobs: Literal["auto", "scheduler", "sessions"] = "auto"
+    """What counts as a job. `auto` takes a scheduler's jobs on a compute node, and process sessions elsewhere."""
+    first_user_uid: Annotated[int, Meta(ge=0)] = 1000
+    """The lowest user id of a person. Processes of lower ids are never counted as strays."""
+    gridengine_spool: str | None = None
+    """This node's folder in Grid Engine's `execd_spool_dir`. When unset, the usual places are tried."""
+    htcondor_execute: str = "/var/lib/condor/execute"
+    """HTCondor's `EXECUTE` folder."""
+    gpu_release_s: Annotated[float, Meta(gt=0)] = 300.0
+    """Seconds for which the agent lets go of NVIDIA GPUs when asked to."""
+    skip: list[Literal["nvidia", "amd", "energy", "infiniband", "lustre", "nfs"]] = []
+    """Optional sources that are not to be read."""

@@ -1,0 +1,43 @@
+"""What a GPU reader returns, and its division among jobs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from nodetide_schemas.sample import Gpu, JobGpu, JobSample
+
+
+class GpuProcess(msgspec.Struct):
+    pid: int
+    mem: int | None = None
+    util: float | None = None
+
+
+class GpuReading(msgspec.Struct):
+    gpu: Gpu
+    processes: list[GpuProcess] = []
+
+
+def attribute_gpus(
+    readings: Sequence[GpuReading], jobs: Sequence[JobSample], job_of: Callable[[int], str | None]
+) -> None:
+    """A job alone on a GPU has all its utilisation. On a shared one it has its processes', if the driver tells."""
+    by_id = {job.id: job for job in jobs}
+    for reading in readings:
+        users: defaultdict[str | None, list[GpuProcess]] = defaultdict(list)
+        for process in reading.processes:
+            users[job_of(process.pid)].append(process)
+        for job_id, processes in users.items():
+            if job_id not in by_id:
+                continue
+            use = JobGpu(uuid=reading.gpu.uuid)
+            sizes = [process.mem for process in processes if process.mem is not None]
+            shares = [process.util for process in processes if process.util is not None]
+            if len(sizes) == len(processes):
+                use.mem = sum(sizes)
+            if len(users) == 1:
+                use.util = reading.gpu.util
+            elif len(shares) == len(processes):
+                use.util = min(round(sum(shares), 4), 1.0)
+            by_id[job_id].gpus = [*(by_id[job_id].gpus or ()), use]

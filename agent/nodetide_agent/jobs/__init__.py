@@ -1,0 +1,1 @@
+"""Finds the jobs on a node, and reads what each one uses."""

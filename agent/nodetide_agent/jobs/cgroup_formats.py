@@ -1,0 +1,66 @@
+"""Parsers of cgroup files."""
+
+import re
+from typing import NamedTuple
+
+from nodetide_agent.node.files import number_after, unsigned
+from nodetide_agent.node.traffic import Counters
+
+_V1_UNLIMITED_FROM = 2**62
+_V2_IO_ROW = re.compile(rb"^(\d+:\d+) rbytes=(\d+) wbytes=(\d+)", re.MULTILINE)
+_V1_IO_ROWS = re.compile(rb"^(\d+:\d+) Read (\d+)\n\1 Write (\d+)", re.MULTILINE)
+
+
+class MemoryUse(NamedTuple):
+    unreclaimable: int
+    shared: int | None
+    cache: int | None
+
+
+def parse_cpu_seconds(content: bytes) -> float:
+    """Take v1's `cpuacct.usage` or v2's `cpu.stat`."""
+    if content[:1].isdigit():
+        return unsigned(content) // 1000 / 1e6
+    microseconds = number_after(content, b"usage_usec ")
+    if microseconds is None:
+        raise ValueError("no usage_usec")
+    return microseconds / 1e6
+
+
+def parse_memory_stat(stat: bytes, *, v1: bool) -> MemoryUse:
+    # Only v1's `total_` rows include the steps below a job.
+    anonymous = number_after(stat, b"total_rss " if v1 else b"anon ")
+    shared = number_after(stat, b"total_shmem " if v1 else b"shmem ")
+    files = number_after(stat, b"total_cache " if v1 else b"file ")
+    if anonymous is None:
+        raise ValueError("no count of anonymous memory")
+    # The kernel counts shared memory as cache, but cannot drop it.
+    return MemoryUse(anonymous + (shared or 0), shared, None if files is None else max(files - (shared or 0), 0))
+
+
+def parse_limit(content: bytes) -> int | None:
+    if content.startswith((b"max", b"-1")) or int(content) >= _V1_UNLIMITED_FROM:
+        return None
+    return unsigned(content)
+
+
+def parse_cpu_max(content: bytes) -> float | None:
+    quota, period = content.split()
+    limit = parse_limit(quota)
+    return None if limit is None else round(limit / unsigned(period), 3)
+
+
+def count_cpus(cpu_list: bytes) -> int:
+    """Count a list such as `0-3,8`."""
+    ranges = (part.partition(b"-") for part in cpu_list.strip().split(b",") if part)
+    return sum(len(range(int(first), int(last or first) + 1)) for first, _, last in ranges)
+
+
+def parse_io(content: bytes) -> dict[bytes, Counters]:
+    """Take v2's `io.stat` or v1's `blkio.throttle.io_service_bytes_recursive`."""
+    rows = _V2_IO_ROW.findall(content) or _V1_IO_ROWS.findall(content)
+    return {device: (unsigned(read), unsigned(written), 0) for device, read, written in rows}
+
+
+def parse_oom_kills(content: bytes) -> int | None:
+    return number_after(content, b"oom_kill ")

@@ -1,0 +1,194 @@
+"""Reads what one job's cgroup uses."""
+
+import errno
+import os
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from nodetide_agent.jobs import cgroup_formats as formats
+from nodetide_agent.jobs.discovery import V2, JobCgroup
+from nodetide_agent.node.files import KernelFile, read_file, read_if_possible, unsigned
+from nodetide_agent.node.pressure import RESOURCES, parse_pressure
+from nodetide_agent.node.traffic import TrafficMeter
+from nodetide_schemas.sample import JobSample
+
+T = TypeVar("T")
+
+_UNREADABLE = (OSError, ValueError, IndexError, ZeroDivisionError)
+_NOT_A_FAULT = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
+
+
+class JobEnded(Exception):
+    """The cgroup was removed while it was being read."""
+
+
+def walk_cgroups(top: str) -> list[str]:
+    """Return a cgroup and all those below it."""
+    folders = [top]
+    for folder in folders:
+        try:
+            if os.stat(folder).st_nlink != 2:  # two links mean no subfolder, and save listing its many files
+                with os.scandir(folder) as entries:
+                    folders.extend([entry.path for entry in entries if entry.is_dir(follow_symlinks=False)])
+        except OSError:
+            continue  # a step has just ended
+    return folders
+
+
+def read_pids(folders: list[str]) -> dict[int, str]:
+    """Return each process with its cgroup. Processes of another pid namespace are listed as 0."""
+    return {
+        int(pid): folder
+        for folder in folders
+        for pid in read_if_possible(f"{folder}/cgroup.procs").split()
+        if pid.isdigit()
+    }
+
+
+class CgroupReader:
+    """Fills a JobSample from v1 controllers where they have the job, and otherwise from v2."""
+
+    def __init__(self, cgroup: JobCgroup, mounts: Mapping[str, str]) -> None:
+        self.cgroup = cgroup
+        self.fault: str | None = None
+        """Why a file that exists could not be used."""
+        self._mounts = mounts
+        self._v2 = self._folder(V2)
+        cpuacct, self._v1_memory = self._folder("cpuacct"), self._folder("memory")
+        self._memory = self._v1_memory or self._v2
+        self._cpu_file = _existing(cpuacct, "cpuacct.usage") or _existing(self._v2, "cpu.stat")
+        self._memory_file = _existing(self._memory, "memory.stat")
+        self._io = TrafficMeter()
+        self._step_oom_kills: dict[tuple[str, int], int] = {}
+        self.folder = self._memory or cpuacct or f"{mounts[next(iter(cgroup.inodes))]}/{cgroup.path}"
+        """Where the job's processes are listed."""
+
+    @property
+    def has_cpu(self) -> bool:
+        return self._cpu_file is not None
+
+    @property
+    def has_memory(self) -> bool:
+        return self._memory_file is not None
+
+    @property
+    def notices_removal(self) -> bool:
+        """An open file of a removed cgroup fails, even if another cgroup has taken its name."""
+        file = self._cpu_file or self._memory_file
+        return file is not None and file.is_open
+
+    @property
+    def loses_oom_kills(self) -> bool:
+        """v1 counts a kill only in the victim's own cgroup, which goes when its step ends."""
+        return self._v1_memory is not None
+
+    def read_use(self, job: JobSample) -> None:
+        """Read CPU time and memory, which every sample needs afresh."""
+        if self._cpu_file:
+            try:
+                job.cpu_s = formats.parse_cpu_seconds(self._cpu_file.read())
+            except _UNREADABLE as error:
+                job.cpu_s = None
+                self._end_or_note(self._cpu_file.path, error)
+        if self._memory_file:
+            try:
+                stat = self._memory_file.read()
+                job.mem, job.mem_shared, job.mem_cache = formats.parse_memory_stat(stat, v1=bool(self._v1_memory))
+                job.mem_charged = None
+                return
+            except _UNREADABLE as error:
+                self._end_or_note(self._memory_file.path, error)
+        charged = self._value(self._memory, "memory.usage_in_bytes" if self._v1_memory else "memory.current", unsigned)
+        job.mem, job.mem_shared, job.mem_cache, job.mem_charged = charged, None, None, charged
+
+    def read_limits(self, job: JobSample, node_cpus: int | None) -> None:
+        limit_file = "memory.limit_in_bytes" if self._v1_memory else "memory.max"
+        job.mem_limit = self._value(self._memory, limit_file, formats.parse_limit)
+        cpuset = self._count_cpuset()
+        if cpuset and node_cpus and cpuset >= node_cpus:
+            cpuset = None  # all of the node confines nothing
+        job.cpus = min(filter(None, (cpuset, self._read_quota())), default=None)
+
+    def read_details(self, job: JobSample, now: float) -> None:
+        self.read_peak(job)
+        if self._v2 and (cpu := self._value(self._v2, "cpu.pressure", bytes)):
+            others = [self._value(self._v2, f"{name}.pressure", bytes) or b"" for name in RESOURCES[1:]]
+            job.pressure = parse_pressure(cpu, *others)
+        devices = self._value(self._v2, "io.stat", formats.parse_io)
+        if devices is None:
+            devices = self._value(self._folder("blkio"), "blkio.throttle.io_service_bytes_recursive", formats.parse_io)
+        if devices is not None:
+            # A device is listed from its first use, so the sum is the counter.
+            total = (sum(row[0] for row in devices.values()), sum(row[1] for row in devices.values()), 0)
+            job.io = self._io.update({b"": total}, now)
+
+    def read_peak(self, job: JobSample) -> None:
+        peak_file = "memory.max_usage_in_bytes" if self._v1_memory else "memory.peak"
+        job.mem_kernel_peak = self._value(self._memory, peak_file, unsigned)
+
+    def read_oom_kills(self) -> int | None:
+        if not self._v1_memory:
+            return self._value(self._v2, "memory.events", formats.parse_oom_kills)
+        kills = None
+        for folder in walk_cgroups(self._v1_memory):
+            count = self._value(folder, "memory.oom_control", formats.parse_oom_kills)
+            if count is not None:
+                kills = 0
+            if count:
+                try:
+                    self._step_oom_kills[folder, os.stat(folder).st_ino] = count
+                except OSError:
+                    continue
+        return sum(self._step_oom_kills.values()) or kills
+
+    def read_limit_hits(self) -> int:
+        """Return how often a v1 job has run into its memory limit, with or without swap."""
+        names = ("memory.failcnt", "memory.memsw.failcnt")
+        return sum(self._value(self._v1_memory, name, unsigned) or 0 for name in names)
+
+    def _count_cpuset(self) -> int | None:
+        if folder := self._folder("cpuset"):
+            return self._value(folder, "cpuset.cpus", formats.count_cpus)
+        asked = self._value(self._v2, "cpuset.cpus", formats.count_cpus)
+        if asked == 0:
+            return None
+        return self._value(self._v2, "cpuset.cpus.effective", formats.count_cpus) or asked
+
+    def _read_quota(self) -> float | None:
+        if folder := self._folder("cpu"):
+            quota = self._value(folder, "cpu.cfs_quota_us", formats.parse_limit)
+            period = quota and self._value(folder, "cpu.cfs_period_us", unsigned)
+            return round(quota / period, 3) if quota and period else None
+        return self._value(self._v2, "cpu.max", formats.parse_cpu_max)
+
+    def _folder(self, hierarchy: str) -> str | None:
+        if hierarchy not in self._mounts:
+            return None
+        folder = f"{self._mounts[hierarchy]}/{self.cgroup.path}"
+        if hierarchy in ("cpu", "blkio"):  # jobs are not searched for there
+            return folder if os.access(folder, os.F_OK) else None
+        return folder if hierarchy in self.cgroup.inodes else None
+
+    def _value(self, folder: str | None, name: str, parse: Callable[[bytes], T]) -> T | None:
+        if folder is None:
+            return None
+        try:
+            return parse(read_file(f"{folder}/{name}"))
+        except _UNREADABLE as error:
+            self._note(f"{folder}/{name}", error)
+            return None
+
+    def _end_or_note(self, path: str, error: Exception) -> None:
+        if isinstance(error, OSError) and (error.errno == errno.ENODEV or not os.path.isdir(os.path.dirname(path))):
+            raise JobEnded from None
+        self._note(path, error)
+
+    def _note(self, path: str, error: Exception) -> None:
+        if not isinstance(error, OSError):
+            self.fault = f"Unexpected content: {path}"
+        elif error.errno not in _NOT_A_FAULT:
+            self.fault = f"{error.strerror}: {path}"
+
+
+def _existing(folder: str | None, name: str) -> KernelFile | None:
+    return KernelFile(f"{folder}/{name}") if folder and os.access(f"{folder}/{name}", os.F_OK) else None

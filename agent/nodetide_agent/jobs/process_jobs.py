@@ -1,0 +1,75 @@
+"""Follows the jobs that are only groups of processes from sample to sample."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nodetide_agent.jobs.lives import Life, Lives
+from nodetide_agent.jobs.process_use import CpuRate, ProcessCpu, fill_memory
+from nodetide_agent.jobs.processes import Process
+from nodetide_agent.node.cpu import TICKS_PER_SECOND
+from nodetide_agent.node.files import is_live, number_after, read_if_possible
+from nodetide_schemas.record import clean_text
+from nodetide_schemas.sample import JobSample
+
+
+class _Followed(NamedTuple):
+    life: Life
+    cpu: ProcessCpu
+    rate: CpuRate
+
+
+class ProcessJobs:
+    def __init__(self, root: str, lives: Lives) -> None:
+        self._root = root
+        self._lives = lives
+        self.followed: dict[str, _Followed] = {}
+
+    def read(
+        self, groups: Mapping[str, Sequence[Process]], now: float, node_cpus: int | None, *, sessions: bool
+    ) -> list[JobSample]:
+        before, self.followed = self.followed, {}
+        jobs = []
+        for job_id, members in groups.items():
+            running = [process for process in members if not process.stat.is_zombie]
+            if not running:
+                continue
+            first = min(running, key=lambda process: (process.pid != process.stat.session, process.stat.start_ticks))
+            followed = self.followed[job_id] = self._follow(job_id, members, before.get(job_id), sessions)
+            job = JobSample(id=job_id, since=followed.life.since, procs=len(running))
+            if sessions:
+                busiest = max(running, key=lambda process: process.stat.own_ticks)
+                job.uid, job.name = first.status.uid, clean_text(busiest.stat.name)
+            else:
+                job.uid = next((process.status.uid for process in running if process.status.uid), first.status.uid)
+            job.cpu_s = followed.cpu.add_scan(members, followed.life)
+            job.cpus_used = followed.rate.update(job.cpu_s, now, node_cpus)
+            fill_memory(job, running)
+            jobs.append(job)
+        return jobs
+
+    def _follow(self, job_id: str, members: Sequence[Process], known: _Followed | None, sessions: bool) -> _Followed:
+        oldest = min(process.stat.start_ticks for process in members)
+        newest = max(process.stat.start_ticks for process in members)
+        if sessions:
+            # A session's number is free again once it is empty, and its next life has a new leader.
+            leader = next((each for each in members if each.pid == each.stat.session), None)
+            marks = {"leader": leader.stat.start_ticks} if leader else {}
+            if known and (not marks or marks == known.life.marks):
+                return known
+            life = self._lives.find(job_id, marks, self._wall_clock_ms(oldest))
+        else:
+            # A job that runs again shares no process with its last run.
+            life = known.life if known else self._lives.find(job_id, {}, self._wall_clock_ms(oldest))
+            if oldest > life.marks.get("newest", oldest):
+                life, known = self._lives.restart(job_id, {}, self._wall_clock_ms(oldest)), None
+            life.marks["newest"] = newest
+        return known if known and known.life is life else _Followed(life, ProcessCpu(), CpuRate())
+
+    def _wall_clock_ms(self, start_ticks: int) -> int:
+        if is_live(f"{self._root}/proc"):
+            # Rounded, so that readers who do not share a record of lives still agree.
+            boot_ms = round((time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)) * 10) * 100
+        else:
+            boot_ms = (number_after(read_if_possible(f"{self._root}/proc/stat"), b"btime ") or 0) * 1000
+        return boot_ms + start_ticks * 1000 // TICKS_PER_SECOND

@@ -1,0 +1,52 @@
+"""What a group of processes uses, for jobs that no cgroup accounts for."""
+
+from collections.abc import Sequence
+
+from nodetide_agent.jobs.lives import Life
+from nodetide_agent.jobs.processes import Process
+from nodetide_agent.node.cpu import TICKS_PER_SECOND
+from nodetide_schemas.sample import JobSample
+
+
+class CpuRate:
+    """CPU seconds a second between two readings of a counter."""
+
+    __slots__ = ("_seconds", "_time")
+
+    def __init__(self) -> None:
+        self._seconds: float | None = None
+        self._time = 0.0
+
+    def went_back(self, seconds: float) -> bool:
+        return self._seconds is not None and seconds < self._seconds
+
+    def update(self, seconds: float, now: float, node_cpus: int | None) -> float | None:
+        before, elapsed = self._seconds, now - self._time
+        self._seconds, self._time = seconds, now
+        if before is None or seconds < before or elapsed <= 0:
+            return None
+        rate = round((seconds - before) / elapsed, 3)
+        # Time is counted in ticks, so a short interval can overshoot.
+        return min(rate, node_cpus) if node_cpus else rate
+
+
+class ProcessCpu:
+    """Adds up a group's CPU time scan by scan, so that it keeps what exited processes used."""
+
+    def __init__(self) -> None:
+        self._started = False
+
+    def add_scan(self, members: Sequence[Process], life: Life) -> float:
+        if self._started:
+            life.cpu_s += sum(process.new_ticks for process in members) / TICKS_PER_SECOND
+        else:
+            self._started = True
+            ticks = sum(process.stat.own_ticks + process.stat.children_ticks for process in members)
+            life.cpu_s = max(life.cpu_s, ticks / TICKS_PER_SECOND)
+        return round(life.cpu_s, 2)
+
+
+def fill_memory(job: JobSample, members: Sequence[Process]) -> None:
+    job.mem = sum(process.memory for process in members)
+    shared = [process.status.shared for process in members if process.status.shared is not None]
+    job.mem_shared = sum(shared) if shared else None

@@ -1,0 +1,141 @@
+"""Decides what the jobs of this machine are, and gathers them from cgroups and processes."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable
+
+from nodetide_agent.jobs import trees
+from nodetide_agent.jobs.cgroup_jobs import CgroupJobs, NodeFacts
+from nodetide_agent.jobs.discovery import Discovery
+from nodetide_agent.jobs.gridengine import Spool
+from nodetide_agent.jobs.identity import Clues
+from nodetide_agent.jobs.layouts import job_paths
+from nodetide_agent.jobs.lives import Lives
+from nodetide_agent.jobs.merge import merge_parts
+from nodetide_agent.jobs.process_jobs import ProcessJobs
+from nodetide_agent.jobs.processes import Process, ProcessTable
+from nodetide_agent.jobs.strays import Strays
+from nodetide_agent.node.files import read_if_possible
+from nodetide_schemas.limits import MAX_NAME_LENGTH
+from nodetide_schemas.sample import JobSample, StrayUse
+from nodetide_schemas.settings.node import NodeSettings
+
+_SURVEY_EVERY_S = 60
+_DAEMON_RESTART_S = 600
+
+
+class JobTracker:
+    def __init__(
+        self, settings: NodeSettings, root: str, node: str, state_dir: str | None, clock: Callable[[], float]
+    ) -> None:
+        self._settings = settings
+        self._root = root
+        self._session_prefix = node[: MAX_NAME_LENGTH - 11] + ":"
+        self._clock = clock
+        self._clues = Clues(root, Spool(root, node, settings.gridengine_spool), settings.htcondor_execute)
+        self._lives = Lives(root, state_dir)
+        renamed = node.split(".")[0] != os.uname().nodename.split(".")[0]
+        self._cgroups = CgroupJobs(Discovery(root, node, only_own_node=renamed), self._clues, self._lives, clock)
+        self._table = ProcessTable(root)
+        self._process_jobs = ProcessJobs(root, self._lives)
+        self._stray_counter = Strays(settings.first_user_uid)
+        self._daemons_seen: dict[str, float] = {}
+        self._next_survey = float("-inf")
+        self._sessions = False
+        self.strays: list[StrayUse] | None = None
+        self.fault: str | None = None
+        """Why some job or value may be missing from the last reading."""
+
+    def read(self, now: float, node: NodeFacts) -> list[JobSample] | None:
+        """Return every job, or None if there is nothing to read them from."""
+        self.fault = None
+        survey = now >= self._next_survey
+        if survey:
+            self._next_survey = now + _SURVEY_EVERY_S - 0.5
+            self._clues.gridengine.locate()
+        if self._settings.jobs != "sessions":
+            self._cgroups.read(now, node)
+            self.fault = self._cgroups.fault
+        jobs = []
+        if survey or self._sessions or self._without_cgroups() or self._cgroups.needing_processes():
+            jobs = self._read_processes(now, node, survey)
+        elif self._process_jobs.followed:
+            self._process_jobs.followed.clear()
+        self._lives.keep_only({job.key for job in self._cgroups.jobs.values()}.union(self._process_jobs.followed))
+        if self._sessions and not self._table.processes:
+            return None
+        return merge_parts(self._cgroups.samples() + jobs)
+
+    def job_of(self, pid: int) -> str | None:
+        for path in job_paths(read_if_possible(f"{self._root}/proc/{pid}/cgroup")):
+            if path in self._cgroups.jobs:
+                return self._cgroups.jobs[path].sample.id
+        if process := self._table.processes.get(pid):
+            return f"{self._session_prefix}{process.stat.session}" if self._sessions else process.job
+        return next((job.sample.id for job in self._cgroups.jobs.values() if pid in job.pids), None)
+
+    def close(self) -> None:
+        self._lives.save()
+        self._cgroups.jobs.clear()
+
+    def _without_cgroups(self) -> set[str]:
+        """Return the schedulers whose jobs have to be looked for among the processes."""
+        schedulers = self._daemons_seen.keys() - self._cgroups.discovery.schedulers - {"kubernetes"}
+        if self._settings.gridengine_spool or self._clues.gridengine.folder:
+            schedulers |= {"gridengine"} - self._cgroups.discovery.schedulers
+        return schedulers
+
+    def _read_processes(self, now: float, node: NodeFacts, survey: bool) -> list[JobSample]:
+        uncounted = self._cgroups.needing_processes()
+        for job in uncounted:
+            job.list_processes(self._root)
+        counted = [job for job in self._cgroups.jobs.values() if job.reader.has_memory and not job.process_cpu]
+        self._table.scan(skip={pid for job in counted for pid in job.pids})
+        scanned_at = self._clock()
+        for job in uncounted:
+            self._cgroups.fill_from_processes(job, self._table.processes, node)
+        daemons = self._note_daemons(now)
+        was_sessions, self._sessions = self._sessions, not self._is_compute_node()
+        groups: defaultdict[str, list[Process]] = defaultdict(list)
+        if self._sessions:
+            self.strays = None
+            for process in self._table.processes.values():
+                groups[f"{self._session_prefix}{process.stat.session}"].append(process)
+        else:
+            self._mark_jobs(daemons)
+            for process in self._table.processes.values():
+                if process.job:
+                    groups[process.job].append(process)
+            if (survey or was_sessions) and self._table.processes:
+                in_cgroups = {pid for job in uncounted for pid in job.pids}
+                outside = [each for pid, each in self._table.processes.items() if pid not in in_cgroups]
+                self.strays = self._stray_counter.count(outside, scanned_at)
+        if survey and groups:
+            self._lives.note_change()  # their CPU time is on record only here
+        return self._process_jobs.read(groups, scanned_at, node.cpus, sessions=self._sessions)
+
+    def _note_daemons(self, now: float) -> list[Process]:
+        first_user_uid = self._settings.first_user_uid
+        daemons = [each for each in self._table.processes.values() if trees.is_daemon(each, first_user_uid)]
+        self._daemons_seen.update((trees.DAEMONS[daemon.stat.name], now) for daemon in daemons)
+        self._daemons_seen = {name: seen for name, seen in self._daemons_seen.items() if now - seen < _DAEMON_RESTART_S}
+        return daemons
+
+    def _is_compute_node(self) -> bool:
+        if self._settings.jobs != "auto":
+            return self._settings.jobs == "scheduler"
+        return bool(self._cgroups.discovery.schedulers or self._daemons_seen or self._without_cgroups())
+
+    def _mark_jobs(self, daemons: list[Process]) -> None:
+        schedulers = self._without_cgroups()
+        launchers = [
+            daemon
+            for daemon in daemons
+            if daemon.stat.name in trees.LAUNCHERS and trees.DAEMONS[daemon.stat.name] in schedulers
+        ]
+        active, fault = trees.mark_launched_jobs(self._table, launchers, self._clues)
+        if "gridengine" in schedulers:
+            active |= trees.mark_gridengine_jobs(self._table, self._clues)
+            fault = fault or self._clues.gridengine.fault
+        trees.settle_marks(self._table, active)
+        self.fault = self.fault or fault

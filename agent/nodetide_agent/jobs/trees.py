@@ -1,0 +1,139 @@
+"""Groups processes into jobs where there is no cgroup: by the daemon that started them, or by session."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+
+from nodetide_agent.jobs.identity import STEPD_TITLE, Clues, htcondor_job, indexed, lsf_index, variable
+from nodetide_agent.jobs.processes import Process, ProcessTable
+from nodetide_agent.node.files import read_if_possible
+
+DAEMONS = {
+    b"slurmd": "slurm",
+    b"slurmstepd": "slurm",
+    b"pbs_mom": "pbs",
+    b"sge_execd": "gridengine",
+    b"sbatchd": "lsf",
+    b"condor_startd": "htcondor",
+    b"condor_starter": "htcondor",
+    b"kubelet": "kubernetes",
+}
+"""Programs that make a machine a compute node."""
+
+_PBS_ID = re.compile(rb"(\d{1,20})(?:[\[-](\d{1,20})\]?)?(?:\.|$)")
+_PBS_SCRIPT = re.compile(rb"/mom_priv/jobs/([^/\0]+)\.SC(?:\0|$)")
+_LSF_JOB_FILE = re.compile(rb"/\d{9,}\.(\d{1,20})(?:\.(\d{1,20}))?(?:\0|$)")
+
+Family = Sequence[Process]
+"""A child of a daemon, followed by its descendants."""
+
+
+def _command_line(process: Process) -> bytes:
+    return read_if_possible(f"{process.folder}/cmdline")
+
+
+def _slurm(daemon: Process, family: Family, clues: Clues) -> str | None:
+    title = STEPD_TITLE.match(_command_line(daemon))
+    return title[1].decode() if title else None
+
+
+def _pbs(daemon: Process, family: Family, clues: Clues) -> str | None:
+    scripts = (script[1] for process in family[:8] if (script := _PBS_SCRIPT.search(_command_line(process))))
+    full_id = variable(clues.root, [family[0].pid], b"PBS_JOBID") or next(scripts, b"")
+    match = _PBS_ID.match(full_id)
+    return indexed(match[1].decode(), match[2] and match[2].decode()) if match else None
+
+
+def _lsf(daemon: Process, family: Family, clues: Clues) -> str | None:
+    pids = [process.pid for process in family[:2]]
+    if (number := variable(clues.root, pids, b"LSB_JOBID")) and number.isdigit():
+        return indexed(number[:20].decode(), lsf_index(clues.root, pids))
+    match = _LSF_JOB_FILE.search(_command_line(family[0]))
+    return indexed(match[1].decode(), match[2] and match[2].decode()) if match else None
+
+
+def _htcondor(daemon: Process, family: Family, clues: Clues) -> str | None:
+    identity = htcondor_job([daemon.pid], [family[0].pid], clues)
+    return identity.id if identity else None
+
+
+LAUNCHERS: dict[bytes, Callable[[Process, Family, Clues], str | None]] = {
+    b"slurmstepd": _slurm,
+    b"pbs_mom": _pbs,
+    b"sbatchd": _lsf,
+    b"condor_starter": _htcondor,
+}
+"""Programs whose children are jobs, with the way to find such a job's id."""
+
+
+def is_daemon(process: Process, first_user_uid: int) -> bool:
+    """Anyone can give a program a daemon's name, but not a system account."""
+    if process.stat.name not in DAEMONS or process.stat.is_zombie:
+        return False
+    return process.status.uid is not None and process.status.uid < max(first_user_uid, 1) and _is_on_this_host(process)
+
+
+def _is_on_this_host(process: Process) -> bool:
+    """A daemon in a container with a host name of its own belongs to another node. Only root can tell."""
+    proc = os.path.dirname(process.folder)
+    namespaces = []
+    for folder in (process.folder, f"{proc}/self", f"{proc}/1"):
+        try:
+            namespaces.append(os.readlink(f"{folder}/ns/uts"))
+        except OSError:
+            if not namespaces:
+                return True
+    return namespaces[0] in namespaces[1:]
+
+
+def _families(table: ProcessTable, daemons: Sequence[Process]) -> list[tuple[Process, Family]]:
+    children: defaultdict[int, list[Process]] = defaultdict(list)
+    for process in table.processes.values():
+        children[process.stat.parent].append(process)
+    families: list[tuple[Process, Family]] = []
+    for daemon in daemons:
+        for child in children.pop(daemon.pid, ()):
+            if child not in daemons:
+                family = [child]
+                for member in family:
+                    family += children.pop(member.pid, ())
+                families.append((daemon, family))
+    return families
+
+
+def mark_launched_jobs(table: ProcessTable, daemons: Sequence[Process], clues: Clues) -> tuple[set[str], str | None]:
+    """Set `job` on what the daemons have started. Return the ids, and a fault if a user's job has none."""
+    ids, fault = set(), None
+    for daemon, family in _families(table, daemons) if daemons else ():
+        job_id = family[0].job or LAUNCHERS[daemon.stat.name](daemon, family, clues)
+        if job_id:
+            ids.add(job_id)
+            for process in family:
+                process.job = job_id
+        elif family[0].status.uid:
+            fault = f"cannot find the id of a job that {daemon.stat.name.decode()} started: that may need root"
+    return ids, fault
+
+
+def mark_gridengine_jobs(table: ProcessTable, clues: Clues) -> set[str]:
+    """Set `job` on the processes of Grid Engine's jobs, and return the ids."""
+    active = clues.gridengine.active_jobs()
+    by_group = {job.group: job.id for job in active if job.group != b"0"}
+    by_shepherd = {job.shepherd: job.id for job in active}
+    for process in table.processes.values() if active else ():
+        if process.job is None and process.stat.name != b"sge_shepherd":
+            marked = next((by_group[group] for group in process.status.groups if group in by_group), None)
+            process.job = marked or by_shepherd.get(process.stat.parent)
+    return {job.id for job in active}
+
+
+def settle_marks(table: ProcessTable, active: Collection[str]) -> None:
+    """Give a job the descendants and sessions of its processes, and take from it those that outlive it."""
+    for process in table.processes.values():
+        if process.job not in active:
+            process.job = None
+    for process in table.processes.values() if active else ():
+        if process.job is None:
+            leader = table.processes.get(process.stat.session, process)
+            process.job = next((parent.job for parent in table.ancestors(process) if parent.job), leader.job)

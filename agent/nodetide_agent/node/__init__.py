@@ -1,0 +1,1 @@
+"""Readers of the node as a whole."""

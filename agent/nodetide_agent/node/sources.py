@@ -1,0 +1,104 @@
+"""The table of node-wide sources, and the reading of them all."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from nodetide_agent.node import energy, infiniband, lustre, nfs
+from nodetide_agent.node.background import BackgroundReader
+from nodetide_agent.node.collector import Collector, Fields
+from nodetide_agent.node.cpu import Cpu, Load
+from nodetide_agent.node.disks import Disks
+from nodetide_agent.node.health import Health, describe
+from nodetide_agent.node.memory import Memory, Paging
+from nodetide_agent.node.network import Network
+from nodetide_agent.node.pressure import NodePressure
+from nodetide_agent.node.system import System
+
+
+class Optional(NamedTuple):
+    """A source that few nodes have, and whose driver may hang."""
+
+    is_present: Callable[[str], object]
+    create: Callable[[str], Collector]
+
+
+ALWAYS: dict[str, Callable[[str], Collector]] = {
+    "cpu": Cpu,
+    "load": Load,
+    "memory": Memory,
+    "paging": Paging,
+    "pressure": NodePressure,
+    "network": Network,
+    "disks": Disks,
+    "system": System,
+}
+OPTIONAL = {
+    "energy": Optional(energy.find_zones, energy.Energy),
+    "infiniband": Optional(infiniband.find_ports, infiniband.Infiniband),
+    "lustre": Optional(lustre.find_mounts, lustre.Lustre),
+    "nfs": Optional(nfs.has_mounts, nfs.Nfs),
+}
+
+_LOOK_AGAIN_S = 60
+_PATIENCE_S = 0.25
+_HUNG_AFTER_S = 5
+
+
+class Sources:
+    """Reads each source apart from the others, so that a failure costs only its own values."""
+
+    def __init__(self, root: str, optional: Mapping[str, Optional], health: Health) -> None:
+        self._root = root
+        self._optional = optional
+        self._health = health
+        self._collectors = {name: create(root) for name, create in ALWAYS.items()}
+        self._readers: dict[str, BackgroundReader] = {}
+        self._next_look = float("-inf")
+
+    def start(self, now: float) -> Fields:
+        """Set the optional sources to work, and read the rest."""
+        if now >= self._next_look:
+            self._next_look = now + _LOOK_AGAIN_S
+            self._look_for_optional_sources()
+        for reader in self._readers.values():
+            reader.ask(now)
+        fields: Fields = {}
+        for name, collector in self._collectors.items():
+            try:
+                fields.update(collector.read(now))
+                self._health.ok(name)
+            except Exception as error:
+                self._note(name, error)
+        return fields
+
+    def finish(self) -> Fields:
+        """Return what the optional sources have answered in time."""
+        fields: Fields = {}
+        for name, reader in self._readers.items():
+            try:
+                if (answer := reader.answer(_PATIENCE_S, _HUNG_AFTER_S)) is not None:
+                    fields.update(answer)
+                    self._health.ok(name)
+            except Exception as error:
+                self._note(name, error)
+        return fields
+
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.close()
+        self._readers.clear()
+        self._collectors.clear()
+
+    def _look_for_optional_sources(self) -> None:
+        for name, source in self._optional.items():
+            try:
+                if name not in self._readers and source.is_present(self._root):
+                    self._readers[name] = BackgroundReader(name, source.create(self._root))
+            except Exception as error:
+                self._note(name, error)
+
+    def _note(self, name: str, error: Exception) -> None:
+        if isinstance(error, FileNotFoundError):
+            self._health.absent(name)
+        else:
+            self._health.failed(name, describe(error))
