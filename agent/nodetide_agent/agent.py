@@ -27,6 +27,10 @@ def spool_folder(settings: Settings) -> str:
     return os.path.expanduser(settings.agent.spool or default)
 
 
+def new_sampler(settings: Settings) -> Sampler:
+    return Sampler(settings, node_name(settings), state_dir=spool_folder(settings))
+
+
 def first_pause(node: str, interval: float, wall_clock: float) -> float:
     """Return the time from the first sample to this node's own moment in the interval.
 
@@ -46,7 +50,7 @@ def run_agent(settings: Settings, stop: threading.Event, sampler: Sampler | None
     node, interval, folder = node_name(settings), settings.agent.interval, spool_folder(settings)
     epoch = os.urandom(6).hex()
     with (
-        contextlib.closing(sampler or Sampler(settings, node)) as source,
+        contextlib.closing(sampler or new_sampler(settings)) as source,
         contextlib.closing(Courier(settings, folder)) as courier,
     ):
         log.info("sampling %s every %g s for Kafka at %s; spool %s", node, interval, settings.kafka.brokers, folder)

@@ -1,13 +1,11 @@
 """`nodetide agent`: sample this node and publish to Kafka."""
 
 import signal
-import threading
 
 import click
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, stop_on_signals
-from nodetide_agent.agent import node_name, run_agent
-from nodetide_agent.sampler import Sampler
+from nodetide_agent.agent import new_sampler, run_agent
 
 
 @click.command("agent")
@@ -33,7 +31,6 @@ def command(
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # no GPU is held yet
     flags = {"agent.node": node, "agent.interval": interval, "agent.spool": spool}
     settings = command_settings(config, {"kafka.brokers": kafka, "cluster": cluster, **flags})
-    sampler = Sampler(settings, node_name(settings))
-    # The handler may interrupt a sample that holds a lock, so the release needs a thread of its own.
-    signal.signal(signal.SIGUSR1, lambda *_: threading.Thread(target=sampler.release_gpus, daemon=True).start())
+    sampler = new_sampler(settings)
+    signal.signal(signal.SIGUSR1, lambda *_: sampler.release_gpus())
     run_agent(settings, stop, sampler)
