@@ -1,0 +1,1 @@
+"""Live state: one pure fold of samples and snapshots, and the totals that follow from it."""

@@ -1,0 +1,83 @@
+"""The fold. It keeps only the newest of everything, and leaves all sums to the views that are asked for."""
+
+from msgspec.structs import replace
+
+from nodetide_consumers.live.joined import Reading
+from nodetide_consumers.live.schedule import Schedule
+from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.streams.timing import taken_at
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import Snapshot, SnapshotPart
+from nodetide_schemas.snapshot_parts import SnapshotAssembler
+
+DEFAULT_MAX_NODES = 200_000
+FORGET_AFTER_MS = 24 * 3_600_000
+
+
+class ClusterState:
+    """The newest sample of each node and the newest whole snapshot. It reads no clock.
+
+    One thread may fold while others take views. All times are the broker's, in milliseconds.
+    """
+
+    def __init__(self, max_nodes: int = DEFAULT_MAX_NODES) -> None:
+        self._max_nodes = max_nodes
+        self._readings: dict[str, Reading] = {}
+        self._assembler = SnapshotAssembler()
+        self.schedule: Schedule | None = None
+        self.samples_refused = 0
+        """Samples from new nodes that were left out because `max_nodes` are known."""
+
+    def add_sample(self, sample: Sample, appended: int) -> Reading | None:
+        """Return the node's new reading, or None if the sample is a repeat, a backlog or refused."""
+        taken = taken_at(sample, appended)
+        held = self._readings.get(sample.node)
+        if held is None:
+            if len(self._readings) >= self._max_nodes:
+                self.samples_refused += 1
+                return None
+        elif not _is_newer(sample, taken, held):
+            # An old sample still tells the spool's state at the time of its sending.
+            if sample.delivery is not None:
+                self._readings[sample.node] = replace(held, delivery=sample.delivery)
+            return None
+        reading = self._readings[sample.node] = Reading(sample, taken, sample.delivery)
+        return reading
+
+    def add_part(self, part: SnapshotPart, appended: int) -> Schedule | None:
+        """Return the new schedule if this part completes a snapshot that is the newest."""
+        snapshot = self._assembler.add(part)
+        return None if snapshot is None else self.add_snapshot(snapshot, taken_at(part, appended))
+
+    def add_snapshot(self, snapshot: Snapshot, taken: int) -> Schedule | None:
+        if self.schedule is not None and taken < self.schedule.taken:
+            return None
+        self.schedule = Schedule(snapshot, taken, self.schedule)
+        return self.schedule
+
+    def forget(self, now: int) -> None:
+        """Drop nodes and a snapshot that have been silent for a day. Call it now and then, from the folding thread."""
+        oldest = now - FORGET_AFTER_MS
+        for node in [node for node, reading in self._readings.items() if reading.taken < oldest]:
+            del self._readings[node]
+        if self.schedule is not None and self.schedule.taken < oldest:
+            self.schedule = None
+
+    def forget_future(self, after: int) -> None:
+        """Drop what is stamped later than `after`. Once the broker's clock has stepped back, it would never expire."""
+        for node in [node for node, reading in self._readings.items() if reading.taken > after]:
+            del self._readings[node]
+        if self.schedule is not None and self.schedule.taken > after:
+            self.schedule = None
+
+    def view(self, now: int) -> ClusterView:
+        """Return the cluster as it is at `now`. Later folding does not change the view."""
+        return ClusterView(self._readings.copy(), self.schedule, now)
+
+
+def _is_newer(sample: Sample, taken: int, held: Reading) -> bool:
+    if sample.prior_boot != held.sample.prior_boot:
+        return held.sample.prior_boot
+    if sample.epoch == held.sample.epoch:
+        return sample.seq > held.sample.seq
+    return taken > held.taken

@@ -1,0 +1,124 @@
+"""A job's values, summed over its nodes."""
+
+from nodetide_consumers.live.gpus import gpus_used, held_gpus
+from nodetide_consumers.live.joined import JobPart, LiveJob
+from nodetide_consumers.live.sums import ratio, total
+from nodetide_schemas.scheduler import Allocation, Job
+from nodetide_schemas.state import JobState, PartState
+
+_SUMMED = {
+    "cpus_used": "cpus_used",
+    "cpu_s": "cpu_s",
+    "mem_used": "mem",
+    "mem_cache": "mem_cache",
+    "power_w": "power_w",
+    "energy_j": "energy_j",
+    "oom_kills": "oom_kills",
+}
+
+
+def job_state(job: LiveJob) -> JobState:
+    state = _unscheduled_state(job) if job.scheduled is None else _scheduled_state(job.scheduled)
+    state.user = job.user
+    if job.parts:
+        _add_measured(state, job)
+    elif job.scheduled is not None and job.scheduled.end is not None:
+        _add_accounted(state, job.scheduled)
+    return state
+
+
+def part_state(part: JobPart, user: str | None) -> PartState:
+    gpus = held_gpus(part)
+    return PartState(
+        job=part.measured.id,
+        node=part.node.name,
+        user=user,
+        cpus_alloc=part.cpus,
+        cpu_efficiency=ratio(part.measured.cpus_used, part.cpus),
+        mem_alloc=part.mem,
+        gpus_alloc=(part.allocation and part.allocation.gpus) or len(gpus) or None,
+        gpus=gpus,
+        measured=part.measured,
+    )
+
+
+def unreported_part_state(job: Job, held: Allocation) -> PartState:
+    return PartState(
+        job=job.id, node=held.node, user=job.user, cpus_alloc=held.cpus, mem_alloc=held.mem, gpus_alloc=held.gpus
+    )
+
+
+def _scheduled_state(job: Job) -> JobState:
+    return JobState(
+        id=job.id,
+        display_id=job.display_id,
+        array_id=job.array_id,
+        count=job.count,
+        name=job.name,
+        account=job.account,
+        queues=job.queues,
+        state=job.state,
+        reason=job.reason,
+        submit=job.submit,
+        start=job.start,
+        end=job.end,
+        time_limit=job.time_limit,
+        nodes=len(job.allocations) or job.nodes,
+        cpus_alloc=job.cpus,
+        mem_alloc=job.mem,
+        gpus_alloc=job.gpus,
+    )
+
+
+def _unscheduled_state(job: LiveJob) -> JobState:
+    first = min([part.measured for part in job.parts], key=lambda measured: measured.since)
+    return JobState(id=job.id, name=first.name, state="running", start=first.since, nodes=job.nodes_reporting)
+
+
+def _add_accounted(state: JobState, job: Job) -> None:
+    state.cpu_s = job.cpu_s
+    state.cpu_efficiency = ratio(job.cpu_s, (job.cpus or 0) * (job.time_used or 0))
+
+
+def _add_measured(state: JobState, job: LiveJob) -> None:
+    parts, whole = job.parts, job.is_whole
+    if len(parts) == 1:  # most jobs, and several times faster than summing
+        only = parts[0].measured
+        state.cpus_used, state.cpu_s, state.oom_kills = only.cpus_used, only.cpu_s, only.oom_kills
+        state.mem_used, state.mem_cache = only.mem, only.mem_cache
+        state.power_w, state.energy_j = only.power_w, only.energy_j
+        knows_cpus = knows_mem = whole
+        has_gpus = bool(only.gpus)
+    else:
+        samples = [part.measured for part in parts]
+        for name, measured_name in _SUMMED.items():
+            setattr(state, name, total([getattr(sample, measured_name) for sample in samples]))
+        knows_cpus = whole and None not in [sample.cpus_used for sample in samples]
+        knows_mem = whole and None not in [sample.mem for sample in samples]
+        has_gpus = any(sample.gpus for sample in samples)
+    state.nodes_reporting = job.nodes_reporting
+    if whole and not state.cpus_alloc and None not in (cpus := [part.cpus for part in parts]):
+        state.cpus_alloc = total(cpus)
+    if whole and not state.mem_alloc and None not in (memory := [part.mem for part in parts]):
+        state.mem_alloc = total(memory)
+    if knows_cpus:
+        state.cpu_efficiency = ratio(state.cpus_used, state.cpus_alloc)
+    if knows_mem:
+        state.mem_efficiency = ratio(state.mem_used, state.mem_alloc)
+    if has_gpus or state.gpus_alloc:
+        _add_gpus(state, parts, whole)
+
+
+def _add_gpus(state: JobState, parts: list[JobPart], whole: bool) -> None:
+    held = [held_gpus(part) for part in parts]
+    used = [
+        gpus_used(part, gpus)
+        for part, gpus in zip(parts, held, strict=True)
+        if gpus or (part.allocation and part.allocation.gpus)
+    ]
+    state.gpus_used = total(used)
+    state.gpu_mem = total(gpu.mem for gpus in held for gpu in gpus)
+    if state.gpus_alloc is None:
+        state.gpus_alloc = sum(map(len, held))
+    if whole and None not in used:
+        state.gpu_efficiency = ratio(state.gpus_used, state.gpus_alloc)

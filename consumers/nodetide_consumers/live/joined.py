@@ -1,0 +1,89 @@
+"""Nodes and jobs with both of their sides: what was measured and what was allocated."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample
+from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node
+
+
+class Reading(Struct, gc=False):
+    """A node's newest sample, when it was taken by the broker's clock, and the newest word on its spool."""
+
+    sample: Sample
+    taken: int
+    delivery: Delivery | None = None
+
+    def is_current(self, now: int) -> bool:
+        sample = self.sample
+        return not sample.prior_boot and now - self.taken <= CURRENT_FOR_INTERVALS * 1000 * sample.interval
+
+    @property
+    def clock_skew(self) -> float:
+        """Seconds by which the node's clock is ahead of the broker's."""
+        return (self.sample.ts - self.taken) / 1000
+
+
+class LiveNode(Struct, gc=False):
+    """A node under the scheduler's name for it, or else its agent's."""
+
+    name: str
+    reading: Reading | None
+    """The newest reading, however old."""
+    sample: Sample | None
+    """That reading's sample, if it is current."""
+    scheduled: Node | None
+    allocations: Mapping[str, Allocation]
+    """What active jobs hold here, by job id."""
+
+
+class JobPart(Struct, gc=False):
+    """A job in the current sample of one node."""
+
+    node: LiveNode
+    measured: JobSample
+    allocation: Allocation | None
+
+    @property
+    def cpus(self) -> float | None:
+        """The CPUs that it holds here. The scheduler's count wins over the cgroup's."""
+        return (self.allocation and self.allocation.cpus) or self.measured.cpus
+
+    @property
+    def mem(self) -> int | None:
+        """The memory that it holds here."""
+        return (self.allocation and self.allocation.mem) or self.measured.mem_limit
+
+
+class LiveJob(Struct, gc=False):
+    """A job that the scheduler or a node knows. The scheduler may think it pending or ended while it has parts."""
+
+    id: str
+    scheduled: Job | None
+    parts: list[JobPart]
+
+    @property
+    def user(self) -> str | None:
+        """The owner's name, or else the user id."""
+        if self.scheduled is not None and self.scheduled.user is not None:
+            return self.scheduled.user
+        uid = None if self.scheduled is None else self.scheduled.uid
+        for part in self.parts:
+            if part.measured.user is not None:
+                return part.measured.user
+            if uid is None:
+                uid = part.measured.uid
+        return None if uid is None else str(uid)
+
+    @property
+    def nodes_reporting(self) -> int:
+        return len(self.parts) if len(self.parts) < 2 else len({part.node.name for part in self.parts})
+
+    @property
+    def is_whole(self) -> bool:
+        """Every node that it holds reports it. Without a scheduler, the nodes that report are all that is known."""
+        job = self.scheduled
+        if job is None:
+            return True
+        return job.state in ACTIVE_STATES and self.nodes_reporting >= (len(job.allocations) or job.nodes or 1)

@@ -1,0 +1,111 @@
+"""The scheduler's side of live state: one snapshot, with indexes that are built once, when first needed."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from nodetide_consumers.live.job_totals import job_state
+from nodetide_consumers.live.joined import LiveJob
+from nodetide_consumers.live.waiting import Waiting, waiting_by_group
+from nodetide_schemas.sample import CURRENT_FOR_INTERVALS
+from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node, Snapshot
+from nodetide_schemas.state import JobState, SchedulerHealth, SourceHealth
+
+_SOURCES_WITH_VALUES = ("nodes", "queues", "jobs", "shares", "statistics")
+
+
+class Schedule:
+    """The newest whole snapshot. A source that it failed to read keeps the values of an earlier one, if newer."""
+
+    def __init__(self, snapshot: Snapshot, taken: int, previous: "Schedule | None" = None) -> None:
+        self.taken = taken
+        self.read_at: dict[str, int] = {
+            name: taken + status.read_at - snapshot.ts
+            for name, status in snapshot.sources.items()
+            if status.read_at is not None
+        }
+        """When each source was last read, by the broker's clock."""
+        for name, status in snapshot.sources.items():
+            failed = status.error is not None or status.read_at is None
+            if failed and previous and previous.read_at.get(name, -1) > self.read_at.get(name, -1):
+                self.read_at[name] = previous.read_at[name]
+                if name in _SOURCES_WITH_VALUES:
+                    snapshot = replace(snapshot, **{name: getattr(previous.snapshot, name)})
+        self.snapshot: Snapshot = snapshot
+
+    def knows(self, source: str) -> bool:
+        """Tell an empty list from one that has never been read."""
+        return source in self.read_at or (source not in self.snapshot.sources and bool(getattr(self.snapshot, source)))
+
+    def is_current(self, now: int, source: str | None = None) -> bool:
+        """Return whether the snapshot, or one of its sources, is at most three polls old."""
+        read_at = self.read_at.get(source) if source in self.snapshot.sources else self.taken
+        return read_at is not None and now - read_at <= CURRENT_FOR_INTERVALS * 1000 * self.snapshot.interval
+
+    def health(self, now: int) -> SchedulerHealth:
+        ages = {name: max(0, now - read_at) / 1000 for name, read_at in self.read_at.items()}
+        return SchedulerHealth(
+            name=self.snapshot.scheduler,
+            version=self.snapshot.scheduler_version,
+            up=self.is_current(now),
+            age=max(0, now - self.taken) / 1000,
+            sources={
+                name: SourceHealth(age=ages.get(name), error=status.error)
+                for name, status in self.snapshot.sources.items()
+            },
+        )
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in self.snapshot.nodes}
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        """Every job by id. Where an id repeats, as after a requeue, the record that holds resources wins."""
+        return {job.id: job for job in self.snapshot.jobs} | self.active_jobs
+
+    @cached_property
+    def active_jobs(self) -> dict[str, Job]:
+        return {job.id: job for job in self.snapshot.jobs if job.state in ACTIVE_STATES}
+
+    @cached_property
+    def inactive_states(self) -> dict[str, JobState]:
+        """The pending and ended jobs, which stay as they are until the next snapshot."""
+        return {
+            job.id: job_state(LiveJob(job.id, job, [])) for job in self.jobs.values() if job.state not in ACTIVE_STATES
+        }
+
+    @cached_property
+    def allocations(self) -> dict[str, dict[str, Allocation]]:
+        """What active jobs hold, by node and then by job id."""
+        by_node: dict[str, dict[str, Allocation]] = defaultdict(dict)
+        for job in self.active_jobs.values():
+            for allocation in job.allocations:
+                by_node[allocation.node][job.id] = allocation
+        return dict(by_node)
+
+    @cached_property
+    def waiting(self) -> dict[str, dict[str, Waiting]]:
+        return waiting_by_group(self.snapshot.jobs, self.snapshot.ts)
+
+    def node_for(self, host: str) -> Node | None:
+        """Find the node that an agent's host name means, when either side's name may be short or qualified."""
+        if (node := self.nodes.get(host)) is not None:
+            return node
+        host = host.lower()
+        whole_names, short_names = self._aliases
+        if host in whole_names:
+            return whole_names[host]
+        return whole_names.get(host.partition(".")[0]) if "." in host else short_names.get(host)
+
+    @cached_property
+    def _aliases(self) -> tuple[dict[str, Node | None], dict[str, Node | None]]:
+        """Nodes by whole and by short name. A name that several nodes share leads to None."""
+        whole_names: dict[str, Node | None] = {}
+        short_names: dict[str, Node | None] = {}
+        for node in self.nodes.values():
+            for name in filter(None, (node.name, node.hostname)):
+                for index, alias in ((whole_names, name.lower()), (short_names, name.lower().partition(".")[0])):
+                    index[alias] = node if index.get(alias, node) is node else None
+        return whole_names, short_names

@@ -1,0 +1,187 @@
+"""The stream that live state is folded from: all of a cluster's samples, snapshots and findings, decoded."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
+
+from confluent_kafka import Message
+
+from nodetide_consumers.streams.clock import BrokerClock
+from nodetide_consumers.streams.merge import TimeMerge
+from nodetide_consumers.streams.ownership import Ownership
+from nodetide_consumers.streams.partitions import PartitionReader, Position
+from nodetide_consumers.streams.rejects import Rejecter
+from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import SnapshotPart
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER, Topic
+
+Event = tuple[Sample | SnapshotPart | Finding, int]
+"""A message, and when the broker appended it."""
+
+_MESSAGE_TYPES: dict[str, type] = {SAMPLES.suffix: Sample, SCHEDULER.suffix: SnapshotPart, FINDINGS.suffix: Finding}
+# How long a message may be on its way from a partition that seems to have nothing more.
+_IN_FLIGHT_MS = 1000
+_MAX_UNOWNED_REJECTS = 100
+
+
+class Feed:
+    """Every replica reads every partition and keeps no offsets. The role's group only decides `ownership`.
+
+    Samples start `lookback` seconds ago, and findings at their beginning. With `ordered`, snapshots are replayed from
+    the one then in force, and samples and snapshots come in the order of their append times, about a second late, so
+    that a replay sees what a live reader saw. Without it, they come at once, from the last whole snapshot.
+    Only `poll` and `close` need to stay in one thread.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        role: str,
+        *,
+        lookback: float,
+        ordered: bool = False,
+        topics: Sequence[Topic] = (SAMPLES, SCHEDULER, FINDINGS),
+    ) -> None:
+        cluster = settings.cluster
+        self._samples_topic, self._findings_topic = SAMPLES.name(cluster), FINDINGS.name(cluster)
+        self._decoders: dict[str | None, Callable[[bytes | None], Any]] = {
+            topic.name(cluster): MessageDecoder[Any](_MESSAGE_TYPES[topic.suffix], cluster).decode for topic in topics
+        }
+        self._clock = BrokerClock()
+        self._open_reader = partial(PartitionReader, settings, role, topics, self._clock, replay=ordered)
+        self._reader = self._open_reader(self.now() - int(lookback * 1000))
+        self._merge = TimeMerge(self._reader) if ordered else None
+        # `nodetide up` paces its producers by these commits.
+        self._commit_every_s = 0.5 if settings.kafka.embedded else 5.0
+        self._next_commit = 0.0
+        self._rejecter = Rejecter(settings, role)
+        self._to_reject: deque[tuple[Message, str]] = deque()
+        self.ownership = Ownership(settings, role)
+        self.caught_up = False
+        """All that the topics held at the start has been returned. Only `rewind` makes it False again."""
+        self.progress = 0
+        """The append time up to which all samples and snapshots have been returned. It stops when the stream does."""
+        self.messages = 0
+        self.unreadable = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def poll(self, timeout: float = 0.1) -> list[Event]:
+        """Return the next messages. While Kafka or its topics are away it returns none, within a few seconds."""
+        messages = self._reader.read(timeout)
+        complete_until = self._complete_until()
+        if self._merge is not None:
+            messages = self._in_order(self._merge, messages, complete_until)
+        events = self._decode(messages)
+        newest = max((position.appended for position in self._timed_positions()), default=0)
+        if self._merge is not None:
+            newest = max((appended for message, appended in events if not isinstance(message, Finding)), default=0)
+        self.progress = max(self.progress, min(newest, complete_until))
+        self.caught_up = self.caught_up or self._has_caught_up()
+        if partition_count := self._reader.partition_counts.get(self._samples_topic):
+            self.ownership.join(partition_count)
+        self.ownership.poll()
+        self._reject_own()
+        self._show_progress()
+        return events
+
+    def rewind(self, lookback: float) -> None:
+        """Start again as if new, but without leaving the group."""
+        self._reader.close()
+        self._reader = self._open_reader(self.now() - int(lookback * 1000))
+        self._merge = self._merge and TimeMerge(self._reader)
+        self.caught_up, self.progress = False, 0
+
+    def now(self) -> int:
+        """Return the broker's time, which goes on when the stream stops."""
+        return self._clock.now()
+
+    @property
+    def connected(self) -> bool:
+        return self._reader.connected
+
+    @property
+    def errors(self) -> int:
+        return self._reader.errors
+
+    @property
+    def lag_messages(self) -> int:
+        return sum(position.behind for position in self._reader.positions.values())
+
+    @property
+    def lag_seconds(self) -> float:
+        """The age of the last message read from the partition that is furthest behind, or 0 if none is behind."""
+        positions = self._timed_positions()
+        # A busy partition's next message is soon there, but a quiet one's last says nothing about lag.
+        stamps = [p.appended for p in positions if p.behind and p.appended and p.partition.topic == self._samples_topic]
+        return max(0, self.now() - min(stamps)) / 1000 if stamps else 0.0
+
+    def close(self) -> None:
+        self._rejecter.flush(1.0)
+        self.ownership.close()
+        self._reader.close()
+
+    def _timed_positions(self) -> list[Position]:
+        return [position for (topic, _), position in self._reader.positions.items() if topic != self._findings_topic]
+
+    def _complete_until(self) -> int:
+        if not self._reader.has_all_topics:
+            return 0
+        settled = self.now() - _IN_FLIGHT_MS
+        behind = [position.appended for position in self._timed_positions() if position.behind]
+        return min([*behind, settled])
+
+    def _in_order(self, merge: TimeMerge, messages: list[Message], until: int) -> list[Message]:
+        findings = []
+        for message in messages:
+            if message.topic() == self._findings_topic:
+                findings.append(message)
+            else:
+                merge.add(message)
+        return findings + merge.release(until)
+
+    def _has_caught_up(self) -> bool:
+        return self._reader.has_all_topics and all(
+            position.next_offset >= position.first_end
+            and not (self._merge and self._merge.holds_before(place, position.first_end))
+            for place, position in self._reader.positions.items()
+        )
+
+    def _decode(self, messages: list[Message]) -> list[Event]:
+        events = []
+        decoders = self._decoders
+        for message in messages:
+            try:
+                events.append((decoders[message.topic()](message.value()), message.timestamp()[1]))
+            except UnreadableMessage as error:
+                is_tombstone = message.value() is None and message.topic() == self._findings_topic
+                if not is_tombstone:
+                    self.unreadable += 1
+                    self._to_reject.append((message, str(error)))
+        self.messages += len(messages)
+        return events
+
+    def _show_progress(self) -> None:
+        if self.connected and time.monotonic() >= self._next_commit:
+            self._next_commit = time.monotonic() + self._commit_every_s
+            samples = [p for (topic, _), p in self._reader.positions.items() if topic == self._samples_topic]
+            self.ownership.show_progress({p.partition.partition: p.next_offset for p in samples})
+
+    def _reject_own(self) -> None:
+        """Set aside the unreadable messages of this replica's partitions. Until it has joined, a few wait."""
+        ownership = self.ownership
+        while len(self._to_reject) > (0 if ownership.generation else _MAX_UNOWNED_REJECTS):
+            message, reason = self._to_reject.popleft()
+            from_samples = message.topic() == self._samples_topic
+            if (message.partition() in ownership.partitions) if from_samples else ownership.owns_fleet:
+                self._rejecter.reject(message, reason)
+        self._rejecter.flush(0)

@@ -1,0 +1,48 @@
+"""Puts the messages of many partitions into the order in which the broker appended them."""
+
+from collections import defaultdict, deque
+from operator import itemgetter
+
+from confluent_kafka import Message
+
+from nodetide_consumers.streams.partitions import PartitionReader, Place
+
+_PAUSE_AT_BYTES = 8 * 2**20
+
+
+class TimeMerge:
+    """Holds each message until no partition can bring an earlier one. A partition that runs ahead is paused."""
+
+    def __init__(self, reader: PartitionReader) -> None:
+        self._reader = reader
+        self._held: dict[Place, deque[tuple[int, Message]]] = defaultdict(deque)
+        self._held_bytes: dict[Place, int] = defaultdict(int)
+        self._paused: set[Place] = set()
+
+    def add(self, message: Message) -> None:
+        place = message.topic(), message.partition()
+        self._held[place].append((message.timestamp()[1], message))
+        self._held_bytes[place] += len(message)
+
+    def holds_before(self, place: Place, offset: int) -> bool:
+        held = self._held.get(place)
+        return bool(held and (held[0][1].offset() or 0) < offset)
+
+    def release(self, until: int) -> list[Message]:
+        """Return, in order, the messages stamped up to `until`."""
+        released = []
+        for place, held in self._held.items():
+            while held and held[0][0] <= until:
+                released.append(held.popleft())
+                self._held_bytes[place] -= len(released[-1][1])
+            self._throttle(place)
+        released.sort(key=itemgetter(0))
+        return [message for _, message in released]
+
+    def _throttle(self, place: Place) -> None:
+        if place not in self._paused and self._held_bytes[place] > _PAUSE_AT_BYTES:
+            self._paused.add(place)
+            self._reader.pause(place)
+        elif place in self._paused and self._held_bytes[place] < _PAUSE_AT_BYTES / 2:
+            self._paused.remove(place)
+            self._reader.resume(place)

@@ -1,0 +1,395 @@
+"""The live state of a cluster: the answers of the HTTP API, and the messages of the `state` topic."""
+
+from typing import Generic, Literal, TypeVar
+
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.record import ClusterName, Name, Record, Time
+from nodetide_schemas.sample import Gpu, JobSample, Sample
+from nodetide_schemas.scheduler import Job, Node
+
+ItemT = TypeVar("ItemT")
+
+WAIT_BOUNDS = (60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86_400, 3 * 86_400, 7 * 86_400)
+"""The upper bounds of the wait-time histograms, in seconds."""
+
+
+class NodeState(Record, kw_only=True):
+    """A node. Measured values are absent unless it is `up`."""
+
+    name: str
+    """The scheduler's name for it, or else its agent's."""
+    host: str | None = None
+    """Its agent's name for it, where that differs."""
+    up: bool
+    """It has a current sample."""
+    sampled: Time | None = None
+    """When its newest sample was taken, by the broker's clock."""
+    clock_skew: float | None = None
+    """How far its clock is ahead of the broker's."""
+    state: str | None = None
+    """Its state in the scheduler."""
+    available: bool | None = None
+    """The scheduler can give it new jobs."""
+    flags: list[str] = []
+    """The scheduler's conditions, such as `drain`."""
+    reason: str | None = None
+    """Why it is drained or down."""
+    queues: list[str] = []
+    """The queues that it belongs to."""
+    jobs: int | None = None
+    """Jobs on it."""
+    cpus: int | None = None
+    """CPUs, by the scheduler or else the kernel."""
+    cpus_alloc: float | None = None
+    """CPUs allocated."""
+    cpus_used: float | None = None
+    """CPUs busy, in jobs or outside them."""
+    cpu_busy: float | None = None
+    """The share of its CPUs' time that was busy."""
+    cpu_efficiency: float | None = None
+    """CPUs that its jobs use, as a share of those allocated to them."""
+    load1: float | None = None
+    """The load average over a minute."""
+    mem_total: int | None = None
+    """Memory, by the kernel or else the scheduler."""
+    mem_alloc: int | None = None
+    """Memory allocated."""
+    mem_used: int | None = None
+    """Memory that is not available to new work."""
+    mem_share: float | None = None
+    """`mem_used` as a share of `mem_total`."""
+    gpus: int | None = None
+    """GPUs, by the scheduler or else the driver."""
+    gpus_alloc: int | None = None
+    """GPUs allocated."""
+    gpus_used: float | None = None
+    """The sum of its GPUs' utilisation, where that is known."""
+    gpu_busy: float | None = None
+    """The mean of its GPUs' utilisation, where that is known."""
+    power_w: float | None = None
+    """The power of its CPU packages and memory, in watts."""
+    gpu_power_w: float | None = None
+    """The power of its GPUs, in watts."""
+
+
+class JobState(Record, kw_only=True):
+    """A job, summed over the nodes that report it. Efficiencies are absent unless all of its nodes do."""
+
+    id: str
+    """The canonical id."""
+    display_id: str | None = None
+    """The id as users know it, where that differs."""
+    array_id: str | None = None
+    """The id of its array."""
+    count: int = 1
+    """The tasks that a folded array stands for."""
+    name: str | None = None
+    """Its name, which is the user's text."""
+    user: str | None = None
+    """The owner's name, or else the user id."""
+    account: str | None = None
+    """The account that is charged."""
+    queues: list[str] = []
+    """The queue that it runs in, or those that it waits in."""
+    state: str
+    """Its state in the scheduler. A job that only nodes know is `running`."""
+    reason: str | None = None
+    """Why it is pending."""
+    submit: Time | None = None
+    """When it was submitted."""
+    start: Time | None = None
+    """When it started."""
+    end: Time | None = None
+    """When it ended."""
+    time_limit: float | None = None
+    """Its wall time limit."""
+    nodes: int | None = None
+    """Nodes that it holds or asks for."""
+    nodes_reporting: int = 0
+    """Nodes whose current sample holds it."""
+    cpus_alloc: float | None = None
+    """CPUs that it holds or asks for, by the scheduler or else its cgroups."""
+    cpus_used: float | None = None
+    """CPU seconds a second."""
+    cpu_s: float | None = None
+    """CPU time."""
+    cpu_efficiency: float | None = None
+    """`cpus_used` as a share of `cpus_alloc`. Once it has ended, that of its whole run."""
+    mem_alloc: int | None = None
+    """Memory that it holds or asks for, by the scheduler or else its cgroups."""
+    mem_used: int | None = None
+    """Memory that cannot be reclaimed."""
+    mem_cache: int | None = None
+    """Page cache."""
+    mem_efficiency: float | None = None
+    """`mem_used` as a share of `mem_alloc`."""
+    gpus_alloc: int | None = None
+    """GPUs that it holds or asks for."""
+    gpus_used: float | None = None
+    """The sum of its GPUs' utilisation."""
+    gpu_efficiency: float | None = None
+    """`gpus_used` as a share of `gpus_alloc`."""
+    gpu_mem: int | None = None
+    """GPU memory held by its processes."""
+    power_w: float | None = None
+    """Its share of its nodes' power, in watts."""
+    energy_j: float | None = None
+    """Its share of its nodes' energy, in joules."""
+    oom_kills: int | None = None
+    """Processes killed for lack of memory."""
+
+
+class Waits(Record, kw_only=True):
+    """A histogram of the time from submission to start, or to now for pending jobs."""
+
+    counts: list[int]
+    """Jobs that waited up to 1, 5 and 15 minutes, 1, 4 and 12 hours, 1, 3 and 7 days, and longer. Each is in one."""
+    total_s: float
+    """The sum of their waits."""
+
+
+class GroupState(Record, kw_only=True):
+    """The jobs of a user, an account, a queue or the whole cluster."""
+
+    name: str
+    """The user, account, queue or cluster."""
+    jobs_running: int = 0
+    """Jobs that are running, or setting up or cleaning up."""
+    jobs_suspended: int = 0
+    """Suspended jobs."""
+    jobs_pending: int | None = None
+    """Pending jobs. Each task of an array is one."""
+    jobs_partial: int = 0
+    """Running jobs that not all of their nodes report, so that used values are too low."""
+    cpus_alloc: float | None = None
+    """CPUs allocated to running jobs."""
+    cpus_used: float | None = None
+    """CPU seconds a second."""
+    cpus_pending: int | None = None
+    """CPUs that pending jobs ask for."""
+    cpu_efficiency: float | None = None
+    """CPUs used as a share of those allocated, over the jobs for which both are wholly known."""
+    mem_alloc: int | None = None
+    """Memory allocated to running jobs."""
+    mem_used: int | None = None
+    """Memory that cannot be reclaimed."""
+    mem_cache: int | None = None
+    """Page cache."""
+    mem_efficiency: float | None = None
+    """As `cpu_efficiency`, for memory."""
+    gpus_alloc: int | None = None
+    """GPUs allocated to running jobs."""
+    gpus_used: float | None = None
+    """The sum of their utilisation."""
+    gpus_pending: int | None = None
+    """GPUs that pending jobs ask for."""
+    gpu_efficiency: float | None = None
+    """As `cpu_efficiency`, for GPUs."""
+    gpu_mem: int | None = None
+    """GPU memory held."""
+    power_w: float | None = None
+    """The jobs' share of their nodes' power, in watts."""
+    pending_reasons: dict[str, int] = {}
+    """Pending jobs by the scheduler's reason."""
+    pending_waits: Waits | None = None
+    """How long pending jobs have waited so far."""
+    running_waits: Waits | None = None
+    """How long running jobs waited."""
+    available: bool | None = None
+    """A queue accepts and starts jobs."""
+    nodes: int | None = None
+    """A queue's nodes."""
+    cpus: int | None = None
+    """A queue's CPUs."""
+    fair_share: float | None = None
+    """An account's fair-share factor."""
+
+
+class HeldGpu(Record, kw_only=True):
+    """A GPU that a job uses, or holds without using."""
+
+    uuid: str
+    """The GPU, or the MIG device."""
+    touched: bool
+    """The job has a process on it. Otherwise it is the job's by the scheduler's allocation alone."""
+    util: float | None = None
+    """The share of the GPU's time that the job used."""
+    mem: int | None = None
+    """GPU memory held by the job's processes."""
+    device: Gpu | None = None
+    """The whole device's values."""
+
+
+class PartState(Record, kw_only=True):
+    """One job on one node."""
+
+    job: str
+    """The job's id."""
+    node: str
+    """The node's name."""
+    user: str | None = None
+    """The job's owner."""
+    cpus_alloc: float | None = None
+    """CPUs that it holds here, by the scheduler or else its cgroup."""
+    cpu_efficiency: float | None = None
+    """CPUs used as a share of those."""
+    mem_alloc: int | None = None
+    """Memory that it holds here, by the scheduler or else its cgroup."""
+    gpus_alloc: int | None = None
+    """GPUs that it holds here."""
+    gpus: list[HeldGpu] = []
+    """Those of them that can be identified."""
+    measured: JobSample | None = None
+    """What the node measures. Absent if the node does not report the job."""
+
+
+class NodeDetail(Record, kw_only=True):
+    """All that is known of one node."""
+
+    node: NodeState
+    """Its summary."""
+    sample: Sample | None = None
+    """Its current sample, without the jobs."""
+    scheduled: Node | None = None
+    """The scheduler's record of it."""
+    parts: list[PartState] = []
+    """The jobs on it."""
+    findings: list[Finding] = []
+    """Its open and recently resolved findings."""
+
+
+class JobDetail(Record, kw_only=True):
+    """All that is known of one job or array, whether pending, running or finished."""
+
+    job: JobState
+    """Its summary. For an array, that of its first task."""
+    scheduled: Job | None = None
+    """The scheduler's record of it. For a finished job, that of its latest run."""
+    parts: list[PartState] = []
+    """Its parts on each node, while it runs."""
+    tasks: list[JobState] = []
+    """For an array, each task or folded range of tasks."""
+    runs: list[Job] = []
+    """Its finished runs in the store, oldest first. For an array, those of all its tasks."""
+    findings: list[Finding] = []
+    """Its findings."""
+    node_findings: list[Finding] = []
+    """Findings on its nodes while it ran."""
+
+
+class SourceHealth(Record, kw_only=True):
+    """One of the poller's sources."""
+
+    age: float | None = None
+    """Time since it was last read. Absent if it never was."""
+    error: str | None = None
+    """Why the latest attempt failed."""
+
+
+class SchedulerHealth(Record, kw_only=True):
+    """How fresh the scheduler's side is."""
+
+    name: str
+    """The scheduler."""
+    version: str | None = None
+    """Its release."""
+    up: bool
+    """The newest snapshot is at most three polls old."""
+    age: float
+    """Time since that poll."""
+    sources: dict[str, SourceHealth] = {}
+    """The health of each source."""
+
+
+class Capacity(Record, kw_only=True):
+    """Sums over all nodes. Each field after the three counts is the sum of that of `NodeState`."""
+
+    nodes: int
+    """Nodes known to an agent or the scheduler."""
+    nodes_up: int
+    """Nodes with a current sample."""
+    nodes_available: int | None = None
+    """Nodes that the scheduler can give new jobs."""
+    cpus: int | None = None
+    """CPUs."""
+    cpus_alloc: float | None = None
+    """CPUs allocated."""
+    cpus_used: float | None = None
+    """CPUs busy."""
+    mem_total: int | None = None
+    """Memory."""
+    mem_alloc: int | None = None
+    """Memory allocated."""
+    mem_used: int | None = None
+    """Memory in use."""
+    gpus: int | None = None
+    """GPUs."""
+    gpus_alloc: int | None = None
+    """GPUs allocated."""
+    gpus_used: float | None = None
+    """The sum of the GPUs' utilisation."""
+    power_w: float | None = None
+    """The power of CPU packages and memory, in watts."""
+    gpu_power_w: float | None = None
+    """The power of GPUs, in watts."""
+
+
+class ClusterSummary(Record, kw_only=True):
+    """The cluster at a glance, and the health of the server that says so."""
+
+    cluster: str
+    """The cluster's name."""
+    now: Time
+    """The time of this answer, by the broker's clock."""
+    version: str
+    """The server's release."""
+    replica: str
+    """The server that answered."""
+    ready: bool
+    """It has read what Kafka held when it started."""
+    connected: bool
+    """It can reach Kafka."""
+    lag: float
+    """How far it is behind the stream."""
+    has_history: bool
+    """It has a store, so the history routes work."""
+    viewer: str | None = None
+    """In privacy mode, the user to whose jobs every answer is limited. Absent for those who see all."""
+    capacity: Capacity
+    """Sums over nodes."""
+    jobs: GroupState
+    """Sums over jobs."""
+    scheduler: SchedulerHealth | None = None
+    """The scheduler. Absent without a poller."""
+    findings: dict[str, int] = {}
+    """Open findings by severity."""
+
+
+class Page(Record, Generic[ItemT], kw_only=True):
+    """The answer of a route that lists."""
+
+    total: int
+    """How many match, before `offset` and `limit`."""
+    items: list[ItemT]
+    """Those asked for."""
+
+
+class StateMessage(Record, kw_only=True):
+    """The message of the `state` topic. Its key is `KIND/NAME`, and a tombstone says that the subject is gone."""
+
+    v: Literal[1]
+    """The format's version."""
+    cluster: ClusterName
+    """The cluster."""
+    ts: Time
+    """When this was true, by the broker's clock."""
+    kind: Literal["node", "user", "account", "queue", "job"]
+    """What it describes."""
+    name: Name
+    """The subject's name, or the job's id."""
+    node: NodeState | None = None
+    """A node's state."""
+    job: JobState | None = None
+    """A job's state."""
+    group: GroupState | None = None
+    """The state of a user, an account or a queue."""

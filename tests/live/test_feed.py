@@ -1,0 +1,148 @@
+import time
+
+import msgspec
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+from msgspec.structs import replace
+
+from nodetide_consumers.admin.topics import create_topics
+from nodetide_consumers.streams.clock import BrokerClock
+from nodetide_consumers.streams.feed import Feed
+from nodetide_schemas.kafka import consumer_config
+from nodetide_schemas.rejected import Rejected
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import Job, SnapshotPart
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.settings.kafka import KafkaSettings
+from nodetide_schemas.topics import FINDINGS, REJECTED, SAMPLES, SCHEDULER, group_id
+from tests.live.examples import finding, sample, snapshot
+from tests.live.publishing import Publisher
+from tests.services.processes import wait_until
+
+
+def read_until(feed, condition):
+    events = []
+    wait_until(lambda: events.extend(feed.poll()) or condition(events))
+    return events
+
+
+def backlog(feed):
+    return read_until(feed, lambda _: feed.caught_up)
+
+
+def big_snapshot():
+    return snapshot(jobs=[Job(id=str(number), state="pending") for number in range(4500)])
+
+
+def test_a_new_reader_starts_at_the_last_whole_snapshot(settings, publisher):
+    for number in range(3):
+        publisher.snapshot(big_snapshot(), number)
+    publisher.send(SCHEDULER, "p1", b"junk")
+    publisher.snapshot(big_snapshot(), 3, leave_out={2})
+
+    with Feed(settings, "test", lookback=0) as feed:
+        parts = [(part.snapshot, part.part) for part, _ in backlog(feed)]
+
+    assert parts == [(2, 0), (2, 1), (2, 2), (3, 0), (3, 1)]
+
+
+def test_a_replay_comes_in_append_order_from_the_time_asked_for(settings, publisher):
+    publisher.snapshot(snapshot(), 0)
+    publisher.snapshot(snapshot(), 1)
+    publisher.sample(sample("too-old"))
+    publisher.finding(finding("job_idle", "1"))
+    time.sleep(0.3)
+    since = time.time()
+    time.sleep(0.3)
+    for seq in range(40):
+        publisher.sample(sample(f"n{seq}", seq))
+        time.sleep(0.002)
+    publisher.snapshot(snapshot(), 2)
+
+    with Feed(settings, "test", lookback=time.time() - since, ordered=True) as feed:
+        events = backlog(feed)
+        progress = feed.progress
+        feed.rewind(time.time() - since)
+        again = backlog(feed)
+
+    def timed(events):
+        return [event for event in events if isinstance(event[0], Sample | SnapshotPart)]
+
+    order = [message.seq if isinstance(message, Sample) else f"s{message.snapshot}" for message, _ in timed(events)]
+    assert order == ["s1", *range(40), "s2"]
+    assert len(events) == len(order) + 1
+    assert progress == timed(events)[-1][1]
+    assert timed(again) == timed(events)
+
+
+def test_junk_is_rejected_with_its_reason_and_stops_nothing(settings, publisher):
+    publisher.send(SAMPLES, "n1", b'{"v":1,"node":')
+    publisher.send(FINDINGS, "gone", None)
+    publisher.sample(sample("n1"))
+
+    with Feed(settings, "test", lookback=600) as feed:
+        events = read_until(feed, lambda _: feed.caught_up and len(feed.ownership.partitions) == 12)
+
+    assert [message.node for message, _ in events] == ["n1"]
+    assert feed.unreadable == 1
+    ((key, value),) = publisher.read(REJECTED)
+    rejected = msgspec.json.decode(value, type=Rejected)
+    assert (key, rejected.value, rejected.reader) == ("n1", b'{"v":1,"node":', "test")
+    assert "truncated" in rejected.reason
+
+
+def test_a_feed_waits_for_topics_that_do_not_exist_yet(kafka, cluster):
+    settings = Settings(cluster=cluster, kafka=KafkaSettings(brokers=kafka.address))
+    with Feed(settings, "test", lookback=600) as feed:
+        assert feed.poll() == []
+        assert not feed.caught_up
+        create_topics(settings)
+        Publisher(settings).sample(sample("n1"))
+
+        assert len(read_until(feed, lambda events: events and feed.caught_up)) == 1
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_the_embedded_broker_is_read_and_shown_the_progress(ordered):
+    broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    (address,) = (f"{each.host}:{each.port}" for each in broker.list_topics(timeout=60).brokers.values())
+    settings = replace(Settings(), kafka=KafkaSettings(brokers=address, embedded=True))
+    publisher = Publisher(settings)
+    publisher.snapshot(snapshot())
+    publisher.sample(*(sample(f"n{number}") for number in range(10)))
+    observer = Consumer(consumer_config(settings.kafka, "test", group_id("default", "test")))
+    partitions = [TopicPartition(SAMPLES.name("default"), number) for number in range(4)]
+
+    with Feed(settings, "test", lookback=600, ordered=ordered) as feed:
+        assert len(backlog(feed)) == 11
+        read_until(feed, lambda _: sum(each.offset for each in observer.committed(partitions, 60)) == 10)
+        assert feed.ownership.owns_fleet
+        assert feed.ownership.owns("anything")
+    observer.close()
+
+
+class Ticks:
+    seconds = 0.0
+
+    def __call__(self):
+        return self.seconds
+
+
+@pytest.mark.parametrize("error_ms", [-7_200_000, 7_200_000])
+def test_the_clock_follows_the_broker_when_this_machine_is_hours_wrong(error_ms):
+    ticks = Ticks()
+    clock = BrokerClock(ticks, start=10**12 + error_ms)
+    for ticks.seconds in (0, 10, 20):
+        clock.observe(10**12 + ticks.seconds * 1000)
+    ticks.seconds = 50
+
+    assert clock.now() == 10**12 + 50_000
+
+
+def test_old_messages_do_not_turn_the_clock_back():
+    ticks = Ticks()
+    clock = BrokerClock(ticks, start=10**12)
+    for ticks.seconds in (0, 1, 10, 20):
+        clock.observe(10**12 - 3_600_000)
+
+    assert clock.now() == 10**12 + 20_000
