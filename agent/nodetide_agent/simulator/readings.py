@@ -23,11 +23,11 @@ _PAGE_MASK = ~4095
 
 _UNAME = Uname(sysname="Linux", release="5.14.0-simulated", machine="x86_64")
 _DELIVERY = Delivery()
-_SOURCES = dict.fromkeys(
-    ("cpu", "load", "memory", "pressure", "net", "disk", "infiniband", "lustre", "nfs", "energy", "jobs", "strays"),
-    SOURCE_OK,
-)
-_GPU_SOURCES = {**_SOURCES, "gpus": SOURCE_OK}
+_BASIC_SOURCES = ("cpu", "load", "memory", "paging", "pressure", "network", "disks", "system", "jobs")
+_SOURCES = dict.fromkeys((*_BASIC_SOURCES, "energy", "infiniband", "lustre", "nfs"), SOURCE_OK)
+_GPU_SOURCES = {**_SOURCES, "nvidia": SOURCE_OK}
+# Most jobs wait for nothing, so their readings are made once and shared.
+_CALM = [Pressure(cpu=step / 1e4, mem=0.0, mem_full=0.0, io=0.0, io_full=0.0) for step in range(90)]
 
 
 @dataclass(slots=True)
@@ -159,7 +159,6 @@ class Reader:
         totals.write_rate += write_rate
         if len(job.parts) > 1 and not use.gpu_spinning:
             totals.fabric_rate += cpus_used * 8e6
-        crowded = use.threads_per_cpu > 1 and use.cpu > 0.5
         return JobSample(
             id=record.id,
             uid=record.uid,
@@ -176,15 +175,7 @@ class Reader:
             oom_kills=part.oom_kills,
             procs=2 + int(cpus * use.threads_per_cpu),
             io=Traffic(read=part.read, write=part.written, read_rate=local_read, write_rate=local_write),
-            pressure=Pressure(
-                cpu=round(min(use.threads_per_cpu - 1, 0.99) * (1 - 0.1 * noise), 4)
-                if crowded
-                else int(noise * 90) / 1e4,
-                mem=0.0,
-                mem_full=0.0,
-                io=use.iowait,
-                io_full=use.iowait / 2,
-            ),
+            pressure=_strain(use, noise) if use.iowait or use.threads_per_cpu > 1 else _CALM[int(noise * 90)],
             gpus=self._read_job_gpus(part, use, totals) if part.gpus else None,
             power_w=int(watts * 10) / 10,
             energy_j=int(part.energy_j),
@@ -247,3 +238,9 @@ class Reader:
             write_rate=int(write_rate),
             errors=errors,
         )
+
+
+def _strain(use: Use, noise: float) -> Pressure:
+    crowded = use.threads_per_cpu > 1 and use.cpu > 0.5
+    cpu = min(use.threads_per_cpu - 1, 0.99) * (1 - 0.1 * noise) if crowded else 0.009 * noise
+    return Pressure(cpu=round(cpu, 4), mem=0.0, mem_full=0.0, io=use.iowait, io_full=use.iowait / 2)
