@@ -1,0 +1,1 @@
+"""Findings: rules over live state, and their delivery."""

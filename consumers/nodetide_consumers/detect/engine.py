@@ -1,0 +1,244 @@
+"""Messages and event time in, findings out. It does no I/O and reads no clock, so replay gives the same findings."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from nodetide_consumers.detect.compose import job_finding, node_finding, subject_of
+from nodetide_consumers.detect.exemptions import check_exemptions
+from nodetide_consumers.detect.facts import JobFacts
+from nodetide_consumers.detect.hold import Hold
+from nodetide_consumers.detect.ledger import Case, Ledger
+from nodetide_consumers.detect.roster import Everything, Roster, Share, Watch, is_fleet_rule
+from nodetide_consumers.detect.rule import AnyRule, JobRule
+from nodetide_consumers.detect.rules import RULE_TABLE
+from nodetide_consumers.live.fold import ClusterState
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import Snapshot, SnapshotPart
+from nodetide_schemas.settings.detect import DetectSettings
+
+log = logging.getLogger(__name__)
+
+_HOUR_MS = 3_600_000
+# An array's tasks come in waves, and each wave would otherwise be a new finding.
+_ARRAY_RESOLVES_AFTER_S = 3600.0
+
+
+class Engine:
+    """Folds messages, which must come in the order of their times, and evaluates the rules at fixed moments."""
+
+    def __init__(
+        self,
+        cluster: str,
+        settings: DetectSettings,
+        share: Share | None = None,
+        rule_table: Sequence[type[AnyRule]] = RULE_TABLE,
+    ) -> None:
+        check_exemptions(settings.exempt, [kind.name for kind in rule_table])
+        self._cluster, self._settings, self._share = cluster, settings, share or Everything()
+        self._rules = {kind.name: kind(settings) for kind in rule_table}
+        enabled = [rule for rule in self._rules.values() if rule.limits.enabled]
+        self.longest_window: float = max((rule.limits.window for rule in enabled), default=0.0)
+        self._state = ClusterState()
+        self._roster = Roster(enabled, settings.exempt, self._share)
+        self._ledger = Ledger()
+        self._step_ms = int(settings.interval * 1000)
+        self._next_evaluation = 0
+        self._last_message = 0
+        self._inherited_at = 0
+        self._settled_at = 0
+        self._kept_notes: dict[str, Any] = {}
+        self._failed_rules: set[str] = set()
+        self.rule_errors = 0
+        self.now = 0
+        """The time of the latest evaluation."""
+
+    @property
+    def open_findings(self) -> list[Finding]:
+        return [case.finding for case in self._ledger.cases.values()]
+
+    def inherit(self, findings: Iterable[Finding], now: int) -> None:
+        """Take what earlier owners published. None resolves before `now`, or before a whole window is seen."""
+        self._inherited_at = now
+        for finding in sorted(filter(self.owns, findings), key=lambda finding: finding.opened):
+            rule = self._rules.get(finding.rule)
+            self._ledger.inherit(finding, finding.nodes if rule and is_fleet_rule(rule) else [subject_of(finding)])
+
+    def keep_learning_of(self, earlier: "Engine") -> None:
+        """Take over what the novelty rule has learnt, which is far more than a replay would give back."""
+        nodes = earlier._roster.nodes.items()
+        learnt = {name: watch.facts.notes.get("node_novelty") for name, watch in nodes}
+        self._kept_notes = earlier._kept_notes | {name: notes for name, notes in learnt.items() if notes}
+
+    def drop_unowned(self) -> None:
+        """Forget, without resolving, what has gone to another replica."""
+        self._roster.drop_unowned()
+        for case in [case for case in self._ledger.cases.values() if not self.owns(case.finding)]:
+            self._ledger.drop(case)
+
+    def add(self, message: Sample | SnapshotPart | Snapshot, appended: int) -> Sequence[Finding]:
+        """Return the findings that opened or resolved before this message."""
+        changes = self.advance(appended) if appended > self._next_evaluation else ()
+        self._last_message = appended
+        if isinstance(message, Sample):
+            self._state.add_sample(message, appended)
+        elif isinstance(message, SnapshotPart):
+            self._state.add_part(message, appended)
+        else:
+            self._state.add_snapshot(message, appended)
+        return changes
+
+    def advance(self, until: int) -> list[Finding]:
+        """Let time pass, given that no message from before `until` is still to come."""
+        changes: list[Finding] = []
+        first_not_due = -(-until // self._step_ms) * self._step_ms
+        if not self._last_message:
+            self._next_evaluation = first_not_due
+            self._settled_at = max(self._inherited_at, until + int(self.longest_window * 1000))
+        while self._next_evaluation < until:
+            changes += self._evaluate(self._next_evaluation)
+            self._next_evaluation += self._step_ms
+            if self.now - self._last_message > 2 * _HOUR_MS + self.longest_window * 1000:
+                self._next_evaluation = first_not_due  # the rest of so long a silence changes nothing
+        return changes
+
+    def owns(self, finding: Finding) -> bool:
+        rule = self._rules.get(finding.rule)
+        return self._share.owns_fleet if rule is None or is_fleet_rule(rule) else self._share.owns(subject_of(finding))
+
+    def _evaluate(self, now: int) -> list[Finding]:
+        if now // _HOUR_MS != self.now // _HOUR_MS:
+            self._state.forget(now)
+        self.now = now
+        self._roster.update(self._state.view(now))
+        for name in self._kept_notes.keys() & self._roster.nodes.keys():
+            self._roster.nodes[name].facts.notes["node_novelty"] = self._kept_notes.pop(name)
+        ripe = self._ripe([*self._roster.jobs.values(), *self._roster.nodes.values()])
+        resolved = self._resolve()
+        # In the table's order, so that a rule can yield to one that opens at the same moment.
+        return resolved + [
+            finding for rule in self._rules.values() if rule in ripe for finding in self._open(rule, ripe[rule])
+        ]
+
+    def _ripe(self, watches: Iterable[Watch[Any]]) -> dict[AnyRule, list[Watch[Any]]]:
+        """Check every rule, and return the symptoms that have lasted for their whole wait."""
+        ripe: dict[AnyRule, list[Watch[Any]]] = defaultdict(list)
+        for watch in watches:
+            facts, holds = watch.facts, watch.holds
+            for rule in watch.rules:
+                try:
+                    present = rule.check(facts)
+                except Exception:
+                    present = self._note_failure(rule)
+                if (present or (holds and rule in holds)) and self._has_lasted(watch, rule, present):
+                    ripe[rule].append(watch)
+        return ripe
+
+    def _has_lasted(self, watch: Watch[Any], rule: AnyRule, present: bool | None) -> bool:
+        hold = watch.holds.get(rule) or Hold(rule.wait)
+        if self._ledger.covers(rule.name, watch.facts.subject, self.now) or not hold.step(
+            present, self._settings.interval
+        ):
+            watch.holds.pop(rule, None)
+            return False
+        watch.holds[rule] = hold
+        return bool(present) and hold.lasted >= rule.wait
+
+    def _open(self, rule: AnyRule, ripe: list[Watch[Any]]) -> list[Finding]:
+        ledger = self._ledger
+        ripe = [w for w in ripe if not any(ledger.covers(name, w.facts.subject, self.now) for name in rule.yields_to)]
+        opened = []
+        for group in self._group_nodes(rule, ripe) if is_fleet_rule(rule) else _group_by_subject(ripe):
+            compose: Any = job_finding if isinstance(rule, JobRule) else node_finding
+            try:
+                finding = compose(self._cluster, rule, [watch.facts for watch in group])
+            except Exception:
+                self._note_failure(rule)
+                continue
+            ledger.open(finding, list(dict.fromkeys(watch.facts.subject for watch in group)))
+            opened.append(finding)
+        return opened
+
+    def _group_nodes(self, rule: AnyRule, ripe: list[Watch[Any]]) -> list[list[Watch[Any]]]:
+        """Nodes that are halfway through the wait when the first ends it went wrong with that one."""
+        while ripe and self.now <= self._settled_at and (case := self._ledger.unnamed_place(rule.name)):
+            room = (case.finding.node_count or 0) - len(case.members)
+            self._ledger.add_members(case, [watch.facts.subject for watch in ripe[:room]])
+            ripe = ripe[room:]
+        if not ripe:
+            return []
+        watched = [watch for watch in self._roster.nodes.values() if rule in watch.rules]
+        alike = [
+            watch
+            for watch in watched
+            if rule in watch.holds
+            and watch.holds[rule].lasted >= rule.wait / 2
+            and not self._ledger.covers(rule.name, watch.facts.subject, self.now)
+            and rule.check(watch.facts)
+        ]
+        if len(alike) >= min(self._settings.group_nodes, len(watched)):
+            return [sorted(alike, key=lambda watch: watch.facts.subject)]
+        return [[watch] for watch in ripe]
+
+    def _resolve(self) -> list[Finding]:
+        cases = list(self._ledger.cases.values())
+        subjects = {case.subject for case in cases}
+        jobs: dict[str, list[Watch[JobFacts]]] = defaultdict(list)
+        for watch in self._roster.jobs.values() if cases else ():
+            if watch.facts.subject in subjects:
+                jobs[watch.facts.subject].append(watch)
+        resolved = []
+        for case in cases:
+            if self.now < case.finding.opened:
+                continue
+            tasks = jobs.get(case.subject, []) if case.members and case.finding.job else []
+            resolve_after = self._settings.resolve_after
+            if tasks and tasks[0].facts.is_task:
+                resolve_after = max(resolve_after, _ARRAY_RESOLVES_AFTER_S)
+            over = case.is_over(self._persists(case, tasks), self._settings.interval, resolve_after)
+            if over and not (case.inherited and self.now < self._settled_at):
+                resolved.append(self._ledger.resolve(case, self.now))
+        return resolved
+
+    def _persists(self, case: Case, tasks: list[Watch[JobFacts]]) -> bool | None:
+        """An array's finding needs one task to show it, and that of many nodes needs most of them."""
+        finding, rule = case.finding, self._rules.get(case.finding.rule)
+        watches: list[Watch[Any]]
+        if isinstance(rule, JobRule):
+            # A requeued job's new run is not the one that the finding is about.
+            watches = [task for task in tasks if task.facts.is_task or _is_same_run(task.facts, finding)]
+            needed = 1
+        else:
+            watches = [self._roster.nodes[name] for name in case.members if name in self._roster.nodes]
+            needed = len(case.members) // 2 + 1
+        if rule is None:
+            return False
+        try:
+            verdicts = [rule.persists(watch.facts, finding) for watch in watches if rule in watch.rules]
+        except Exception:
+            return self._note_failure(rule)
+        confirmed = sum(map(bool, verdicts))
+        if confirmed >= needed:
+            return True
+        return None if confirmed + verdicts.count(None) >= needed else False
+
+    def _note_failure(self, rule: AnyRule) -> bool | None:
+        """A fault in one rule must not cost the others, so its verdict is merely unknown."""
+        self.rule_errors += 1
+        if rule.name not in self._failed_rules:
+            self._failed_rules.add(rule.name)
+            log.exception("the rule %s failed; later failures are only counted", rule.name)
+        return None
+
+
+def _group_by_subject(watches: Iterable[Watch[Any]]) -> Iterable[list[Watch[Any]]]:
+    groups = defaultdict(list)
+    for watch in watches:
+        groups[watch.facts.subject].append(watch)
+    return groups.values()
+
+
+def _is_same_run(job: JobFacts, finding: Finding) -> bool:
+    return job.live.scheduled is None or job.started <= finding.opened

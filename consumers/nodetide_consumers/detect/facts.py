@@ -1,0 +1,140 @@
+"""What rules see of a job or a node: live state, summed once for all rules, and a little memory."""
+
+from typing import Any
+
+from nodetide_consumers.live.gpus import held_gpus
+from nodetide_consumers.live.joined import JobPart, LiveJob, LiveNode
+from nodetide_consumers.live.schedule import Schedule
+from nodetide_schemas.state import HeldGpu
+
+
+class Facts:
+    """One job or node at one evaluation. The same object is brought up to date for the next."""
+
+    __slots__ = ("notes", "now", "schedule", "subject")
+
+    def __init__(self, subject: str) -> None:
+        self.subject = subject
+        """What its findings are about: a node, a job, or a task's array."""
+        self.now = 0
+        self.schedule: Schedule | None = None
+        self.notes: dict[str, Any] = {}
+        """What each rule wants to remember, under its own name. It must not grow with time."""
+
+
+class NodeFacts(Facts):
+    __slots__ = ("live", "sample")
+
+    def __init__(self, live: LiveNode) -> None:
+        super().__init__(live.name)
+        self.update(live, None, 0)
+
+    def update(self, live: LiveNode, schedule: Schedule | None, now: int) -> None:
+        self.live, self.schedule, self.now = live, schedule, now
+        self.sample = live.sample
+        """The node's sample, if it is current."""
+
+
+class JobFacts(Facts):
+    """One run of a job. Each total is None unless the job is running and every one of its nodes reported that value."""
+
+    __slots__ = (
+        "_most_nodes",
+        "cpu_s",
+        "cpus",
+        "cpus_used",
+        "fullest",
+        "gpus",
+        "has_gpus",
+        "is_task",
+        "live",
+        "mem",
+        "mem_held",
+        "mem_share",
+        "parts",
+        "started",
+        "whole",
+    )
+
+    def __init__(self, live: LiveJob, started: int) -> None:
+        array_id = live.scheduled and live.scheduled.array_id
+        super().__init__(array_id or live.id)
+        self.is_task = bool(array_id)
+        self.started = started
+        self._most_nodes = 0
+        self.live = live
+        self.parts: list[JobPart] = []
+        self.whole = False
+        """It is running, and all of its nodes report."""
+        self.cpus: float | None = None
+        """CPUs held."""
+        self.cpus_used: float | None = None
+        self.cpu_s: float | None = None
+        self.mem: int | None = None
+        self.mem_held: int | None = None
+        self.fullest: JobPart | None = None
+        """Of the nodes that report, the one nearest to its memory limit."""
+        self.mem_share: float | None = None
+        """That node's share of its limit."""
+        self.has_gpus = False
+        self.gpus: list[tuple[JobPart, HeldGpu]] | None = None
+        """The GPUs that can be identified as its own."""
+
+    def update(self, live: LiveJob, schedule: Schedule | None, now: int) -> None:
+        parts, scheduled = live.parts, live.scheduled
+        self.live, self.parts, self.schedule, self.now = live, parts, schedule, now
+        if scheduled is None:
+            # With no scheduler to ask, a node that once reported the job is taken to be one of its nodes.
+            self._most_nodes = max(self._most_nodes, len(parts))
+            running = schedule is None or not schedule.is_current(now, "jobs")
+            self.whole = running and len(parts) == self._most_nodes
+        else:
+            running = scheduled.state == "running"
+            self.whole = running and live.is_whole
+        self._sum(parts if running else [])
+        self.has_gpus = self.has_gpus or bool(scheduled and scheduled.gpus)
+        if self.has_gpus:
+            self.gpus = [(part, gpu) for part in parts for gpu in held_gpus(part)] if self.whole else None
+
+    def _sum(self, parts: list[JobPart]) -> None:
+        # NaN carries "unknown" through the sums, which spares the hottest loop a branch for each value.
+        cpus = cpus_used = cpu_s = mem = mem_held = 0 if self.whole else _UNKNOWN
+        fullest, mem_share, has_gpus = None, -1.0, False
+        for part in parts:
+            measured, allocation = part.measured, part.allocation
+            cpus += (allocation and allocation.cpus) or measured.cpus or _UNKNOWN
+            cpus_used += _UNKNOWN if measured.cpus_used is None else measured.cpus_used
+            cpu_s += _UNKNOWN if measured.cpu_s is None else measured.cpu_s
+            asked = allocation and allocation.mem
+            mem_held += asked or measured.mem_limit or _UNKNOWN
+            if measured.mem is None:
+                mem = _UNKNOWN
+            else:
+                mem += measured.mem
+                limit = measured.mem_limit or asked
+                if limit and measured.mem / limit > mem_share:
+                    fullest, mem_share = part, measured.mem / limit
+            if measured.gpus:
+                has_gpus = True
+        scheduled = self.live.scheduled if self.whole else None
+        self.cpus = cpus if cpus == cpus else scheduled.cpus if scheduled else None
+        self.mem_held = mem_held if mem_held == mem_held else scheduled.mem if scheduled else None
+        self.cpus_used = cpus_used if cpus_used == cpus_used else None
+        self.cpu_s = cpu_s if cpu_s == cpu_s else None
+        self.mem = mem if mem == mem else None
+        self.fullest, self.mem_share = fullest, None if fullest is None else mem_share
+        self.has_gpus = self.has_gpus or has_gpus
+
+    @property
+    def node_names(self) -> list[str]:
+        scheduled = self.live.scheduled
+        held = [allocation.node for allocation in scheduled.allocations] if scheduled else []
+        return held or [part.node.name for part in self.parts]
+
+
+_UNKNOWN: Any = float("nan")
+
+
+def memory_limit(part: JobPart) -> int:
+    """Return the limit that the kernel enforces, or else what the scheduler granted."""
+    return part.measured.mem_limit or part.mem or 0

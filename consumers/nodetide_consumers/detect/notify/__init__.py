@@ -1,0 +1,1 @@
+"""Sending findings to people. Each receiver has a thread, so that none can stall detection."""

@@ -1,0 +1,68 @@
+"""A job whose memory grows steadily towards its limit."""
+
+from math import inf
+
+from nodetide_consumers.detect.facts import JobFacts, memory_limit
+from nodetide_consumers.detect.rule import JobRule, Symptom
+from nodetide_consumers.detect.trend import Trend
+from nodetide_consumers.detect.wording import duration, size
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.settings import detect
+
+# Healthy jobs also climb, but slow down as they do.
+_STEADY = 0.7
+
+
+class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
+    name = "job_memory_growing"
+    advice = "Save a checkpoint before the limit is reached, then look for a leak or ask for more memory."
+
+    def __init__(self, settings: detect.DetectSettings) -> None:
+        super().__init__(settings)
+        self.wait = 0.0  # the trend spans the window
+
+    def check(self, job: JobFacts) -> bool | None:
+        if job.mem_share is None or not job.whole:
+            return None
+        trend = job.notes.get(self.name)
+        if trend is None:
+            trend = job.notes[self.name] = Trend(self.limits.window)
+        trend.add(job.now, job.mem_share)
+        rates = trend.rates
+        if rates is None:
+            return None
+        if rates[-1] <= 0 or min(rates) < _STEADY * max(rates):
+            return False
+        return self._seconds_left(job) <= min(self.limits.horizon, _wall_time_left(job))
+
+    def persists(self, job: JobFacts, _: Finding) -> bool | None:
+        trend = job.notes.get(self.name)
+        if trend is None or trend.rates is None or not job.whole:
+            return None
+        return sum(trend.rates) > 0 and self._seconds_left(job) <= 2 * self.limits.horizon
+
+    def describe(self, job: JobFacts) -> Symptom:
+        part, left = job.fullest, self._seconds_left(job)
+        assert part is not None
+        limit = memory_limit(part)
+        rate = self._rate(job) * limit
+        what = (
+            f"gains {size(rate * 3600)} of memory an hour on {part.node.name}, "
+            f"and will be killed at its {size(limit)} limit in about {duration(left)}"
+        )
+        evidence = {"mem": part.measured.mem, "mem_limit": limit, "growth_rate": rate, "seconds_left": left}
+        return Symptom(what, evidence, [part.node.name])
+
+    def _rate(self, job: JobFacts) -> float:
+        rates: list[float] = job.notes[self.name].rates
+        return sum(rates) / len(rates)
+
+    def _seconds_left(self, job: JobFacts) -> float:
+        return max(0.0, 1 - (job.mem_share or 0)) / self._rate(job)
+
+
+def _wall_time_left(job: JobFacts) -> float:
+    scheduled = job.live.scheduled
+    if scheduled is None or scheduled.time_limit is None:
+        return inf
+    return scheduled.time_limit + (scheduled.time_suspended or 0) - (job.now - job.started) / 1000

@@ -1,0 +1,30 @@
+"""A job close to its memory limit on some node."""
+
+from nodetide_consumers.detect.facts import JobFacts, memory_limit
+from nodetide_consumers.detect.rule import JobRule, Symptom
+from nodetide_consumers.detect.wording import size
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.settings import detect
+
+_RECOVERED_BY = 0.05
+
+
+class JobMemoryNearLimit(JobRule[detect.JobMemoryNearLimit]):
+    name = "job_memory_near_limit"
+    advice = "Ask for more memory next time, and save a checkpoint now if the job can."
+
+    def check(self, job: JobFacts) -> bool | None:
+        # One node's share is no total, so a silent node elsewhere cannot make it wrong.
+        if job.mem_share is not None and job.mem_share > self.limits.share:
+            return True
+        return False if job.whole else None
+
+    def persists(self, job: JobFacts, _: Finding) -> bool | None:
+        return (job.mem_share or 0) > self.limits.share - _RECOVERED_BY or self.check(job)
+
+    def describe(self, job: JobFacts) -> Symptom:
+        part = job.fullest
+        assert part is not None
+        limit = memory_limit(part)
+        what = f"uses {job.mem_share:.0%} of its {size(limit)} memory limit on {part.node.name}"
+        return Symptom(what, {"mem": part.measured.mem, "mem_limit": limit, "share": job.mem_share}, [part.node.name])

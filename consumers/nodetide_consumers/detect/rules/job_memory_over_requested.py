@@ -1,0 +1,27 @@
+"""A job that holds far more memory than it has ever used."""
+
+from nodetide_consumers.detect.facts import JobFacts
+from nodetide_consumers.detect.rule import JobRule, Symptom
+from nodetide_consumers.detect.wording import size
+from nodetide_schemas.settings import detect
+
+
+class JobMemoryOverRequested(JobRule[detect.JobMemoryOverRequested]):
+    name = "job_memory_over_requested"
+    advice = "Ask for about a fifth more memory than the peak next time, and the job will start sooner."
+    yields_to = ("job_idle", "job_stalled", "job_memory_growing")
+
+    def check(self, job: JobFacts) -> bool | None:
+        if job.mem is None or not job.mem_held:
+            return None
+        # Memory is asked for by node, so the fullest node decides what was needed.
+        share = job.mem_share or job.mem / job.mem_held
+        peak: float = job.notes.get(self.name, 0.0)
+        if share > peak:
+            peak = job.notes[self.name] = share
+        return peak < self.limits.share and (1 - peak) * job.mem_held >= self.limits.min_unused
+
+    def describe(self, job: JobFacts) -> Symptom:
+        peak, held = job.notes.get(self.name, 0.0), job.mem_held or 0
+        what = f"has used at most {peak:.0%} of the {size(held)} of memory that it holds"
+        return Symptom(what, {"mem": job.mem, "mem_held": held, "peak_share": peak})

@@ -1,0 +1,66 @@
+"""A node with fewer GPUs than the scheduler expects, or than it lately had."""
+
+from nodetide_consumers.detect.facts import NodeFacts
+from nodetide_consumers.detect.rule import NodeRule, Symptom
+from nodetide_consumers.detect.wording import counted
+from nodetide_consumers.live.gpus import whole_gpus
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.sample import SOURCE_OK, Sample
+from nodetide_schemas.settings import detect
+
+# Where no scheduler says how many there should be, a GPU that has been gone this long was taken out.
+_REMEMBERED_MS = 24 * 3_600_000
+
+
+class NodeGpuMissing(NodeRule[detect.NodeGpuMissing]):
+    name = "node_gpu_missing"
+    advice = "Drain the node, look for Xid errors in its kernel log, and reset or reseat the GPU."
+
+    def check(self, node: NodeFacts) -> bool | None:
+        sample = node.sample
+        most, seen_at = node.notes.get(self.name, (0, 0))
+        # A GPU that falls off the bus can make the driver fail for all of them.
+        if sample is None or (sample.gpus is None and not (most and _gpu_source_failed(sample))):
+            return None
+        found = len(whole_gpus(sample))
+        if found >= most or node.now - seen_at > _REMEMBERED_MS:
+            node.notes[self.name] = found, node.now
+        return self._missing(node, sample) > 0
+
+    def persists(self, node: NodeFacts, finding: Finding) -> bool | None:
+        if node.sample is None or node.sample.gpus is None:
+            return True if node.sample and _gpu_source_failed(node.sample) else None
+        if node.now - finding.opened < _REMEMBERED_MS and _configured(node) is None:
+            return len(whole_gpus(node.sample)) < finding.evidence.get("gpus_expected", 0)
+        return self.check(node)
+
+    def describe(self, node: NodeFacts) -> Symptom:
+        sample = node.sample
+        assert sample is not None
+        found = len(whole_gpus(sample))
+        expected = found + self._missing(node, sample)
+        minors = {gpu.minor for gpu in sample.gpus or ()}
+        jobs = [
+            job
+            for job, held in node.live.allocations.items()
+            if held.gpus and not (held.gpu_minors and minors.issuperset(held.gpu_minors))
+        ]
+        evidence = {"gpus": found, "gpus_expected": expected}
+        what = f"shows {found} of its {counted(expected, 'GPU')}"
+        return Symptom(what, evidence, jobs=jobs if node.live.scheduled else None)
+
+    def _missing(self, node: NodeFacts, sample: Sample) -> int:
+        found, configured = len(whole_gpus(sample)), _configured(node)
+        # Schedulers count MIG devices in their own ways, so with those only the node's own past can be trusted.
+        if configured is not None and found == len(sample.gpus or ()):
+            return configured - found
+        most: int = node.notes.get(self.name, (0, 0))[0]
+        return most - found
+
+
+def _configured(node: NodeFacts) -> int | None:
+    return (node.live.scheduled and node.live.scheduled.gpus) or None
+
+
+def _gpu_source_failed(sample: Sample) -> bool:
+    return any("gpu" in name and health != SOURCE_OK for name, health in (sample.sources or {}).items())

@@ -1,0 +1,40 @@
+"""A job that lives on after the scheduler ended it. It is judged as a job, so many nodes give one finding."""
+
+from nodetide_consumers.detect.facts import JobFacts
+from nodetide_consumers.detect.rule import JobRule, Symptom
+from nodetide_consumers.detect.wording import some_of
+from nodetide_consumers.live.joined import JobPart
+from nodetide_consumers.live.sums import total
+from nodetide_schemas.scheduler import ACTIVE_STATES
+from nodetide_schemas.settings import detect
+
+_HOLDS_ITS_NODES = ACTIVE_STATES - {"completing"}
+
+
+class NodeLeftoverJob(JobRule[detect.NodeLeftoverJob]):
+    name = "node_leftover_job"
+    advice = "End the job's processes, and drain the node if they cannot be killed."
+    delay = 60.0  # the scheduler is polled
+
+    def check(self, job: JobFacts) -> bool | None:
+        scheduled, schedule = job.live.scheduled, job.schedule
+        if scheduled is not None and scheduled.state in _HOLDS_ITS_NODES:
+            return False
+        if schedule is None or not schedule.is_current(job.now, "jobs"):
+            return None
+        return bool(_alive(job))
+
+    def describe(self, job: JobFacts) -> Symptom:
+        parts = _alive(job)
+        nodes = [part.node.name for part in parts]
+        evidence = {
+            "procs": total(part.measured.procs for part in parts),
+            "cpus_used": total(part.measured.cpus_used for part in parts),
+            "mem": total(part.measured.mem for part in parts),
+        }
+        return Symptom(f"still runs on {some_of(nodes)}, though the scheduler has ended it", evidence, nodes)
+
+
+def _alive(job: JobFacts) -> list[JobPart]:
+    """An empty cgroup is only untidy, and the scheduler has no say on a node that it does not know."""
+    return [part for part in job.parts if part.measured.procs != 0 and part.node.scheduled is not None]

@@ -1,0 +1,31 @@
+"""A user's processes outside any job on a compute node."""
+
+from nodetide_consumers.detect.facts import NodeFacts
+from nodetide_consumers.detect.rule import NodeRule, Symptom
+from nodetide_schemas.sample import StrayUse
+from nodetide_schemas.settings import detect
+
+
+class NodeStrayProcesses(NodeRule[detect.NodeStrayProcesses]):
+    name = "node_stray_processes"
+    advice = "End the processes, and have logins adopted into jobs or cleaned up by an epilog."
+    delay = 120.0  # they are counted once a minute, and a rate takes two counts
+
+    def check(self, node: NodeFacts) -> bool | None:
+        sample = node.sample
+        if sample is None or sample.strays is None:
+            return None
+        is_login_node = node.live.scheduled is None and node.schedule is not None
+        return bool(sample.strays) and not is_login_node and any(map(self._counts, sample.strays))
+
+    def describe(self, node: NodeFacts) -> Symptom:
+        strays = filter(self._counts, (node.sample and node.sample.strays) or ())
+        worst = max(strays, key=lambda stray: (stray.cpus_used or 0, stray.mem or 0))
+        user = worst.user or str(worst.uid)
+        what = f"runs {worst.procs} of {user}'s processes outside any job"
+        return Symptom(what, {"procs": worst.procs, "cpus_used": worst.cpus_used, "mem": worst.mem}, user=user)
+
+    def _counts(self, stray: StrayUse) -> bool:
+        limits = self.limits
+        is_heavy = (stray.cpus_used or 0) >= limits.cpus_used or (stray.mem or 0) >= limits.mem
+        return is_heavy and stray.user not in limits.allowed_users and str(stray.uid) not in limits.allowed_users

@@ -1,0 +1,179 @@
+"""The `detect` role: the feed goes through the engine, and findings go out."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from nodetide_consumers.detect.engine import Engine
+from nodetide_consumers.detect.notify.alertmanager import Alertmanager
+from nodetide_consumers.detect.notify.receiver import Receiver
+from nodetide_consumers.detect.notify.webhook import Webhook
+from nodetide_consumers.detect.publisher import Publisher
+from nodetide_consumers.streams.feed import Feed
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.health import HealthServer
+from nodetide_schemas.secrets import read_secret
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.2
+# A finding's cause lies up to one window back, and the samples that were current then a little further.
+_REPLAY_MARGIN_S = 120.0
+# Counted in polls and not by a clock, so that time in which this process was frozen or cut off proves nothing.
+_QUIET_POLLS = 100
+_QUIET_MS = int(_QUIET_POLLS * _POLL_S * 1000)
+# The topic drops what is a month old, even if it is still open.
+_REPUBLISH_MS = 7 * 24 * 3_600_000
+
+
+def run_detect(settings: Settings, stop: threading.Event, recovered: Sequence[Finding] = ()) -> None:
+    """Detect until `stop`. `recovered` are the open findings of an earlier life, which the broker may have lost."""
+    with HealthServer(settings, "detect") as health, ExitStack() as cleanup:
+        detector = _Detector(settings, stop, health, recovered)
+        cleanup.callback(detector.close)
+        log.info("watching cluster %s", settings.cluster)
+        while not stop.is_set():
+            detector.turn()
+
+
+class _Detector:
+    def __init__(
+        self, settings: Settings, stop: threading.Event, health: HealthServer, recovered: Sequence[Finding]
+    ) -> None:
+        self._settings, self._stop, self._health, self._recovered = settings, stop, health, recovered
+        detect = settings.detect
+        self._engine = Engine(settings.cluster, detect)
+        self._alertmanagers = [Alertmanager(detect, url) for url in detect.alertmanagers]
+        webhook = read_secret("detect.webhook", detect.webhook, detect.webhook_file)
+        self._receivers: list[Receiver] = [*self._alertmanagers, *([Webhook(settings, webhook)] if webhook else [])]
+        self._publisher = Publisher(settings)
+        # This first feed only finds the topics and joins the group.
+        self._feed = self._open_feed(lookback=0)
+        self._ownership = self._feed.ownership
+        self._share: tuple[int, frozenset[int]] = (0, frozenset())
+        self._quiet_polls = 0
+        self._counted: dict[str, int] = {}
+
+    def turn(self) -> None:
+        self._report()
+        # Nothing more is read while Kafka lacks a finding, so a replica that takes over finds all that came before.
+        if not self._publisher.flush(1.0):
+            self._stop.wait(_POLL_S)
+            return
+        events = self._feed.poll(_POLL_S)
+        if (self._ownership.partition_count, self._ownership.partitions) != self._share and self._follow_ownership():
+            return
+        if not self._share[1]:
+            return
+        engine, week = self._engine, self._engine.now // _REPUBLISH_MS
+        changes: list[Finding] = []
+        for message, appended in events:
+            if not isinstance(message, Finding):
+                changes += engine.add(message, appended)
+        changes += self._advance_while_quiet(bool(events))
+        self._publish(changes)
+        if week and engine.now // _REPUBLISH_MS != week:
+            self._publisher.send(old for old in engine.open_findings if engine.now - old.opened > _REPUBLISH_MS)
+        self._health.count("nodetide_detect_messages", "Samples and snapshot parts read.", len(events))
+
+    def close(self) -> None:
+        self._publisher.flush(1.5)
+        for receiver in self._receivers:
+            receiver.close(1.5 / len(self._receivers))
+        self._feed.close()
+
+    def _open_feed(self, lookback: float) -> Feed:
+        return Feed(self._settings, "detect", lookback=lookback, ordered=True, topics=(SAMPLES, SCHEDULER))
+
+    def _advance_while_quiet(self, heard: bool) -> list[Finding]:
+        """Messages move event time. When Kafka answers and has none at all, the broker's clock moves it instead."""
+        feed = self._feed
+        is_quiet = not heard and feed.connected and feed.caught_up and not feed.lag_messages
+        self._quiet_polls = self._quiet_polls + 1 if is_quiet else 0
+        return self._engine.advance(feed.now() - _QUIET_MS) if self._quiet_polls > _QUIET_POLLS else []
+
+    def _follow_ownership(self) -> bool:
+        """Return whether the feed was started anew."""
+        count, partitions = self._share
+        self._share = self._ownership.partition_count, self._ownership.partitions
+        gained = bool(self._share[1]) and (self._share[0] != count or not self._share[1] <= partitions)
+        if self._ownership.generation:
+            log.info("this replica has %d of %d partitions", len(self._share[1]), self._share[0])
+        if gained:
+            self._take_over()
+        else:
+            self._engine.drop_unowned()
+        for alertmanager in self._alertmanagers:
+            alertmanager.speak_for(self._engine.open_findings)
+        return gained
+
+    def _take_over(self) -> None:
+        """Load what was published, and replay the longest window, since symptoms are known only to their watcher."""
+        engine = Engine(self._settings.cluster, self._settings.detect, self._ownership)
+        engine.keep_learning_of(self._engine)
+        lookback = engine.longest_window + _REPLAY_MARGIN_S
+        published = self._load_findings(resolved_since=self._feed.now() - int(2 * lookback * 1000))
+        if self._stop.is_set():
+            return
+        lost = [finding for finding in self._recovered if finding.id not in published]
+        self._recovered = ()
+        self._publisher.send(lost)
+        engine.inherit([*published.values(), *lost], self._feed.now())
+        log.info("took over %d open findings; replaying %.0f s", len(engine.open_findings), lookback)
+        # Resolutions too, in case the last owner published them and then died.
+        for alertmanager in self._alertmanagers:
+            alertmanager.update(f for f in published.values() if f.resolved is not None and engine.owns(f))
+
+        # The new feed keeps this replica's place in the group.
+        earlier, self._feed = self._feed, self._open_feed(lookback)
+        earlier.ownership, self._feed.ownership = self._feed.ownership, self._ownership
+        earlier.close()
+        self._engine, self._quiet_polls = engine, 0
+        self._counted.pop("nodetide_detect_rule_errors", None)
+        for receiver in self._receivers:
+            receiver.start()
+
+    def _load_findings(self, resolved_since: int) -> dict[str, Finding]:
+        latest: dict[str, Finding] = {}
+        recovered = {finding.id for finding in self._recovered}
+        with Feed(self._settings, "detect", lookback=0, topics=(FINDINGS,)) as feed:
+            while not feed.caught_up and not self._stop.is_set():
+                self._health.beat()
+                for finding, _ in feed.poll(_POLL_S):
+                    assert isinstance(finding, Finding)
+                    if finding.resolved is None or finding.resolved >= resolved_since or finding.id in recovered:
+                        latest[finding.id] = finding
+                    else:
+                        latest.pop(finding.id, None)
+        return latest
+
+    def _publish(self, changes: list[Finding]) -> None:
+        self._publisher.send(changes)
+        for alertmanager in self._alertmanagers if changes else ():
+            alertmanager.update(changes)
+        for finding in changes:
+            level = logging.DEBUG if finding.severity == "info" else logging.INFO
+            # As a repr, since a user's name could otherwise write lines of its own.
+            log.log(level, "%s %r: %r", "resolved" if finding.resolved else "opened", finding.id, finding.summary)
+        opened = sum(finding.resolved is None for finding in changes)
+        self._health.count("nodetide_detect_findings_opened", "Findings opened.", opened)
+
+    def _report(self) -> None:
+        health, feed = self._health, self._feed
+        health.beat()
+        # A spare replica, which has no partitions, is ready too.
+        health.ready = feed.connected and feed.caught_up and self._ownership.generation > 0
+        health.gauge("nodetide_detect_partitions", "Partitions whose keys this replica watches.", len(self._share[1]))
+        health.gauge("nodetide_detect_lag_seconds", "How far reading is behind the samples topic.", feed.lag_seconds)
+        failures = sum(receiver.failures for receiver in self._receivers)
+        dropped = sum(receiver.dropped for receiver in self._receivers)
+        for name, description, total in (
+            ("nodetide_detect_rule_errors", "Times that a rule failed.", self._engine.rule_errors),
+            ("nodetide_detect_notification_failures", "Attempts to notify that will be repeated.", failures),
+            ("nodetide_detect_notifications_dropped", "Notifications that were refused or given up.", dropped),
+        ):
+            health.count(name, description, total - self._counted.get(name, 0))
+            self._counted[name] = total

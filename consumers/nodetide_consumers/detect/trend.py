@@ -1,0 +1,43 @@
+"""The recent course of one value, in constant memory."""
+
+from array import array
+
+_PARTS = 4
+_POINTS_PER_PART = 3
+_POINTS = _PARTS * _POINTS_PER_PART + 1
+
+
+class Trend:
+    """Keeps the value's lowest point in each of a few steps, since a floor that rises tells a leak from a sawtooth."""
+
+    __slots__ = ("_floors", "_low", "_step_ends", "_step_ms", "rates")
+
+    def __init__(self, window: float) -> None:
+        # Growth that begins at any moment fills all the steps within one window.
+        self._step_ms = max(1, int(window * 1000 / (_POINTS + 1)))
+        self._floors = array("d")
+        self._low = 0.0
+        self._step_ends = 0
+        self.rates: list[float] | None = None
+        """The change a second in each quarter of the window, oldest first. None until a window has been seen."""
+
+    def add(self, now: int, value: float) -> None:
+        if now >= self._step_ends:
+            self._end_step(now)
+            self._low = value
+        elif value < self._low:
+            self._low = value
+
+    def _end_step(self, now: int) -> None:
+        floors, step_ms = self._floors, self._step_ms
+        steps = (now - self._step_ends) // step_ms + 1
+        if not self._step_ends or steps > _POINTS_PER_PART:  # too long a gap to bridge
+            del floors[:]
+            self.rates = None
+        else:
+            floors.extend([self._low] * steps)
+            del floors[:-_POINTS]
+        self._step_ends = (now // step_ms + 1) * step_ms
+        if len(floors) == _POINTS:
+            ends, seconds = floors[::_POINTS_PER_PART], _POINTS_PER_PART * step_ms / 1000
+            self.rates = [(ends[part + 1] - ends[part]) / seconds for part in range(_PARTS)]
