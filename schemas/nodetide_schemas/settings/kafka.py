@@ -15,7 +15,7 @@ class KafkaSettings(Section, frozen=True):
     cert_file: str | None = None
     """This client's certificate, for mutual TLS."""
     key_file: str | None = None
-    """That certificate's private key."""
+    """That certificate's private key, unless it is in the same file."""
     username: str | None = None
     """The SASL user name."""
     password: str | None = None
