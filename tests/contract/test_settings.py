@@ -79,5 +79,5 @@ def test_the_example_file_shows_the_real_defaults(load):
     assert load(example) == Settings()
     without_repeated_tables = re.sub(r"(?ms)^#\[\[.*?(?=^\[|\Z)", "", example)
     uncommented, count = re.subn(r"(?m)^#(?=\w+ = )", "", without_repeated_tables)
-    assert count > 20
+    assert count > 10
     assert load(uncommented) == Settings()

@@ -28,7 +28,8 @@ class Settings(Section, frozen=True):
     store: str | None = None
     """The history database: `sqlite:///FILE` or `postgresql://...`. When unset, commands use that of `nodetide up`."""
     server: str | None = None
-    """The URL of `serve`. When unset, commands use that of a running `nodetide up`, or else port 8433 here."""
+    """Where `serve` is: `http://HOST:PORT`, `https://...` or `unix:///PATH`. When unset, commands use that of a running
+    `nodetide up`, or else port 8433 here."""
     health_listen: str | None = None
     """`HOST:PORT` on which `poll`, `sink` or `detect` serves /healthz, /readyz and its own counters at /metrics.
     These tell nothing of users or jobs, and ask for no credentials."""

@@ -1,0 +1,1 @@
+"""What other programs use to read the topics and to ask `serve`."""

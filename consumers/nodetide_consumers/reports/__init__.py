@@ -1,0 +1,1 @@
+"""Usage reports, and moving history in and out of the store as files."""

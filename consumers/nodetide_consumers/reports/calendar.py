@@ -1,0 +1,49 @@
+"""Dates as people give them, and the days and months of a period. A zone of None is this machine's."""
+
+import re
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from nodetide_schemas.errors import NodetideError
+
+_AGO = re.compile(r"(\d{1,5})([mhdw])")
+_UNIT_MS = {"m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+
+
+def find_zone(name: str | None) -> tzinfo | None:
+    try:
+        return ZoneInfo(name) if name else None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise NodetideError(f"{name!r} is not a time zone: give a name such as UTC or Europe/Oslo") from None
+
+
+def parse_time(text: str, zone: tzinfo | None, now: int) -> int:
+    """Read an ISO 8601 month, date or time, a time ago such as `7d`, or Unix milliseconds."""
+    text = text.strip()
+    if ago := _AGO.fullmatch(text):
+        return max(0, now - int(ago[1]) * _UNIT_MS[ago[2]])
+    if re.fullmatch(r"0|[0-9]{12,14}", text):
+        return int(text)
+    try:
+        moment = datetime.fromisoformat(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text)
+        return max(0, int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp() * 1000))
+    except (ValueError, OverflowError):
+        forms = "2026-03, 2026-03-31, 2026-03-31T14:00, or 7d for seven days ago"
+        raise NodetideError(f"{text!r} is not a date: write {forms}") from None
+
+
+def day_start(day: date, zone: tzinfo | None) -> int:
+    return int(datetime.combine(day, time(), zone).timestamp() * 1000)
+
+
+def day_of(moment: int, zone: tzinfo | None) -> date:
+    return datetime.fromtimestamp(moment // 1000, zone).date()
+
+
+def day_starts(since: int, until: int, zone: tzinfo | None, *, first_of_month: bool) -> Iterator[int]:
+    """Yield each midnight inside a period. Days differ in length where clocks change."""
+    day = day_of(since, zone)
+    while (start := day_start(day := day + timedelta(days=1), zone)) < until:
+        if day.day == 1 or not first_of_month:
+            yield start

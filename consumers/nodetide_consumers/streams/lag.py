@@ -1,0 +1,39 @@
+"""How far a consumer group is behind, seen from outside it."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from confluent_kafka import Consumer, TopicPartition
+
+from nodetide_schemas.kafka import consumer_config, new_client
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.topics import Topic
+
+_TIMEOUT_S = 5.0
+
+
+class GroupLag:
+    """Reads a group's committed offsets without joining it."""
+
+    def __init__(self, settings: Settings, group: str, topics: Sequence[Topic]) -> None:
+        self._consumer = new_client(Consumer, consumer_config(settings.kafka, "lag", group))
+        self._topics = [topic.name(settings.cluster) for topic in topics]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._consumer.close()
+
+    def messages(self) -> int:
+        """Return how many messages are kept and not yet committed. Raises KafkaException."""
+        partitions = [
+            TopicPartition(topic, number)
+            for topic in self._topics
+            for number in self._consumer.list_topics(topic, _TIMEOUT_S).topics[topic].partitions
+        ]
+        behind = 0
+        for partition in self._consumer.committed(partitions, _TIMEOUT_S) if partitions else ():
+            first, end = self._consumer.get_watermark_offsets(partition, _TIMEOUT_S)
+            behind += max(0, end - max(first, partition.offset))
+        return behind

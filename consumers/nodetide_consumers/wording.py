@@ -1,0 +1,24 @@
+"""Numbers and users' text, as people should see them."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that no name can move a terminal's cursor or forge a line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def duration(seconds: float) -> str:
+    """Give the two largest units, such as `3h 05m`."""
+    minutes, second = divmod(round(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    days, hour = divmod(hours, 24)
+    if days:
+        return f"{days}d {hour:02}h"
+    if hours:
+        return f"{hours}h {minute:02}m"
+    return f"{minutes}m {second:02}s" if minutes else f"{second}s"

@@ -1,0 +1,1 @@
+"""`nodetide up`: every role on one machine."""
