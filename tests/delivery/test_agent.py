@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from itertools import pairwise
+from itertools import count, pairwise
 
 import httpx
 import pytest
@@ -78,15 +78,15 @@ def test_a_hung_disk_stops_neither_sampling_nor_delivery(tmp_path, kafka, cluste
     answering, append = threading.Event(), disk.DiskSpool.append
     monkeypatch.setattr(disk.DiskSpool, "append", lambda *arguments: answering.wait() and append(*arguments))
 
-    with contextlib.closing(Courier(settings_for(kafka.address, cluster), str(tmp_path))) as courier:
-        for seq in range(5):
-            courier.submit(entry(cluster, seq, waited=10 - 2 * seq))
-        wait_until(lambda: {2, 3, 4} <= {sample["seq"] for sample in tap.read()})
+    with contextlib.closing(Courier(settings_for(kafka.address, cluster, agent__interval=1), str(tmp_path))) as courier:
+        seqs = count()
+        wait_until(lambda: courier.submit(entry(cluster, next(seqs))) or len(tap.read()) >= 3)
         assert all(sample["delivery"]["in_memory"] and sample["delivery"]["backlog"] for sample in tap.read())
         assert "is not answering" in caplog.text
 
         answering.set()
-        wait_until(lambda: {sample["seq"] for sample in tap.read()} == set(range(5)))
+        submitted = set(range(next(seqs)))
+        wait_until(lambda: {sample["seq"] for sample in tap.read()} == submitted)
 
 
 def test_a_sample_too_large_for_kafka_is_counted_and_blocks_nothing(tmp_path, kafka, cluster, tap):
@@ -94,7 +94,7 @@ def test_a_sample_too_large_for_kafka_is_counted_and_blocks_nothing(tmp_path, ka
 
     with contextlib.closing(Courier(settings, str(tmp_path))) as courier:
         courier.submit(entry(cluster, 0, padding="x" * 6000))
-        seqs = iter(range(1, 1000))
+        seqs = count(1)
         wait_until(lambda: courier.submit(entry(cluster, next(seqs))) or any(map(drained, tap.read())))
 
     assert next(filter(drained, tap.read()))["delivery"] == {"dropped": 1}
@@ -120,6 +120,21 @@ def test_drops_reach_the_metrics_and_a_backlog_does_not_pass_for_the_present(nod
     serve.wait_until(lambda: 999 not in values("load1{") and values("dropped") == [2], ignore=httpx.TransportError)
     serve.wait_until(lambda: any(map(drained, tap.read())) and values("load1{"))
     assert 999 not in values("load1{")
+
+
+def test_a_node_whose_clock_is_hours_wrong_and_steps_stays_live(nodetide, kafka, cluster, tap):
+    port = free_port()
+    serve = nodetide.start("serve", "--kafka", kafka.address, "--cluster", cluster, f"--listen=127.0.0.1:{port}")
+
+    def shows(load):
+        lines = httpx.get(f"http://127.0.0.1:{port}/metrics").text.splitlines()
+        return [float(line.split()[-1]) for line in lines if line.startswith("nodetide_node_load1{")] == [load]
+
+    with contextlib.closing(Courier(settings_for(kafka.address, cluster), str(nodetide.directory))) as courier:
+        for seq, hours in enumerate([5, -7, 0]):
+            ts = int((time.time() + 3600 * hours) * 1000)
+            courier.submit(entry(cluster, seq, ts=ts, interval=60, load=[seq + 1, 0, 0]))
+            serve.wait_until(lambda seq=seq: shows(seq + 1), ignore=httpx.TransportError)
 
 
 def test_an_agent_started_before_its_topics_says_so_and_loses_nothing(nodetide, kafka, cluster):

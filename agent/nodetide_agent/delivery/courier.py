@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import queue
 import threading
 import time
@@ -43,6 +44,7 @@ class Courier:
         # Each of these two has one writer, so the threads need no lock.
         self._overflowed = 0
         self._overflow_counted = 0
+        self._busy_since = time.monotonic()
         self._stuck = False
         self._closing = False
         self._failure: BaseException | None = None
@@ -55,13 +57,12 @@ class Courier:
     def submit(self, entry: Entry) -> None:
         """Hand over a sample without blocking."""
         self._raise_failure()
-        waiting = self._arrivals.copy() if self._arrivals else None
-        if waiting and entry.taken - waiting[0].taken > _STUCK_AFTER_S:
-            self._go_around_stuck_disk(entry, waiting)
+        if time.monotonic() - self._busy_since > _STUCK_AFTER_S:
+            self._go_around_stuck_disk(entry)
         else:
             self._stuck = False
         self._arrivals.append(entry)
-        if not waiting:
+        if self._bell.empty():
             self._bell.put(None)
 
     def close(self) -> None:
@@ -74,10 +75,11 @@ class Courier:
         if self._failure:
             raise self._failure
 
-    def _go_around_stuck_disk(self, entry: Entry, waiting: deque[Entry]) -> None:
+    def _go_around_stuck_disk(self, entry: Entry) -> None:
         if not self._stuck:
             log.warning("the spool %s is not answering; samples wait for Kafka in memory until it does", self._folder)
         self._stuck = True
+        waiting = self._arrivals.copy()
         excess = sum(len(held.payload) for held in waiting) + len(entry.payload) - self._memory_limit
         with contextlib.suppress(IndexError):
             while excess > 0 and len(self._arrivals) > 1:
@@ -85,7 +87,7 @@ class Courier:
                 excess -= len(oldest.payload)
                 self._overflowed += not oldest.delivered
         dropped = self._last_dropped + self._overflowed - self._overflow_counted
-        # The sample in the stuck write is pending too.
+        # The stuck spool cannot be asked, but the backlog must not read as empty while it may hold anything.
         backlog = 1 + sum(not held.delivered for held in waiting)
         self._link.send_aside(entry, entry.message(Delivery(backlog=backlog, dropped=dropped, in_memory=True)))
 
@@ -108,8 +110,10 @@ class Courier:
         while not self._closing:
             # When all is well, one wake-up a sample is enough: it collects the previous acknowledgement too.
             settled = self._link.healthy and spool.pending <= len(spool.in_flight) <= 1 and not spool.in_memory
+            self._busy_since = math.inf
             with contextlib.suppress(queue.Empty):
                 self._bell.get(timeout=_IDLE_WAKE_S if settled or not spool.pending else _BUSY_WAKE_S)
+            self._busy_since = time.monotonic()
             self._step(spool)
         self._step(spool)
         self._link.wait(_LAST_SEND_S)

@@ -110,6 +110,9 @@ class DiskSpool:
         closed = self._starts[:-1] if self._appending >= 0 else self._starts[:]
         for start, end in zip(closed, ends, strict=False):
             if not self.progress.any_pending(start, end):
+                # Saved progress that still named these records would have a restart count them as dropped.
+                with contextlib.suppress(OSError):
+                    self.save()
                 self._delete(start)
         if not self.progress.pending:
             self._read_ahead = {}

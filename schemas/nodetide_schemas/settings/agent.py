@@ -16,7 +16,7 @@ class AgentSettings(Section, frozen=True):
     spool: str | None = None
     """The folder that keeps samples until Kafka has them. The default is `~/.local/state/nodetide/spool/NODE`."""
     spool_mib: Annotated[float, Meta(ge=0, le=16_384)] = 64.0
-    """The most that the spool keeps on disk. Past it the oldest samples are dropped. With 0 it uses no disk."""
+    """The most that the spool keeps on disk. Past it the oldest samples are dropped. With 0 it keeps none there."""
     spool_memory_mib: Annotated[float, Meta(ge=0, le=16_384)] = 2.0
     """The most that the spool keeps in memory while it cannot use its disk."""
     replay_speed: Annotated[float, Meta(ge=1, le=10_000)] = 10.0
