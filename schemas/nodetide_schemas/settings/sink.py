@@ -1,5 +1,24 @@
+from typing import Annotated
+
+from msgspec import Meta
+
 from nodetide_schemas.settings.section import Section
+
+_Days = Annotated[float, Meta(gt=0, le=100_000)]
 
 
 class SinkSettings(Section, frozen=True):
-    """The sink, and how long history is kept."""
+    """The sink, and how long history is kept. Runs, their measured summaries and findings are kept for ever."""
+
+    raw_days: _Days = 7.0
+    """Days for which every sample is kept."""
+    rollup_days: _Days = 400.0
+    """Days for which roll-ups, node states and users' allocations are kept."""
+    monster: bool = False
+    """Fill MonSTer's tables in the PostgreSQL database, in place of nodetide's own."""
+    bi_table: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,48}$(?!\n)")] = "job_table"
+    """The table that a `mysql://` sink fills."""
+    bi_time_zone: str | None = None
+    """The zone of that table's times, such as `Asia/Shanghai`. The default is this machine's."""
+    password_file: str | None = None
+    """A file that holds the database's password, for every command that opens it."""

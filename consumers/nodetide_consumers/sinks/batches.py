@@ -1,0 +1,100 @@
+"""Gathers Kafka's messages into batches, each with the offsets that may be committed once it is stored."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from confluent_kafka import Message
+
+from nodetide_consumers.sinks.target import Received
+from nodetide_consumers.streams.timing import taken_at
+from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import FinishedRun, SnapshotPart
+from nodetide_schemas.snapshot_parts import SnapshotAssembler
+from nodetide_schemas.topics import FINDINGS, JOBS, SAMPLES, SCHEDULER
+
+Partition = tuple[str, int]
+
+_MESSAGE_TYPES: list[tuple[Any, type]] = [
+    (SAMPLES, Sample),
+    (SCHEDULER, SnapshotPart),
+    (JOBS, FinishedRun),
+    (FINDINGS, Finding),
+]
+_FULL_MESSAGES = 5000
+_FULL_BYTES = 16 * 2**20
+_ABANDONED_AFTER_MS = 300_000
+
+
+@dataclass
+class Batch:
+    records: list[Received] = field(default_factory=list)
+    origins: list[Message] = field(default_factory=list)
+    """The message that gave, or completed, each record."""
+    unreadable: list[tuple[Message, str]] = field(default_factory=list)
+    offsets: dict[Partition, int] = field(default_factory=dict)
+    size: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.records) + len(self.unreadable) >= _FULL_MESSAGES or self.size >= _FULL_BYTES
+
+
+class _Beginning(NamedTuple):
+    """Where a snapshot that is not yet whole began."""
+
+    snapshot: int
+    partition: Partition
+    offset: int
+    appended: int
+
+
+class Gatherer:
+    def __init__(self, cluster: str) -> None:
+        self.batch = Batch()
+        self._decoders: dict[str, MessageDecoder[Any]] = {
+            topic.name(cluster): MessageDecoder(kind, cluster) for topic, kind in _MESSAGE_TYPES
+        }
+        self._findings_topic = FINDINGS.name(cluster)
+        self._assembler = SnapshotAssembler()
+        self._beginnings: dict[str, _Beginning] = {}
+
+    def add(self, message: Message, partition: Partition, offset: int) -> None:
+        batch, value, appended = self.batch, message.value(), max(0, message.timestamp()[1])
+        batch.offsets[partition] = offset + 1
+        batch.size += len(value or b"")
+        if value is None and partition[0] == self._findings_topic:
+            return  # a tombstone tidies the topic, and history keeps the finding
+        try:
+            content = self._decoders[partition[0]].decode(value)
+        except UnreadableMessage as error:
+            batch.unreadable.append((message, str(error)))
+            return
+        if isinstance(content, SnapshotPart):
+            self._add_part(content, message, _Beginning(content.snapshot, partition, offset, appended))
+        else:
+            batch.records.append(Received(content, appended))
+            batch.origins.append(message)
+
+    def _add_part(self, part: SnapshotPart, message: Message, here: _Beginning) -> None:
+        if self._beginnings.setdefault(part.poller, here).snapshot != part.snapshot:
+            self._beginnings[part.poller] = here
+        if (snapshot := self._assembler.add(part)) is not None:
+            self.batch.records.append(Received(snapshot, taken_at(part, here.appended)))
+            self.batch.origins.append(message)
+        # A poller that died in mid-snapshot must not hold the offset back for ever.
+        waiting = self._assembler.waiting_pollers
+        self._beginnings = {
+            poller: beginning
+            for poller, beginning in self._beginnings.items()
+            if poller in waiting and here.appended - beginning.appended < _ABANDONED_AFTER_MS
+        }
+
+    def take(self) -> Batch:
+        """Return the batch and begin another. Its offsets stop short of any snapshot that is not whole."""
+        batch, self.batch = self.batch, Batch()
+        for beginning in self._beginnings.values():
+            if beginning.partition in batch.offsets:
+                batch.offsets[beginning.partition] = min(batch.offsets[beginning.partition], beginning.offset)
+        return batch

@@ -1,0 +1,34 @@
+"""What a sink counts, for its /metrics."""
+
+import threading
+
+from nodetide_schemas.health import HealthServer
+
+_COUNTERS = {
+    "samples": "Samples stored.",
+    "duplicate_samples": "Samples that came again, and changed nothing.",
+    "missing_samples": "Samples absent from a node's sequence once its backlog was empty.",
+    "expired_messages": "Messages that Kafka's retention removed before this sink read them.",
+    "rejected_messages": "Messages set aside as unreadable or unstorable.",
+    "write_errors": "Failed attempts to use the database.",
+}
+
+
+class Counts:
+    def __init__(self, health: HealthServer) -> None:
+        self._health = health
+        self._lock = threading.Lock()
+        for name in _COUNTERS:
+            self.add(name, 0)
+
+    def add(self, name: str, amount: int = 1) -> None:
+        with self._lock:
+            self._health.count(f"nodetide_sink_{name}_total", _COUNTERS[name], amount)
+
+    def set_database_up(self, up: bool) -> None:
+        self._health.gauge("nodetide_sink_database_up", "Whether the last use of the database worked.", int(up))
+        self._health.ready = up
+
+    def set_last_stored(self, appended: int) -> None:
+        description = "When Kafka appended the oldest message of the last batch stored."
+        self._health.gauge("nodetide_sink_stored_timestamp_seconds", description, appended / 1000)

@@ -1,0 +1,42 @@
+"""Which target a URL leads to."""
+
+from importlib import import_module
+
+from nodetide_consumers.sinks.target import Target
+from nodetide_consumers.store import url_scheme
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.secrets import redact
+from nodetide_schemas.settings import Settings
+
+# Kind: (module, class, the extra that holds its driver). Only the chosen module is imported.
+TARGETS = {
+    "sqlite": ("store_target", "StoreTarget", None),
+    "postgresql": ("store_target", "StoreTarget", "postgres"),
+    "monster": ("monster", "MonsterTarget", "postgres"),
+    "mysql": ("bi_table", "BiTableTarget", "mysql"),
+}
+_SCHEMES = {
+    "sqlite": "sqlite",
+    "postgresql": "postgresql",
+    "postgres": "postgresql",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+}
+_FORMS = "sqlite:///FILE, postgresql://USER@HOST/NAME or mysql://USER@HOST/NAME"
+
+
+def choose_target(settings: Settings) -> Target:
+    if not settings.store:
+        raise NodetideError(f"no database is set: give {_FORMS}")
+    kind = _SCHEMES.get(url_scheme(settings.store))
+    if kind is None:
+        raise NodetideError(f"{redact(settings.store)} is not a database's URL: write {_FORMS}")
+    if settings.sink.monster and kind != "postgresql":
+        raise NodetideError("MonSTer's tables need a postgresql:// URL")
+    module, name, extra = TARGETS["monster" if settings.sink.monster else kind]
+    try:
+        target_type = getattr(import_module(f"{__package__}.{module}"), name)
+    except ImportError as error:
+        raise NodetideError(f"this sink needs {error.name or 'a driver'}: pip install 'nodetide[{extra}]'") from None
+    target: Target = target_type(settings)
+    return target

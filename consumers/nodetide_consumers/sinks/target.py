@@ -1,0 +1,44 @@
+"""What a sink writes to."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from nodetide_consumers.store.samples import Written
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import FinishedRun, Snapshot
+from nodetide_schemas.topics import Topic
+
+_NUMBERED_JOB = re.compile(r"([0-9]{1,10})(\.[A-Za-z].*)?")
+
+
+class Received(NamedTuple):
+    """A decoded message, or a whole snapshot."""
+
+    content: Sample | Snapshot | FinishedRun | Finding
+    time: int
+    """When the broker appended it. For a snapshot, when it was taken by the broker's clock."""
+
+
+class Target(Protocol):
+    """One thread at a time calls it. Any method may raise StoreUnavailable, and is then tried again."""
+
+    topics: Sequence[Topic]
+
+    def open(self) -> str:
+        """Make the tables, and return an id that no other target has."""
+
+    def write(self, records: Sequence[Received]) -> Written:
+        """Store durably or raise. Writing a record twice changes nothing. DataRefused blames one of the records."""
+
+    def maintain(self) -> None:
+        """Do a bounded piece of any upkeep that is due. It is called between writes."""
+
+    def close(self) -> None: ...
+
+
+def job_number(job_id: str, largest: int) -> int | None:
+    """Return an id such as `5150` or `5150.server` as a number, for tables that hold nothing else."""
+    match = _NUMBERED_JOB.fullmatch(job_id)
+    return int(match[1]) if match and int(match[1]) <= largest else None

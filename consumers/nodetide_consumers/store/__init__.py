@@ -1,0 +1,37 @@
+"""History in SQLite or PostgreSQL, with the same tables and behaviour in both."""
+
+from nodetide_consumers.store.database import Database, DataRefused, StoreUnavailable
+from nodetide_consumers.store.sqlite import SqliteDatabase
+from nodetide_consumers.store.store import Store
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.secrets import read_secret, redact
+
+__all__ = ["DataRefused", "Store", "StoreUnavailable", "open_database", "open_store", "url_scheme"]
+
+
+def open_store(url: str | None, cluster: str, *, read_only: bool = False, password_file: str | None = None) -> Store:
+    """Open a cluster's history. Unless `read_only`, create or upgrade its tables."""
+    db = open_database(url, read_only=read_only, password_file=password_file)
+    try:
+        return Store(db, cluster, read_only=read_only)
+    except BaseException:
+        db.close()
+        raise
+
+
+def open_database(url: str | None, *, read_only: bool = False, password_file: str | None = None) -> Database:
+    if not url:
+        raise NodetideError("no store is set: give sqlite:///FILE or postgresql://..., or run `nodetide up` first")
+    if url_scheme(url) == "sqlite":
+        return SqliteDatabase(url, read_only)
+    if url_scheme(url) not in ("postgresql", "postgres"):
+        raise NodetideError(f"{redact(url)} is not a store's URL: write sqlite:///FILE or postgresql://USER@HOST/NAME")
+    try:
+        from nodetide_consumers.store.postgres import PostgresDatabase
+    except ImportError:
+        raise NodetideError("PostgreSQL needs its driver: pip install 'nodetide[postgres]'") from None
+    return PostgresDatabase(url, read_only, read_secret("sink.password", None, password_file))
+
+
+def url_scheme(url: str) -> str:
+    return url.partition("://")[0].lower()

@@ -1,0 +1,102 @@
+"""The little that differs between SQLite and PostgreSQL. All other SQL is written once, with `?` for parameters."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+from nodetide_schemas.errors import NodetideError
+
+Row = tuple[Any, ...]
+
+DAY_MS = 86_400_000
+LARGEST_INTEGER = 2**63 - 1
+
+RAW_TABLES = ("node_samples", "job_samples", "gpu_samples")
+ROLLUP_TABLES = ("node_rollups", "job_rollups", "user_rollups")
+
+
+class StoreUnavailable(NodetideError):
+    """The database cannot be used now. Nothing was written, and the same call may work later."""
+
+
+class DataRefused(NodetideError):
+    """The database will never take some value of this write. Nothing was written."""
+
+
+def storable(text: str) -> str:
+    """Replace NUL, which JSON can carry and PostgreSQL cannot."""
+    return text.replace("\0", "\ufffd")
+
+
+class Database(ABC):
+    """One connection, made again after a failure. Every statement runs inside `transaction` or `snapshot`."""
+
+    row_lock: ClassVar[str]
+    """What a SELECT ends with to keep other writers off its rows."""
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """Commit durably on leaving, or change nothing. The driver's errors become the two above."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Read one consistent state, without holding up writers."""
+
+    @abstractmethod
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """Return how many rows changed."""
+
+    @abstractmethod
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+    @abstractmethod
+    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Iterator[list[Row]]:
+        """Yield a query's rows, `size` at a time."""
+
+    @abstractmethod
+    def append(self, table: str, rows: Sequence[Row]) -> None:
+        """Add whole rows that are known to be new, in the fastest way."""
+
+    @abstractmethod
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
+        """Add rows with distinct keys, and return how many were added or changed."""
+
+    @abstractmethod
+    def update(self, table: str, keys: Sequence[str], columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Set `columns` in the rows found by `keys`. Each row gives the keys and then the columns."""
+
+    @abstractmethod
+    def new_batch(self, cluster: str, first_taken: int, row_count: int) -> int:
+        """Add a row to `pending_batches`, and return its number, which is never used again."""
+
+    @abstractmethod
+    def one_of(self, values: Collection[str]) -> tuple[str, Any]:
+        """Return SQL that follows a column and tests it against any number of values, and its one parameter."""
+
+    @abstractmethod
+    def lock(self, name: str, *, wait: bool = True) -> bool:
+        """Take a named lock until the transaction ends. Return whether it was taken."""
+
+    @abstractmethod
+    def columns(self, table: str) -> dict[str, str]:
+        """Return a table's column names and types in order, or nothing if there is no such table."""
+
+    @abstractmethod
+    def run_migration(self, script: str) -> None:
+        """Run a migration's statements, filling in its `$names`."""
+
+    @abstractmethod
+    def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:
+        """Make sure that the tables can take rows of these times. Call it outside a transaction."""
+
+    @abstractmethod
+    def expire(self, table: str, cluster: str, before: int) -> bool:
+        """Remove some of a cluster's rows that were taken before a time. Return whether more may remain."""
+
+    @abstractmethod
+    def exclude_writers(self, table: str, cluster: str, before: int) -> bool:
+        """Keep writers off a table until the transaction ends, if `expire` has work there. Return whether it may."""
+
+    @abstractmethod
+    def close(self) -> None: ...

@@ -1,0 +1,229 @@
+"""PostgreSQL: COPY, and tables cut by time."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from string import Template
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+from psycopg.conninfo import conninfo_to_dict
+
+from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable
+from nodetide_consumers.store.postgres_time import Hypertables, Partitions
+from nodetide_schemas.codec import encode
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.secrets import redact, remember_secret
+
+_DIALECT = {"serial_key": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "often_updated": "WITH (fillfactor = 50)"}
+# A server that has gone without closing the connection is noticed within a minute. The URL may override these.
+_CONNECTION_DEFAULTS = {
+    "application_name": "nodetide",
+    "connect_timeout": 10,
+    "keepalives_idle": 20,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 50_000,
+}
+_SESSION = "SET jit = off; SET work_mem = '64MB'; SET random_page_cost = 1.5; SET client_min_messages = warning"
+_WRITER_SESSION = (
+    # A frozen sink must not keep its locks from the one that takes over.
+    "SET idle_in_transaction_session_timeout = '60s'; SET default_transaction_isolation = 'read committed';"
+    # Offsets move after each commit, so a commit must survive a crash.
+    " SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
+_REFUSALS = (psycopg.DataError, psycopg.IntegrityError, errors.ProgramLimitExceeded, UnicodeEncodeError)
+
+
+class _PlainNumbers(Loader):
+    """Gives a sum of integers as an int, and any other NUMERIC as a float, as SQLite does."""
+
+    def load(self, data: Buffer) -> int | float:
+        text = bytes(data)
+        return int(text) if text.lstrip(b"-").isdigit() else float(text)
+
+
+class PostgresDatabase(Database):
+    row_lock = "FOR UPDATE"
+
+    def __init__(self, url: str, read_only: bool, password: str | None) -> None:
+        try:
+            given = conninfo_to_dict(url)
+        except psycopg.Error:
+            # The driver's own message quotes the URL, password and all.
+            raise NodetideError(f"{redact(url)} is not a PostgreSQL URL: percent-encode any odd characters") from None
+        remember_secret(str(given.get("password", "")))
+        self._options: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given, "client_encoding": "UTF8"}
+        if password:
+            self._options["password"] = password
+        self._where = redact(url)
+        self._read_only = read_only
+        self._connection: psycopg.Connection[Row] | None = None
+        self._types: dict[str, dict[str, str]] = {}
+        self._layout: Partitions | Hypertables | None = None
+
+    @property
+    def _db(self) -> psycopg.Connection[Row]:
+        if self._connection is None:
+            self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
+            self._connection.adapters.register_loader("numeric", _PlainNumbers)
+            self._connection.execute(_SESSION if self._read_only else f"{_SESSION}; {_WRITER_SESSION}")
+        return self._connection
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self._begin("BEGIN READ ONLY" if self._read_only else "BEGIN")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        return self._begin("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+
+    @contextmanager
+    def _begin(self, statement: str) -> Iterator[None]:
+        try:
+            self._execute_first(statement)
+            yield
+            self._db.execute("COMMIT")
+        except BaseException as error:
+            self.close()  # which rolls back, and forgets all that was cached about the server
+            # A partition that another sink has just expired shows as a failed check, and is made again next time.
+            if isinstance(error, _REFUSALS) and not isinstance(error, errors.CheckViolation):
+                raise DataRefused(f"PostgreSQL refused a value: {_first_line(error)}") from error
+            if isinstance(error, errors.DuplicateTable):
+                advice = "give nodetide a database or a schema of its own"
+                raise NodetideError(f"cannot set up {self._where}: {_first_line(error)}; {advice}") from error
+            if isinstance(error, psycopg.Error):
+                raise StoreUnavailable(f"cannot use {self._where}: {_first_line(error)}") from error
+            raise
+
+    def _execute_first(self, statement: str) -> None:
+        was_connected = self._connection is not None
+        try:
+            self._db.execute(statement)
+        except psycopg.OperationalError:
+            if not was_connected:
+                raise
+            self.close()  # the server went away while the connection was idle, and may be back
+            self._db.execute(statement)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        return self._db.execute(*_bind(sql, parameters)).rowcount
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._db.execute(*_bind(sql, parameters)).fetchall()
+
+    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Iterator[list[Row]]:
+        with self._db.cursor("nodetide_stream") as cursor:
+            cursor.execute(*_bind(sql, parameters))
+            while rows := cursor.fetchmany(size):
+                yield rows
+
+    def append(self, table: str, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        types = list(self._column_types(table).values())
+        with self._db.cursor().copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types(types)
+            for row in rows:
+                copy.write_row(row)
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
+        if not rows:
+            return 0
+        select = self._select_rows(table, columns)
+        return self.execute(f"INSERT INTO {table} ({', '.join(columns)}) {select} {on_conflict}", _as_json(rows))
+
+    def update(self, table: str, keys: Sequence[str], columns: Sequence[str], rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        # Finding each row's address first makes the plan an index probe a row, whatever the statistics say.
+        match = " AND ".join(f"stored.{name} = given.{name}" for name in keys)
+        self.execute(
+            f"WITH found AS MATERIALIZED (SELECT (SELECT ctid FROM {table} AS stored WHERE {match}) AS address, *"
+            f" FROM ({self._select_rows(table, (*keys, *columns))}) AS given)"
+            f" UPDATE {table} SET {', '.join(f'{name} = found.{name}' for name in columns)}"
+            f" FROM found WHERE {table}.ctid = found.address",
+            _as_json(rows),
+        )
+
+    def _select_rows(self, table: str, columns: Sequence[str]) -> str:
+        """Return a SELECT of the rows in one JSON parameter."""
+        types = self._column_types(table)
+        values = (
+            f"ARRAY(SELECT jsonb_array_elements_text(NULLIF(r->{index}, 'null')))::{types[name]} AS {name}"
+            if types[name].endswith("[]")
+            else f"(r->>{index})::{types[name]} AS {name}"
+            for index, name in enumerate(columns)
+        )
+        return f"SELECT {', '.join(values)} FROM jsonb_array_elements(?::jsonb) AS r"
+
+    def _column_types(self, table: str) -> dict[str, str]:
+        if table not in self._types:
+            self._types[table] = self.columns(table)
+        return self._types[table]
+
+    def new_batch(self, cluster: str, first_taken: int, row_count: int) -> int:
+        sql = "INSERT INTO pending_batches (cluster, first_taken, row_count) VALUES (?, ?, ?) RETURNING batch"
+        return int(self.query(sql, (cluster, first_taken, row_count))[0][0])
+
+    def one_of(self, values: Collection[str]) -> tuple[str, Any]:
+        quoted = (value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
+        return "= ANY(?::text[])", "{" + ",".join(f'"{value}"' for value in quoted) + "}"
+
+    def lock(self, name: str, *, wait: bool = True) -> bool:
+        function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+        return self.query(f"SELECT {function}(hashtextextended(?, 0))", (f"nodetide {name}",))[0][0] is not False
+
+    def columns(self, table: str) -> dict[str, str]:
+        sql = "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute WHERE attrelid = to_regclass(?)"
+        return dict(self.query(f"{sql} AND attnum > 0 AND NOT attisdropped ORDER BY attnum", (table,)))
+
+    def has_timescale(self) -> bool:
+        return bool(self.query("SELECT 1 FROM pg_extension WHERE extname = 'timescaledb'"))
+
+    def run_migration(self, script: str) -> None:
+        layout = self._time_layout()
+        self._db.execute(Template(script).substitute(_DIALECT, by_time=layout.table_clause))
+        layout.adopt_tables()
+
+    def _time_layout(self) -> Partitions | Hypertables:
+        if self._layout is None:
+            # A store keeps the layout that it was made with, even if TimescaleDB is installed later.
+            partitioned = self.query("SELECT 1 FROM pg_partitioned_table WHERE partrelid = to_regclass('node_samples')")
+            self._layout = Hypertables(self) if self.has_timescale() and not partitioned else Partitions(self)
+        return self._layout
+
+    def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:
+        layout = self._layout
+        if layout is None:
+            with self.snapshot():
+                layout = self._time_layout()
+        layout.make_room(tables, times)
+
+    def exclude_writers(self, table: str, cluster: str, before: int) -> bool:
+        if not self._time_layout().has_expired(table, before):
+            return False
+        # Everyone queues behind this lock while it waits, so give up rather than wait for a long export.
+        self.execute(f"SET LOCAL lock_timeout = '3s'; LOCK TABLE ONLY {table} IN ACCESS EXCLUSIVE MODE")
+        return True
+
+    def expire(self, table: str, cluster: str, before: int) -> bool:
+        self._time_layout().expire(table, cluster, before)
+        return False
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+        self._connection, self._layout, self._types = None, None, {}
+
+
+def _bind(sql: str, parameters: Sequence[Any]) -> tuple[str, Sequence[Any] | None]:
+    return (sql.replace("%", "%%").replace("?", "%s"), parameters) if parameters else (sql, None)
+
+
+def _as_json(rows: Sequence[Row]) -> tuple[str]:
+    return (encode(rows).decode(),)
+
+
+def _first_line(error: BaseException) -> str:
+    return redact(str(error).strip().partition("\n")[0])

@@ -1,0 +1,90 @@
+"""The two ways in which PostgreSQL's big tables are cut by time, so that old rows go by dropping a piece."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES, Database
+
+_PIECE_MS = dict.fromkeys(RAW_TABLES, DAY_MS) | dict.fromkeys(ROLLUP_TABLES, 7 * DAY_MS)
+
+
+class Partitions:
+    """PostgreSQL's own partitions, each named for its first day in UTC."""
+
+    table_clause = "PARTITION BY RANGE (taken)"
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._known: set[tuple[str, int]] = set()
+
+    def adopt_tables(self) -> None:
+        pass
+
+    def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:
+        days = {time // DAY_MS * DAY_MS for time in times}
+        pieces = {(table, day // _PIECE_MS[table] * _PIECE_MS[table]) for table in tables for day in days}
+        for table, start in sorted(pieces - self._known):
+            with self._db.transaction():
+                self._db.lock("partitions")
+                if start not in self._starts(table):
+                    # Attaching, unlike CREATE ... PARTITION OF, does not wait for readers.
+                    name, bounds = _name(table, start), f"FROM ({start}) TO ({start + _PIECE_MS[table]})"
+                    self._db.execute(f"CREATE TABLE {name} (LIKE {table})")
+                    self._db.execute(f"ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES {bounds}")
+            self._known.add((table, start))
+
+    def has_expired(self, table: str, before: int) -> bool:
+        return any(start + _PIECE_MS[table] <= before for start in self._starts(table))
+
+    def expire(self, table: str, cluster: str, before: int) -> None:
+        for start in self._starts(table):
+            if start + _PIECE_MS[table] > before:
+                continue
+            if _holds_other_clusters(self._db, table, cluster, start, start + _PIECE_MS[table]):
+                self._db.execute(f"DELETE FROM {_name(table, start)} WHERE cluster = ?", (cluster,))
+            else:
+                self._db.execute(f"DROP TABLE {_name(table, start)}")
+                self._known.discard((table, start))
+
+    def _starts(self, table: str) -> list[int]:
+        sql = "SELECT relname FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = to_regclass(?)"
+        days = [name.removeprefix(f"{table}_") for (name,) in self._db.query(sql, (table,))]
+        dates = [datetime.strptime(day, "%Y%m%d") for day in days if len(day) == 8 and day.isdecimal()]
+        return [int(date.replace(tzinfo=UTC).timestamp()) * 1000 for date in dates]
+
+
+class Hypertables:
+    """TimescaleDB's chunks, which it makes as they are needed."""
+
+    table_clause = ""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def adopt_tables(self) -> None:
+        for table, length in _PIECE_MS.items():
+            options = f"chunk_time_interval => {length}, create_default_indexes => false, if_not_exists => true"
+            self._db.query(f"SELECT create_hypertable('{table}', 'taken', {options})")
+
+    def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:
+        pass
+
+    def has_expired(self, table: str, before: int) -> bool:
+        return bool(self._db.query(f"SELECT show_chunks('{table}', older_than => ({before})::bigint)"))
+
+    def expire(self, table: str, cluster: str, before: int) -> None:
+        before = before // _PIECE_MS[table] * _PIECE_MS[table]
+        if _holds_other_clusters(self._db, table, cluster, 0, before):
+            self._db.execute(f"DELETE FROM {table} WHERE cluster = ? AND taken < {before}", (cluster,))
+        else:
+            self._db.query(f"SELECT drop_chunks('{table}', older_than => ({before})::bigint)")
+
+
+def _name(table: str, start: int) -> str:
+    return f"{table}_{datetime.fromtimestamp(start // 1000, UTC):%Y%m%d}"
+
+
+def _holds_other_clusters(db: Database, table: str, cluster: str, start: int, end: int) -> bool:
+    """Each cluster has a retention of its own, so a piece is dropped only by the last that has rows in it."""
+    rows = f"SELECT 1 FROM {table} WHERE taken >= {start} AND taken < {end} AND cluster"
+    return any(db.query(f"{rows} {other} ? ORDER BY cluster LIMIT 1", (cluster,)) for other in "<>")

@@ -1,0 +1,78 @@
+"""Adds raw rows to the roll-ups, each exactly once.
+
+Every write of samples is a batch, listed in `pending_batches` until it is rolled up. Waiting until five minutes are
+over means that a roll-up row is written about once, not once for each sample. Reads add in what is still pending.
+"""
+
+from collections.abc import Sequence
+
+from nodetide_consumers.store import measures as m
+from nodetide_consumers.store.database import ROLLUP_TABLES, Database
+from nodetide_consumers.store.runs import reconcile_runs
+
+_ROWS_AT_ONCE = 3_000_000
+_JOB_AND_LIFE = list(dict.fromkeys(m.JOB_MEASURES + m.LIFE_MEASURES))
+
+
+def roll_up(db: Database, cluster: str, before: int) -> bool:
+    """Roll up batches that begin before a time. Return whether there are more."""
+    with db.snapshot():
+        batches, more = _due_batches(db, cluster, before)
+        if not batches:
+            return False
+        days = db.query(f"SELECT DISTINCT {m.floor_to(86_400_000)} FROM node_samples WHERE {_among(batches)}")
+    db.make_room(ROLLUP_TABLES, [day for (day,) in days])
+    with db.transaction():
+        if not db.lock(f"rollup {cluster}", wait=False):
+            return False
+        # Another sink may have done some of them meanwhile.
+        if batches := [batch for (batch,) in db.query(f"SELECT batch FROM pending_batches WHERE {_among(batches)}")]:
+            _roll_up_batches(db, cluster, _among(batches))
+    return more
+
+
+def _due_batches(db: Database, cluster: str, before: int) -> tuple[list[int], bool]:
+    sql = "SELECT batch, row_count FROM pending_batches WHERE cluster = ? AND first_taken < ? ORDER BY batch"
+    batches: list[int] = []
+    rows = 0
+    for batch, row_count in db.query(sql, (cluster, before)):
+        if rows >= _ROWS_AT_ONCE:
+            return batches, True
+        batches.append(batch)
+        rows += row_count
+    return batches, False
+
+
+def _among(batches: Sequence[int]) -> str:
+    return f"batch IN ({', '.join(map(str, batches))})"
+
+
+def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
+    five_minutes, minute = m.floor_to(m.ROLLUP_MS), m.floor_to(m.USER_ROLLUP_MS)
+    nodes = f"SELECT ?, node, {five_minutes}, {m.of_raw(m.NODE_MEASURES)} FROM node_samples WHERE {batches}"
+    _merge(db, cluster, "node_rollups", "node, taken", m.NODE_MEASURES, f"{nodes} GROUP BY 2, 3")
+    users = f"SELECT ?, {m.OWNER}, {minute}, {m.of_raw(m.USER_MEASURES)} FROM job_samples WHERE {batches}"
+    users += f" AND {m.OWNER} IS NOT NULL GROUP BY 2, 3"
+    _merge(db, cluster, "user_rollups", "user_name, taken", m.USER_MEASURES, users)
+
+    # One pass over the job samples serves both of their tables.
+    db.execute(
+        f"CREATE TEMPORARY TABLE rolled AS SELECT job, node, since, {five_minutes} AS period,"
+        f" {m.of_raw(_JOB_AND_LIFE)} FROM job_samples WHERE {batches} GROUP BY 1, 2, 3, 4"
+    )
+    jobs = f"SELECT ?, job, period, node, since, {m.names(m.JOB_MEASURES)} FROM rolled WHERE true"
+    _merge(db, cluster, "job_rollups", "job, taken, node, since", m.JOB_MEASURES, jobs)
+    lives = f"SELECT ?, job, node, since, {m.merged(m.LIFE_MEASURES)} FROM rolled GROUP BY 2, 3, 4"
+    _merge(db, cluster, "job_lives", "job, node, since", m.LIFE_MEASURES, lives)
+    job_ids = [job for (job,) in db.query("SELECT DISTINCT job FROM rolled")]
+    db.execute("DROP TABLE rolled")
+    db.execute(f"DELETE FROM pending_batches WHERE {batches}")
+    reconcile_runs(db, cluster, job_ids)
+
+
+def _merge(db: Database, cluster: str, table: str, keys: str, measures: list[m.Measure], select: str) -> None:
+    db.execute(
+        f"INSERT INTO {table} (cluster, {keys}, {m.names(measures)}) {select} ON CONFLICT (cluster, {keys})"
+        f" DO UPDATE SET {', '.join(measure.merged_into(table) for measure in measures)}",
+        (cluster,),
+    )

@@ -1,0 +1,59 @@
+"""A job as a row of `runs`, and back."""
+
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from nodetide_consumers.store.database import LARGEST_INTEGER, Row, storable
+from nodetide_schemas.codec import encode
+from nodetide_schemas.limits import MAX_NAME_LENGTH
+from nodetide_schemas.scheduler import Allocation, Job
+
+KEYS = ("cluster", "job", "submitted", "started")
+
+_AS_IS = (
+    "array_task", "uid", "gid", "priority", "eligible", "time_limit", "time_used", "time_suspended", "time_waited",
+    "restarts", "cpus", "mem", "gpus", "nodes", "tasks", "cpus_req", "mem_req", "gpus_req", "nodes_req",
+    "cpu_s", "mem_peak", "mem_peak_task", "signal",
+)  # fmt: skip
+_TEXTS = (
+    "state", "array_id", "het_id", "name", "account", "qos", "reason", "failed_step", "failed_node", "cancelled_by",
+    "admin_comment", "node_list",
+)  # fmt: skip
+_JSON: dict[str, Any] = {"gpu_models": dict[str, int], "tres": dict[str, float], "allocations": list[Allocation]}
+_OTHERS = ("ended", "task_count", "exit_code", "user_name", "display_id", "queue")
+
+COLUMNS = (*KEYS, "source", "recorded", "scheduler", *_OTHERS, *_AS_IS, *_TEXTS, *_JSON)
+
+_as_is, _texts, _json = attrgetter(*_AS_IS), attrgetter(*_TEXTS), attrgetter(*_JSON)
+_DECODERS = {name: msgspec.json.Decoder(kind).decode for name, kind in _JSON.items()}
+
+
+def run_row(cluster: str, job: Job, source: str, recorded: int, scheduler: str) -> Row:
+    exit_code = job.exit_code if job.exit_code is not None and abs(job.exit_code) <= LARGEST_INTEGER else None
+    return (
+        cluster, storable(job.id), job.submit or 0, job.start or 0, source, recorded, storable(scheduler),
+        job.end, job.count, exit_code, job.user and storable(job.user),
+        job.display_id and storable(job.display_id[:MAX_NAME_LENGTH]), storable(",".join(job.queues)) or None,
+        *_as_is(job),
+        *[text and storable(text) for text in _texts(job)],
+        *[encode(value).decode() if value else None for value in _json(job)],
+    )  # fmt: skip
+
+
+def job_from_row(row: Row) -> Job:
+    column = dict(zip(COLUMNS, row, strict=True))
+    return Job(
+        id=column["job"],
+        submit=column["submitted"] or None,
+        start=column["started"] or None,
+        end=column["ended"],
+        count=column["task_count"],
+        exit_code=column["exit_code"],
+        user=column["user_name"],
+        display_id=column["display_id"],
+        queues=column["queue"].split(",") if column["queue"] else [],
+        **{name: column[name] for name in _AS_IS + _TEXTS},
+        **{name: decode(column[name]) for name, decode in _DECODERS.items() if column[name]},
+    )

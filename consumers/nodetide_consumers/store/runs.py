@@ -1,0 +1,172 @@
+"""Writes `runs`: finished ones from accounting, and the others from the scheduler's snapshots."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nodetide_consumers.store.database import Database, Row, storable
+from nodetide_consumers.store.lives import Life, join_lives, read_lives
+from nodetide_consumers.store.run_rows import COLUMNS, KEYS, run_row
+from nodetide_consumers.store.sample_rows import total
+from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job
+
+# A job's start is not final while its nodes boot.
+_NOT_STARTED = ("pending", "configuring")
+_WATCHED = ("state", "cpus", "mem", "gpus", "nodes", "time_limit", "time_suspended")
+_MEASURED = tuple(f"measured_{name}" for name in ("until", "nodes", "cpu_s", "mem_peak", "gpu_s", "energy_j"))
+_REFRESH_USAGE_MS = 300_000
+_START_TOLERANCE_MS = 600_000
+_NO_LAST_WORD = ACTIVE_STATES | {"unknown"}
+_JOBS_AT_ONCE = 5000
+_RECORDED = COLUMNS.index("recorded")
+
+_REPLACE = f"ON CONFLICT ({', '.join(KEYS)}) DO UPDATE SET " + ", ".join(
+    f"{name} = excluded.{name}" for name in COLUMNS[len(KEYS) :]
+)
+_CORRECTS = f"{_REPLACE} WHERE runs.source = 'snapshot' OR runs.recorded <= excluded.recorded"
+_FOLLOWS = (
+    f"{_REPLACE} WHERE runs.source = 'snapshot'"
+    " AND (runs.ended IS NULL OR excluded.ended IS NULL OR runs.state <> excluded.state)"
+)
+
+
+class _Stored(NamedTuple):
+    key: Row
+    started: int
+    ended: int | None
+    source: str
+    state: str
+    measured: Row
+
+
+def write_finished(db: Database, cluster: str, runs: Iterable[FinishedRun]) -> int:
+    """Store accounting's records, and return how many of the runs it had not reported before."""
+    db.lock(f"runs {cluster}")
+    rows: dict[Row, Row] = {}
+    for run in runs:
+        # Whatever else it lacks, a finished run must not pass for a running one.
+        job = run.job if run.job.end is not None else replace(run.job, end=_estimated_end(run))
+        row = run_row(cluster, job, "accounting", run.ts, run.scheduler)
+        if rows.setdefault(row[:4], row)[_RECORDED] <= run.ts:
+            rows[row[:4]] = row
+    job_ids = {key[1] for key in rows}
+    wanted, ids = db.one_of(job_ids)
+    sql = f"SELECT {', '.join(COLUMNS)} FROM runs WHERE cluster = ? AND job {wanted} AND source = 'accounting'"
+    known = {row[:4]: row for row in db.query(sql, (cluster, ids))}
+    changed = [row for key, row in rows.items() if key not in known or _differs(row, known[key])]
+    db.insert("runs", COLUMNS, changed, _CORRECTS)
+    reconcile_runs(db, cluster, {row[1] for row in changed})
+    return len(rows.keys() - known.keys())
+
+
+def _estimated_end(run: FinishedRun) -> int:
+    job = run.job
+    if job.start is None:
+        return job.submit or run.ts
+    return min(job.start + int((job.time_used or 0) * 1000), max(run.ts, job.start))
+
+
+def _differs(row: Row, stored: Row) -> bool:
+    return row[:_RECORDED] != stored[:_RECORDED] or row[_RECORDED + 1 :] != stored[_RECORDED + 1 :]
+
+
+def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str, seen: int, seen_before: int) -> None:
+    """Store the runs of a whole snapshot. A run that has left it with no last word ends when it was last seen."""
+    db.lock(f"runs {cluster}")
+    sql = (
+        f"SELECT job, submitted, started, recorded, {', '.join(_WATCHED)} FROM runs WHERE cluster = ? AND ended IS NULL"
+    )
+    unfinished = {row[:3]: row[3:] for row in db.query(sql, (cluster,))}
+    listed = {
+        (storable(job.id), job.submit or 0, job.start): job
+        for job in jobs
+        if job.start and job.state not in _NOT_STARTED
+    }
+    rows = []
+    for key, job in listed.items():
+        if job.state not in ACTIVE_STATES:
+            rows.append(run_row(cluster, replace(job, end=job.end or max(seen, key[2])), "snapshot", seen, scheduler))
+        elif key not in unfinished or _has_changed(job, unfinished[key], seen):
+            rows.append(run_row(cluster, replace(job, end=None, time_used=None), "snapshot", seen, scheduler))
+    db.insert("runs", COLUMNS, rows, _FOLLOWS)
+    vanished = [(cluster, *key, "unknown", max(seen_before, key[2])) for key in unfinished.keys() - listed.keys()]
+    db.update("runs", KEYS, ("state", "ended"), vanished)
+    reconcile_runs(db, cluster, {row[1] for row in (*rows, *vanished)})
+
+
+def _has_changed(job: Job, stored: Row, seen: int) -> bool:
+    if job.cpu_s is not None and seen - stored[0] >= _REFRESH_USAGE_MS:
+        return True
+    return stored[1:] != (job.state, job.cpus, job.mem, job.gpus, job.nodes, job.time_limit, job.time_suspended)
+
+
+def reconcile_runs(db: Database, cluster: str, job_ids: Collection[str]) -> None:
+    """Bring these jobs' runs in line with accounting and with what was measured."""
+    # Under this lock, whichever of a run and its lives is stored second sees the other.
+    db.lock(f"runs {cluster}")
+    seen = db.query("SELECT COALESCE(MAX(jobs_seen), 0) FROM clusters WHERE cluster = ?", (cluster,))[0][0]
+    ordered = sorted(job_ids)
+    for start in range(0, len(ordered), _JOBS_AT_ONCE):
+        runs = _read_stored(db, cluster, ordered[start : start + _JOBS_AT_ONCE])
+        lives = read_lives(db, cluster, runs) if runs else {}
+        updates = []
+        for job, stored in runs.items():
+            kept = _drop_superseded(db, stored, seen) if len(stored) > 1 else stored
+            joined = join_lives(lives.get(job, ()), [(run.started, run.ended) for run in kept])
+            for index, run in enumerate(kept):
+                if (measured := _measure(joined.get(index, ()))) != run.measured:
+                    updates.append(run.key + measured)
+        db.update("runs", KEYS, _MEASURED, updates)
+
+
+def _read_stored(db: Database, cluster: str, job_ids: Collection[str]) -> dict[str, list[_Stored]]:
+    wanted, ids = db.one_of(job_ids)
+    sql = f"SELECT {', '.join(KEYS)}, ended, source, state, {', '.join(_MEASURED)} FROM runs"
+    runs = defaultdict(list)
+    for row in db.query(f"{sql} WHERE cluster = ? AND job {wanted}", (cluster, ids)):
+        runs[row[1]].append(_Stored(row[:4], row[3], row[4], row[5], row[6], row[7:]))
+    return runs
+
+
+def _drop_superseded(db: Database, runs: list[_Stored], seen: int) -> list[_Stored]:
+    """Remove a snapshot's run if accounting has one at the same time: the two may disagree on submit or start."""
+    accounted = [run for run in runs if run.source == "accounting" and run.started]
+    kept = []
+    for run in runs:
+        if run.source == "snapshot" and any(_same_run(run, record, seen) for record in accounted):
+            db.execute("DELETE FROM runs WHERE cluster = ? AND job = ? AND submitted = ? AND started = ?", run.key)
+        else:
+            kept.append(run)
+    return kept
+
+
+def _same_run(listed: _Stored, record: _Stored, seen: int) -> bool:
+    end = record.ended or 0
+    if listed.started < end and record.started < (seen if listed.ended is None else listed.ended):
+        return True
+    # A short run's two starts may be further apart than its length, as when a prolog comes between them.
+    same_submit = listed.key[2] == record.key[2]
+    near = 0 <= record.started - listed.started <= _START_TOLERANCE_MS
+    return listed.started == record.started or (same_submit and near and listed.state in _NO_LAST_WORD)
+
+
+def _measure(lives: Sequence[Life]) -> Row:
+    if not lives:
+        return (None,) * len(_MEASURED)
+    if len(lives) == 1:
+        life = lives[0]
+        return life.last_taken, 1, life.cpu_s, life.mem_peak, life.gpu_s, life.energy_j
+    peaks: dict[str, int] = {}
+    for life in lives:
+        if life.mem_peak is not None:
+            peaks[life.node] = max(life.mem_peak, peaks.get(life.node, 0))
+    return (
+        max(life.last_taken for life in lives),
+        len({life.node for life in lives}),
+        total(life.cpu_s for life in lives),
+        total(peaks.values()),
+        total(life.gpu_s for life in lives),
+        total(life.energy_j for life in lives),
+    )

@@ -1,0 +1,78 @@
+"""Stores the samples that are new, and finds the gaps between them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nodetide_consumers.store.database import Database, Row, storable
+from nodetide_consumers.store.ledger import Epoch, EpochKey, Gap, awaited_epochs, lock_epochs, save_epochs
+from nodetide_consumers.store.sample_rows import gpu_rows, job_rows, node_row, row_head
+from nodetide_schemas.sample import Sample
+
+Placed = tuple[Sample, int]
+"""A sample, and when it was taken."""
+
+
+class Written(NamedTuple):
+    """What became of some samples."""
+
+    stored: int = 0
+    duplicates: int = 0
+    gaps: Sequence[Gap] = ()
+
+
+def write_samples(db: Database, cluster: str, samples: Sequence[Placed], store_created: int) -> Written:
+    keys = [(storable(sample.node), storable(sample.epoch)) for sample, _ in samples]
+    epochs = lock_epochs(db, cluster, set(keys))
+    changed: dict[EpochKey, Epoch] = {}
+    new: list[Placed] = []
+    # By node, the latest sample that was sent with nothing else waiting.
+    drained: dict[str, Sample] = {}
+    for key, (sample, taken) in zip(keys, samples, strict=True):
+        epoch = epochs[key]
+        if epoch.last_seq < 0 and taken - sample.seq * sample.interval * 1000 < store_created:
+            epoch.first_seq = sample.seq
+        if epoch.receive(sample.seq):
+            epoch.last_taken, epoch.interval = max(epoch.last_taken, taken), sample.interval
+            changed[key] = epoch
+            new.append((sample, taken))
+            if sample.delivery is None or sample.delivery.backlog == 0:
+                drained[key[0]] = sample
+            else:
+                drained.pop(key[0], None)
+    if not new:
+        return Written(duplicates=len(samples))
+    earlier = [key for key in awaited_epochs(db, cluster) if key[0] in drained and key not in changed]
+    if earlier:
+        changed |= lock_epochs(db, cluster, earlier)
+    gaps = _give_up_on_holes(changed, drained)
+    save_epochs(db, cluster, changed)
+    _append_rows(db, cluster, new)
+    return Written(len(new), len(samples) - len(new), gaps)
+
+
+def _give_up_on_holes(epochs: dict[EpochKey, Epoch], drained: dict[str, Sample]) -> list[Gap]:
+    """A node's samples share a partition, so all that it sent before a drained sample have been seen."""
+    gaps = []
+    for (node, name), epoch in epochs.items():
+        if epoch.missing and (sample := drained.get(node)):
+            lost = epoch.give_up(sample.seq if storable(sample.epoch) == name else epoch.last_seq)
+            if lost:
+                gaps.append(Gap(node, name, lost))
+    return gaps
+
+
+def _append_rows(db: Database, cluster: str, samples: Sequence[Placed]) -> None:
+    row_count = sum(1 + len(sample.jobs or ()) for sample, _ in samples)
+    batch = db.new_batch(cluster, min(taken for _, taken in samples), row_count)
+    nodes: list[Row] = []
+    jobs: list[Row] = []
+    gpus: list[Row] = []
+    for sample, taken in samples:
+        head = row_head(cluster, sample, taken, batch)
+        nodes.append(node_row(head, sample))
+        jobs += job_rows(head, sample)
+        if sample.gpus:
+            gpus += gpu_rows(head, sample)
+    db.append("node_samples", nodes)
+    db.append("job_samples", jobs)
+    db.append("gpu_samples", gpus)

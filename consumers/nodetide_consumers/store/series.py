@@ -1,0 +1,202 @@
+"""Reads a node, user or job over time, from raw rows or roll-ups, in a bounded number of steps."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from nodetide_consumers.store import measures as m
+from nodetide_consumers.store.database import DAY_MS, Database, Row
+from nodetide_consumers.store.lives import Life
+from nodetide_consumers.store.sample_rows import total
+from nodetide_consumers.store.snapshots import USER_COLUMNS
+from nodetide_schemas.history import Columns, History
+
+MAX_POINTS = 2000
+MAX_NODES_SHOWN = 64
+
+# Each step from five minutes up is a whole number of roll-ups.
+_STEPS_S = (1, 2, 5, 10, 20, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
+_MAX_RAW_ROWS = 150_000
+_MAX_CELLS = 50_000
+_SETTLING_MS = 15_000
+_USER_RATES = {"cpu_s": "cpus_used", "mem_byte_s": "mem", "gpu_s": "gpus_used", "energy_j": "power_w"}
+
+
+class Steps(NamedTuple):
+    """Equal steps that cover a period. They begin at multiples of their length, so a plot holds still over time."""
+
+    first: int
+    length: int
+    number: int
+
+    @classmethod
+    def covering(cls, since: int, until: int, points: int, shortest_ms: float) -> "Steps":
+        until = max(until, since)
+        needed = max(shortest_ms, (until - since + 1) / (min(max(points, 2), MAX_POINTS) - 1))
+        length = next((s * 1000 for s in _STEPS_S if s * 1000 >= needed), math.ceil(needed / DAY_MS) * DAY_MS)
+        return cls(since // length * length, length, until // length - since // length + 1)
+
+    @property
+    def end(self) -> int:
+        return self.first + self.length * self.number
+
+    def history(self, values: Columns, by_node: dict[str, Columns] | None = None, omitted: int = 0) -> History:
+        times = list(range(self.first, self.end, self.length))
+        return History(
+            step=self.length / 1000, times=times, values=values, by_node=by_node or {}, nodes_omitted=omitted
+        )
+
+    def blank(self) -> list[float | None]:
+        return [None] * self.number
+
+
+def node_history(db: Database, cluster: str, node: str, since: int, until: int, points: int) -> History:
+    sql = "SELECT MAX(interval_s) FROM agent_epochs WHERE cluster = ? AND node = ? AND last_taken >= ?"
+    interval_ms = (db.query(sql, (cluster, node, since))[0][0] or 0) * 1000
+    steps = Steps.covering(since, until, points, max(interval_ms, _shortest_step(db, cluster, since)))
+    rows = _read_steps(db, cluster, "node", "node = ?", (node,), m.NODE_MEASURES, steps)
+    values = _columns(rows, m.NODE_MEASURES, steps)
+    allocated = ("available", "cpus_alloc", "mem_alloc", "gpus_alloc")
+    return steps.history(values | _scheduler_values(db, cluster, "node_states", "node", node, allocated, steps))
+
+
+def job_history(
+    db: Database, cluster: str, lives: Sequence[Life], since: int | None, until: int | None, points: int
+) -> History:
+    """Return the history of one run, given its lives."""
+    first, last = min(life.first_taken for life in lives), max(life.last_taken for life in lives)
+    since, until = max(first, since or 0), last if until is None else min(last, until)
+    nodes = len({life.node for life in lives})
+    # A shorter step would leave some nodes out of each sum.
+    interval_ms = max(life.interval_s for life in lives) * 1000
+    too_many_rows = nodes * (until - since) / interval_ms > _MAX_RAW_ROWS
+    shortest = max(interval_ms, m.ROLLUP_MS if too_many_rows else _shortest_step(db, cluster, since))
+    steps = Steps.covering(since, until, min(points, max(30, _MAX_CELLS // nodes)), shortest)
+    where = f"job = ? AND since IN ({', '.join({str(life.since) for life in lives})})"
+    rows: dict[str, list[Row]] = defaultdict(list)
+    for row in _read_steps(db, cluster, "job", where, (lives[0].job,), m.JOB_MEASURES, steps):
+        rows[row[0]].append(row)
+    by_node = {node: _columns(rows[node], m.JOB_MEASURES, steps) for node in sorted(rows)}
+    values: Columns = {
+        name: [total(step) for step in zip(*(node[name] for node in by_node.values() if name in node), strict=True)]
+        for name in sorted({name for columns in by_node.values() for name in columns})
+    }
+    reported: list[float | None] = steps.blank()
+    for node_rows in rows.values():
+        for row in node_rows:
+            reported[row[1]] = (reported[row[1]] or 0) + 1
+    shown = _telling_nodes(by_node)
+    return steps.history(values | {"nodes": reported} if rows else {}, shown, len(by_node) - len(shown))
+
+
+def user_history(db: Database, cluster: str, user: str, since: int, until: int, points: int, now: int) -> History:
+    steps = Steps.covering(since, until, points, m.USER_ROLLUP_MS)
+    # A minute counts once all nodes have had time to report on it. Before that its total would be too low.
+    settled = min(steps.end, (now - _SETTLING_MS) // m.USER_ROLLUP_MS * m.USER_ROLLUP_MS)
+    index, period = _step_index(steps), f"taken >= {steps.first} AND taken < {settled}"
+    sql = "SELECT MIN(batch), MIN(first_taken) FROM pending_batches WHERE cluster = ?"
+    first_batch, oldest_pending = db.query(sql, (cluster,))[0]
+    # Job samples have no index by user, so the pending ones are found by their batch alone.
+    pending = f"batch >= {first_batch} AND {m.PENDING} AND taken >= {oldest_pending}" if first_batch else "false"
+    rows = db.query(
+        f"SELECT step, {m.merged(m.USER_MEASURES)} FROM ("
+        f"SELECT {index} AS step, {m.names(m.USER_MEASURES)} FROM user_rollups"
+        f" WHERE cluster = ? AND user_name = ? AND {period}"
+        f" UNION ALL SELECT {index}, {m.of_raw(m.USER_MEASURES)} FROM job_samples"
+        f" WHERE {pending} AND cluster || '' = ? AND {m.OWNER} = ? AND {period} GROUP BY 1"
+        ") AS parts GROUP BY step",
+        (cluster, user) * 2,
+    )
+    values: Columns = defaultdict(steps.blank)
+    for step, *amounts in rows:
+        seconds = min(steps.length, settled - steps.first - step * steps.length) / 1000
+        for measure, amount in zip(m.USER_MEASURES, amounts, strict=True):
+            if amount is not None:
+                values[_USER_RATES[measure.column]][step] = amount / seconds
+    allocated = _scheduler_values(db, cluster, "user_allocations", "user_name", user, USER_COLUMNS, steps)
+    return steps.history(dict(values) | allocated)
+
+
+def _shortest_step(db: Database, cluster: str, since: int) -> int:
+    expired = db.query("SELECT 1 FROM clusters WHERE cluster = ? AND raw_since > ?", (cluster, since))
+    return m.ROLLUP_MS if expired else 0
+
+
+def _step_index(steps: Steps) -> str:
+    return f"(taken - {steps.first}) / {steps.length}"
+
+
+def _read_steps(
+    db: Database, cluster: str, kind: str, where: str, parameters: Row, measures: list[m.Measure], steps: Steps
+) -> list[Row]:
+    """Return the node, the step's index and the measures, for each node and step that has samples."""
+    where = f"cluster = ? AND {where} AND taken >= ? AND taken < ?"
+    raw = f"SELECT node, {_step_index(steps)} AS step, {m.of_raw(measures)} FROM {kind}_samples WHERE {where}"
+    whole = (cluster, *parameters, steps.first, steps.end)
+    if steps.length < m.ROLLUP_MS:
+        return db.query(f"{raw} GROUP BY 1, 2", whole)
+    sql = "SELECT COALESCE(MIN(first_taken), ?) FROM pending_batches WHERE cluster = ?"
+    oldest_pending = db.query(sql, (steps.end, cluster))[0][0]
+    return db.query(
+        f"SELECT node, step, {m.merged(measures)} FROM ({raw} AND {m.PENDING} GROUP BY 1, 2"
+        f" UNION ALL SELECT node, {_step_index(steps)}, {m.names(measures)} FROM {kind}_rollups WHERE {where}"
+        ") AS parts GROUP BY 1, 2",
+        (cluster, *parameters, max(steps.first, oldest_pending), steps.end, *whole),
+    )
+
+
+def _columns(rows: Sequence[Row], measures: list[m.Measure], steps: Steps) -> Columns:
+    columns: Columns = {}
+    for position, measure in enumerate(measures, 2):
+        if measure.column == "samples" or measure.column.endswith("_n"):
+            continue
+        is_mean = measure.column.endswith("_sum")  # its count comes next
+        values = steps.blank()
+        for row in rows:
+            if (value := row[position]) is not None:
+                values[row[1]] = value / row[position + 1] if is_mean else value
+        if values.count(None) < steps.number:
+            columns[measure.column.removesuffix("_sum")] = values
+    return columns
+
+
+def _scheduler_values(
+    db: Database, cluster: str, table: str, key: str, name: str, columns: Sequence[str], steps: Steps
+) -> Columns:
+    """Return each column's mean over the part of each step for which the scheduler gave it."""
+    seen = db.query("SELECT COALESCE(MAX(snapshot_taken), 0) FROM clusters WHERE cluster = ?", (cluster,))[0][0]
+    rows = db.query(
+        f"SELECT since, until, {', '.join(columns)} FROM {table}"
+        f" WHERE cluster = ? AND {key} = ? AND since < ? AND COALESCE(until, ?) >= ?",
+        (cluster, name, steps.end, seen, steps.first),
+    )
+    sums: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for since, until, *row in rows:
+        for step, overlap in _overlaps(since, seen + 1 if until is None else until, steps):
+            for column, value in zip(columns, row, strict=True):
+                if value is not None:
+                    weighted = sums[column, step]
+                    weighted[0] += value * overlap
+                    weighted[1] += overlap
+    values: Columns = defaultdict(steps.blank)
+    for (column, step), (amount, time) in sums.items():
+        values[column][step] = amount / time
+    return dict(values)
+
+
+def _overlaps(since: int, until: int, steps: Steps) -> Iterable[tuple[int, int]]:
+    since, until = max(since, steps.first) - steps.first, min(until, steps.end) - steps.first
+    for step in range(since // steps.length, -(-until // steps.length)):
+        if (overlap := min(until, (step + 1) * steps.length) - max(since, step * steps.length)) > 0:
+            yield step, overlap
+
+
+def _telling_nodes(by_node: dict[str, Columns]) -> dict[str, Columns]:
+    """Keep the nodes that explain a job's trouble: the least busy, and those nearest to running out of memory."""
+    if len(by_node) <= MAX_NODES_SHOWN:
+        return by_node
+    least_busy = sorted(by_node, key=lambda node: total(by_node[node].get("cpus_used", ())) or 0)
+    rest = least_busy[MAX_NODES_SHOWN // 2 :]
+    rest.sort(key=lambda node: -max(filter(None, by_node[node].get("mem_peak", ())), default=0))
+    return {node: by_node[node] for node in sorted(least_busy[: MAX_NODES_SHOWN // 2] + rest[: MAX_NODES_SHOWN // 2])}

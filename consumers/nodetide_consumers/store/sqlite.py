@@ -1,0 +1,143 @@
+"""SQLite: one file, one writer at a time, and readers in any process."""
+
+import os
+import sqlite3
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable
+from nodetide_schemas.codec import encode
+from nodetide_schemas.errors import NodetideError
+
+_DIALECT = {"serial_key": "INTEGER PRIMARY KEY AUTOINCREMENT", "by_time": "", "often_updated": "WITHOUT ROWID"}
+_BUSY_TIMEOUT_S = 30.0
+_EXPIRED_AT_ONCE = 50_000
+
+
+class SqliteDatabase(Database):
+    row_lock = ""
+
+    def __init__(self, url: str, read_only: bool) -> None:
+        path = url.partition(":///")[2]
+        if not path or not url.lower().startswith("sqlite:///"):
+            raise NodetideError(f"{url} names no file: write sqlite:///relative.db or sqlite:////absolute.db")
+        self._path = Path(os.path.abspath(os.path.expanduser(path)))
+        if self._path.is_dir():
+            raise NodetideError(f"{self._path} is a folder: name a file in it")
+        self._read_only = read_only
+        self._connection: sqlite3.Connection | None = None
+
+    @property
+    def _db(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._connection = self._connect()
+        return self._connection
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._read_only:
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise NodetideError(f"cannot make the folder {self._path.parent}: {error.strerror}") from None
+        elif not os.path.exists(self._path):
+            raise StoreUnavailable(f"there is no history at {self._path}: run `nodetide up` or `nodetide sink` first")
+        uri = f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rwc'}"
+        connection = sqlite3.connect(uri, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
+        try:
+            connection.execute("PRAGMA cache_size = -65536")
+            if not self._read_only:
+                connection.execute("PRAGMA journal_mode = WAL")
+                # Offsets move after each commit, so a commit must survive a power cut.
+                connection.execute("PRAGMA synchronous = FULL")
+                connection.execute("PRAGMA wal_autocheckpoint = 16000")
+                connection.execute("PRAGMA journal_size_limit = 134217728")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self._begin("BEGIN IMMEDIATE")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        return self._begin("BEGIN")
+
+    @contextmanager
+    def _begin(self, statement: str) -> Iterator[None]:
+        try:
+            self._db.execute(statement)
+            try:
+                yield
+                self._db.commit()
+            except BaseException:
+                self._db.rollback()
+                raise
+        except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError, UnicodeEncodeError) as error:
+            raise DataRefused(f"SQLite refused a value: {error}") from error
+        except sqlite3.Error as error:
+            self.close()
+            if getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB":
+                raise NodetideError(f"{self._path} is not a SQLite database") from error
+            raise StoreUnavailable(f"cannot use {self._path}: {error}") from error
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        return self._db.execute(sql, parameters).rowcount
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        return self._db.execute(sql, parameters).fetchall()
+
+    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Iterator[list[Row]]:
+        cursor = self._db.execute(sql, parameters)
+        while rows := cursor.fetchmany(size):
+            yield rows
+
+    def append(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            self._db.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
+        sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({','.join('?' * len(columns))}) {on_conflict}"
+        return self._db.executemany(sql, rows).rowcount if rows else 0
+
+    def update(self, table: str, keys: Sequence[str], columns: Sequence[str], rows: Sequence[Row]) -> None:
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        match = " AND ".join(f"{name} = ?" for name in keys)
+        split = len(keys)
+        self._db.executemany(f"UPDATE {table} SET {changes} WHERE {match}", [row[split:] + row[:split] for row in rows])
+
+    def new_batch(self, cluster: str, first_taken: int, row_count: int) -> int:
+        sql = "INSERT INTO pending_batches (cluster, first_taken, row_count) VALUES (?, ?, ?)"
+        return self._db.execute(sql, (cluster, first_taken, row_count)).lastrowid or 0
+
+    def one_of(self, values: Collection[str]) -> tuple[str, Any]:
+        return "IN (SELECT value FROM json_each(?))", encode(list(values)).decode()
+
+    def lock(self, name: str, *, wait: bool = True) -> bool:
+        return True  # the transaction already excludes every other writer
+
+    def columns(self, table: str) -> dict[str, str]:
+        return dict(self.query("SELECT name, lower(type) FROM pragma_table_info(?)", (table,)))
+
+    def run_migration(self, script: str) -> None:
+        # executescript would commit first, and a migration must be all or nothing.
+        for statement in Template(script).substitute(_DIALECT).split(";\n"):
+            self._db.execute(statement)
+
+    def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:
+        pass
+
+    def exclude_writers(self, table: str, cluster: str, before: int) -> bool:
+        return True
+
+    def expire(self, table: str, cluster: str, before: int) -> bool:
+        # The oldest rows come first in the file, so reading it in order finds them without an index on time.
+        oldest = f"SELECT rowid FROM {table} NOT INDEXED WHERE cluster = ? AND taken < ? LIMIT {_EXPIRED_AT_ONCE}"
+        return self.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})", (cluster, before)) == _EXPIRED_AT_ONCE
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None

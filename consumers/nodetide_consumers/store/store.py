@@ -1,0 +1,186 @@
+"""One cluster's history in one database."""
+
+import threading
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+from nodetide_consumers.store import findings, retention, rollups, runs, series, snapshots
+from nodetide_consumers.store.database import LARGEST_INTEGER, RAW_TABLES, Database, Row, storable
+from nodetide_consumers.store.migrate import migrate, require_current
+from nodetide_consumers.store.run_reads import began, read_runs, resolve_job
+from nodetide_consumers.store.sample_rows import place_in_time
+from nodetide_consumers.store.samples import Written, write_samples
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.history import History, Run
+from nodetide_schemas.record import now_ms
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import FinishedRun, Snapshot
+
+DEFAULT_POINTS = 300
+_HOUR_MS = 3_600_000
+_LATEST_TIME = 2**48
+
+
+class Store:
+    """Any thread may call it, one at a time. Times are Unix milliseconds.
+
+    Each write is durable when it returns, and doing it again changes nothing. A call raises StoreUnavailable while the
+    database is away, and a later call connects again.
+    """
+
+    def __init__(self, db: Database, cluster: str, *, read_only: bool) -> None:
+        self.cluster = cluster
+        self._db = db
+        self._lock = threading.RLock()
+        identity = require_current(db) if read_only else migrate(db)
+        self.id = identity.id
+        """Tells this store from every other."""
+        self._created = identity.created
+        if not read_only:
+            with self._writing():
+                db.insert("clusters", ("cluster",), [(cluster,)], "ON CONFLICT DO NOTHING")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[Database]:
+        with self._lock, self._db.transaction():
+            yield self._db
+
+    @contextmanager
+    def _reading(self) -> Iterator[Database]:
+        with self._lock, self._db.snapshot():
+            yield self._db
+
+    def write_samples(self, samples: Iterable[tuple[Sample, int]]) -> Written:
+        """Store samples, each given with the time at which the broker appended it."""
+        placed = [(sample, place_in_time(sample, appended)) for sample, appended in samples]
+        if not placed:
+            return Written()
+        with self._lock:
+            self._db.make_room(RAW_TABLES, (taken for _, taken in placed))
+            with self._writing() as db:
+                return write_samples(db, self.cluster, placed, self._created)
+
+    def write_snapshot(self, snapshot: Snapshot, taken: int) -> None:
+        with self._writing() as db:
+            snapshots.write_snapshot(db, self.cluster, snapshot, taken)
+
+    def write_runs(self, finished: Iterable[FinishedRun]) -> int:
+        """Store finished runs, and return how many are new. Of two records of a run, that with the later `ts` wins."""
+        with self._writing() as db:
+            return runs.write_finished(db, self.cluster, finished)
+
+    def write_findings(self, found: Iterable[Finding]) -> None:
+        with self._writing() as db:
+            findings.write_findings(db, self.cluster, found)
+
+    def roll_up(self, before: int = LARGEST_INTEGER) -> bool:
+        """Add pending samples to the roll-ups and to the runs' measured columns. Return whether more are due."""
+        with self._lock:
+            return rollups.roll_up(self._db, self.cluster, before)
+
+    def expire(self, raw_before: int, rollups_before: int) -> bool:
+        """Remove old samples and roll-ups. Return whether more may remain."""
+        with self._lock:
+            return retention.expire(self._db, self.cluster, raw_before, rollups_before)
+
+    def pending_rows(self) -> int:
+        """Return how many raw rows are not yet rolled up."""
+        sql = "SELECT COALESCE(SUM(row_count), 0) FROM pending_batches WHERE cluster = ?"
+        return int(self.query(sql, (self.cluster,))[0][0])
+
+    def node_history(
+        self, node: str, since: int | None = None, until: int | None = None, points: int = DEFAULT_POINTS
+    ) -> History:
+        """Return at most `points` steps, by default over the last hour. An unknown node has no values."""
+        with self._reading() as db:
+            return series.node_history(db, self.cluster, storable(node), *_period(since, until), points)
+
+    def user_history(
+        self, user: str, since: int | None = None, until: int | None = None, points: int = DEFAULT_POINTS
+    ) -> History:
+        with self._reading() as db:
+            return series.user_history(db, self.cluster, storable(user), *_period(since, until), points, now_ms())
+
+    def job_history(
+        self, job: str, since: int | None = None, until: int | None = None, points: int = DEFAULT_POINTS
+    ) -> History:
+        """Return one run of an id or display id: the latest that was sampled within the period, or at all."""
+        with self._reading() as db:
+            job_ids = resolve_job(db, self.cluster, storable(job), whole_array=False)
+            for run, lives in reversed(read_runs(db, self.cluster, job_ids)):
+                if run.usage and run.usage.last_taken >= (since or 0) and (until is None or began(run) <= until):
+                    return series.job_history(db, self.cluster, lives, since, until, points)
+        return History(step=0, times=[], values={})
+
+    def job_runs(self, job: str) -> list[Run]:
+        """Return every run of an id, a display id, an array or a heterogeneous job, oldest first."""
+        with self._reading() as db:
+            job_ids = resolve_job(db, self.cluster, storable(job), whole_array=True)
+            return [run for run, _ in read_runs(db, self.cluster, job_ids)]
+
+    def user_runs(self, user: str, limit: int = 50) -> list[Run]:
+        """Return a user's latest runs, newest first."""
+        sql = "SELECT job FROM runs WHERE cluster = ? AND user_name = ? ORDER BY started DESC LIMIT ?"
+        with self._reading() as db:
+            job_ids = {job for (job,) in db.query(sql, (self.cluster, storable(user), max(0, limit)))}
+            return [run for run, _ in reversed(read_runs(db, self.cluster, job_ids)) if run.user == user][:limit]
+
+    def findings(
+        self,
+        *,
+        jobs: Collection[str] | None = None,
+        nodes: Collection[str] | None = None,
+        user: str | None = None,
+        since: int | None = None,
+        until: int | None = None,
+        open_only: bool = False,
+        limit: int | None = 1000,
+    ) -> list[Finding]:
+        """Return the findings that meet every condition given and were open within the period, newest first."""
+        subjects = {kind: names for kind, names in (("job", jobs), ("node", nodes)) if names is not None}
+        with self._reading() as db:
+            return findings.read_findings(db, self.cluster, subjects, user, since, until, open_only, limit)
+
+    def open_findings(self) -> list[Finding]:
+        return self.findings(open_only=True, limit=None)
+
+    def newest_run_end(self) -> int | None:
+        """Return when the latest run from accounting ended."""
+        sql = "SELECT ended FROM runs WHERE cluster = ? AND source = 'accounting' ORDER BY ended DESC LIMIT 1"
+        return next((ended for (ended,) in self.query(sql, (self.cluster,))), None)
+
+    def jobs_seen(self) -> int | None:
+        """Return when the scheduler last listed its jobs. Unfinished runs are known to have run until then."""
+        sql = "SELECT jobs_seen FROM clusters WHERE cluster = ?"
+        return next((seen for (seen,) in self.query(sql, (self.cluster,))), None)
+
+    def columns(self, table: str) -> dict[str, str]:
+        """Return a table's columns with their types: text, integer, bigint, double precision or boolean."""
+        with self._reading() as db:
+            return db.columns(table)
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """Run a SELECT on the documented tables, with `?` for each parameter."""
+        with self._reading() as db:
+            return db.query(sql, parameters)
+
+    def stream(self, sql: str, parameters: Sequence[Any] = (), size: int = 50_000) -> Iterator[list[Row]]:
+        """Yield a SELECT's rows, `size` at a time. The store can do nothing else until the last is read."""
+        with self._reading() as db:
+            yield from db.stream(sql, parameters, size)
+
+
+def _period(since: int | None, until: int | None) -> tuple[int, int]:
+    until = now_ms() if until is None else min(max(0, until), _LATEST_TIME)
+    return min(max(0, until - _HOUR_MS if since is None else since), until), until
