@@ -10,6 +10,7 @@ from nodetide_schemas.findings import Finding
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, SnapshotPart
+from nodetide_schemas.state import StateMessage
 from tools.fields import descriptions, markdown_table, structs_in, summary, type_name
 
 # By the topic that carries each.
@@ -17,6 +18,7 @@ MESSAGES: dict[str, Any] = {
     "samples": Sample,
     "scheduler": SnapshotPart,
     "jobs": FinishedRun,
+    "state": StateMessage,
     "findings": Finding,
     "rejected": Rejected,
 }

@@ -82,7 +82,7 @@ def _free_address(listen: str) -> tuple[str, int]:
         ) as probe:
             return host, probe.getsockname()[1]
     except (OSError, OverflowError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise NodetideError(f"cannot listen on {listen}: {reason}; give --listen HOST:PORT") from None
 
 
@@ -101,7 +101,7 @@ def _settle(settings: Settings, data: str, address: tuple[str, int], simulate: b
         settings,
         cluster=simulated_name(settings.cluster) if simulate else settings.cluster,
         store=settings.store or embedded_store_url(data),
-        server=f"{'https' if settings.serve.cert_file else 'http'}://{_join(_local_host(host), port)}",
+        server=f"{'https' if settings.serve.tls_cert_file else 'http'}://{_join(_local_host(host), port)}",
         health_listen=None,  # three roles cannot share one port
         serve=replace(settings.serve, listen=_join(host, port)),
         agent=replace(settings.agent, spool=settings.agent.spool or os.path.join(data, "spool", settings.cluster)),

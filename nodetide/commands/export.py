@@ -4,10 +4,11 @@ import click
 
 from nodetide._options import cluster_option, command_settings, config_option, store_option
 from nodetide._store import store_of
-from nodetide_consumers.reports.calendar import find_zone, parse_time
+from nodetide_consumers.reports.calendar import parse_time
 from nodetide_consumers.reports.parquet import TABLES, export_samples
 from nodetide_consumers.store.database import LARGEST_INTEGER
 from nodetide_schemas.record import now_ms
+from nodetide_schemas.zones import find_zone
 
 
 @click.command("export")

@@ -116,6 +116,7 @@ class ApiClient:
         **options: Filter,
     ) -> list[dict[str, Any]]:
         """Return the rows of `nodetide report --json`. The options are named as that command's flags."""
+        by = by if isinstance(by, str) else ",".join(by)
         return self.get("report", list[dict[str, Any]], by=by, since=_as_text(since), until=_as_text(until), **options)
 
     def get(self, route: str, answer: type[AnswerT], /, **parameters: Filter) -> AnswerT:

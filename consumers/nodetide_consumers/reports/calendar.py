@@ -3,19 +3,11 @@
 import re
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from nodetide_schemas.errors import NodetideError
 
 _AGO = re.compile(r"(\d{1,5})([mhdw])")
 _UNIT_MS = {"m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
-
-
-def find_zone(name: str | None) -> tzinfo | None:
-    try:
-        return ZoneInfo(name) if name else None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise NodetideError(f"{name!r} is not a time zone: give a name such as UTC or Europe/Oslo") from None
 
 
 def parse_time(text: str, zone: tzinfo | None, now: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from nodetide_consumers.reports.calendar import day_of, day_starts, find_zone, parse_time
+from nodetide_consumers.reports.calendar import day_of, day_starts, parse_time
 from nodetide_consumers.reports.prices import PriceList
 from nodetide_consumers.reports.query import Slice, Sums, stored_span, sum_runs
 from nodetide_consumers.store import Store
@@ -17,6 +17,7 @@ from nodetide_consumers.store.database import DAY_MS, storable
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings.report import ReportSettings
+from nodetide_schemas.zones import find_zone
 
 ReportRow = dict[str, str | int | float]
 
