@@ -41,7 +41,7 @@ ROLES = {
     "agent": Needs(writes=(SAMPLES,)),
     "poll": Needs(writes=(SCHEDULER, JOBS)),
     "serve": Needs(reads=(SAMPLES, SCHEDULER, STATE, FINDINGS), writes=(STATE, REJECTED), group="serve"),
-    "detect": Needs(reads=(SAMPLES, SCHEDULER, JOBS, FINDINGS), writes=(FINDINGS, REJECTED), group="detect"),
+    "detect": Needs(reads=(SAMPLES, SCHEDULER, FINDINGS), writes=(FINDINGS, REJECTED), group="detect"),
     "sink": Needs(reads=(SAMPLES, SCHEDULER, JOBS, FINDINGS), writes=(REJECTED,), group="sink"),
     "reader": Needs(reads=(SAMPLES, SCHEDULER, JOBS, STATE, FINDINGS), group="client"),
     "operator": Needs(

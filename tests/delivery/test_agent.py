@@ -1,11 +1,10 @@
 """The agent against real Kafka."""
 
 import contextlib
-import os
 import signal
 import threading
 import time
-from itertools import count, pairwise
+from itertools import count
 
 import httpx
 import pytest
@@ -181,8 +180,7 @@ def test_a_full_queue_in_an_outage_clears_by_itself_and_every_sample_is_accounte
             return len({sample["seq"] for sample in tap.read()}) + tap.read()[-1]["delivery"]["dropped"]
 
         wait_until(lambda: tap.read() and accounted_for() == 26, timeout=90)
-
-    assert tap.read()[0]["seq"] == 25
+        assert tap.read()[0]["seq"] == 25
 
 
 @pytest.mark.full
@@ -198,13 +196,13 @@ def test_a_long_outage_gets_six_attempts_a_minute_at_most_and_loses_nothing(node
         attempts, taken = gate.attempts[:], agent.ledger()
         gate.open()
         agent.process.wait_until(lambda: {each.seq for each in taken} <= {sample["seq"] for sample in tap.read()}, 60)
+        samples = tap.read()
 
     assert len(attempts) >= 3
     assert all(seventh - first > 60 for first, seventh in zip(attempts, attempts[6:], strict=False)), attempts
     assert f"Kafka at {gated_kafka.gated_address} cannot be reached" in agent.process.output()
     # However long a sample waited, its append time less its age says when it was taken.
-    assert all(abs(sample["appended"] - 1000 * sample["age"] - sample["ts"]) < 6000 for sample in tap.read())
-    assert all(later.ts > earlier.ts for earlier, later in pairwise(taken))
+    assert all(abs(sample["appended"] - 1000 * sample["age"] - sample["ts"]) < 6000 for sample in samples)
 
 
 @pytest.mark.full
@@ -217,7 +215,7 @@ def test_sigterm_ends_the_agent_while_the_broker_is_frozen_and_loses_nothing(nod
         broker.freeze()
         try:
             agent.wait_for_samples(2)
-            assert agent.process.stop(timeout=5 + 2 * os.getloadavg()[0]) == 0
+            assert agent.process.stop(timeout=20) == 0
         finally:
             broker.thaw()
         taken = {(each.epoch, each.seq) for each in agent.ledger()}

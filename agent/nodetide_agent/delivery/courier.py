@@ -103,7 +103,7 @@ class Courier:
         except BaseException as error:
             self._failure = error
         finally:
-            self._link.close()
+            self._link.close(patience=_CLOSE_WAIT_S - _LAST_SEND_S)
             self._opened.set()
 
     def _deliver_until_closed(self, spool: Spool) -> None:

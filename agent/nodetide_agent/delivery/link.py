@@ -2,7 +2,7 @@
 
 Left alone, librdkafka reconnects twice a second and holds messages for minutes while their stated age goes stale.
 So here a message gets a few seconds before it goes back to the spool, and a producer that has lost its brokers is
-thrown away. Each new one tries a single address, which makes one retry one connection.
+thrown away. Each later one tries a single address, which makes one retry one connection.
 """
 
 import logging
@@ -25,6 +25,7 @@ from nodetide_schemas.topics import SAMPLES
 log = logging.getLogger(__name__)
 
 _GIVE_UP_AFTER_S = 20.0
+_ADDRESSES_AT_START = 3
 _PRODUCER = {
     "acks": "all",
     # Storing is idempotent, so brokers need not keep a producer's state for every node.
@@ -65,7 +66,7 @@ class _Connection:
 
 
 class Link:
-    """Never blocks, except in `wait`. Every entry that `send` takes comes back from `results` once."""
+    """Blocks only when given a timeout. Every entry that `send` takes comes back from `results` once."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -77,8 +78,10 @@ class Link:
         self._retries = RetrySchedule()
         self._retry_at = 0.0
         self._troubled = False
-        self._connection: _Connection | None = _Connection(settings, brokers)
-        self._retries.attempted(time.monotonic(), len(self._addresses))
+        self._closing = threading.Lock()
+        first = list(self._addresses)[:_ADDRESSES_AT_START]
+        self._connection: _Connection | None = _Connection(settings, ",".join(first))
+        self._retries.attempted(time.monotonic(), len(first))
         self.healthy = False
         """Kafka acknowledged the latest message."""
 
@@ -105,10 +108,12 @@ class Link:
         def mark(error: KafkaError | None, _: object) -> None:
             entry.delivered = error is None
 
-        if connection := self._connection:
-            connection.producer.poll(0)
+        with self._closing:
+            if self._connection is None:
+                return
+            self._connection.producer.poll(0)
             try:
-                connection.producer.produce(self._topic, message, entry.key, on_delivery=mark)
+                self._connection.producer.produce(self._topic, message, entry.key, on_delivery=mark)
             except (BufferError, KafkaException) as error:
                 log.debug("cannot send a sample past the spool: %s", error)
 
@@ -137,15 +142,16 @@ class Link:
         if self._connection:
             self._connection.producer.flush(timeout)
 
-    def close(self) -> None:
+    def close(self, patience: float = 0.0) -> None:
         self.healthy = False
-        if self._connection:
-            # Destroying a producer waits for its threads, one of which may be stuck in a name lookup.
-            last_reference = [self._connection.producer]
-            self._connection.producer.purge(blocking=False)
-            self._connection.producer.poll(0)
-            self._connection = None
-            threading.Thread(target=_destroy, args=(last_reference,), name="nodetide-close", daemon=True).start()
+        with self._closing:
+            connection, self._connection = self._connection, None
+        if connection:
+            connection.producer.purge(blocking=False)
+            # Closing a producer waits for its threads, one of which may be stuck in a name lookup.
+            closer = threading.Thread(target=connection.producer.close, name="nodetide-close", daemon=True)
+            closer.start()
+            closer.join(patience)
 
     def _judge(self, connection: _Connection, error: KafkaError | None) -> bool:
         """Take note of one send's outcome, and return whether the connection is past saving."""
@@ -187,7 +193,3 @@ class Link:
         except NodetideError as error:
             log.warning("%s; still trying", error)
             self._retry_at = self._retries.after_failure(now)
-
-
-def _destroy(last_reference: list[Producer]) -> None:
-    last_reference.pop().close()
