@@ -1,14 +1,34 @@
 """Every scheduler, and every kind of saved file."""
 
 from nodetide_agent.schedulers.backend import Backend
+from nodetide_agent.schedulers.fork.backend import ForkBackend
 from nodetide_agent.schedulers.formats import SavedFormat
+from nodetide_agent.schedulers.gridengine.backend import GridEngineBackend
+from nodetide_agent.schedulers.gridengine.saved import GRIDENGINE_FORMATS
+from nodetide_agent.schedulers.htcondor.backend import HtcondorBackend
+from nodetide_agent.schedulers.htcondor.saved import HTCONDOR_FORMATS
+from nodetide_agent.schedulers.lsf.backend import LsfBackend
+from nodetide_agent.schedulers.lsf.saved import LSF_FORMATS
+from nodetide_agent.schedulers.pbs.backend import PbsBackend
+from nodetide_agent.schedulers.pbs.saved import PBS_FORMATS
 from nodetide_agent.schedulers.slurm.backend import SlurmBackend
 from nodetide_agent.schedulers.slurm.saved import SLURM_FORMATS
 
 BACKENDS: dict[str, type[Backend]] = {
     "slurm": SlurmBackend,
+    "pbs": PbsBackend,
+    "gridengine": GridEngineBackend,
+    "lsf": LsfBackend,
+    "htcondor": HtcondorBackend,
+    "fork": ForkBackend,
 }
 """By the name that `poll.scheduler` takes. When that is unset, the first to be detected is used."""
 
-SAVED_FORMATS: tuple[SavedFormat, ...] = (*SLURM_FORMATS,)
+SAVED_FORMATS: tuple[SavedFormat, ...] = (
+    *PBS_FORMATS,
+    *GRIDENGINE_FORMATS,
+    *LSF_FORMATS,
+    *HTCONDOR_FORMATS,
+    *SLURM_FORMATS,
+)
 """The first that recognises a file reads it."""

@@ -1,0 +1,1 @@
+"""What the LRMS description needs from outside a snapshot."""

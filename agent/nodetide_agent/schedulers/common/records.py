@@ -1,0 +1,92 @@
+"""Turning raw entries into records, so that a damaged entry costs only itself."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.schedulers.formats import BadRow
+from nodetide_schemas.scheduler import Allocation
+
+RawT = TypeVar("RawT")
+RecordT = TypeVar("RecordT")
+
+Fields = Mapping[str, str]
+
+log = logging.getLogger(__name__)
+
+
+def convert_each(
+    entries: Iterable[tuple[int, RawT]], convert: Callable[[RawT], RecordT | None]
+) -> Iterator[RecordT | BadRow]:
+    """Convert (line, entry) pairs. `convert` raises ValueError for a damaged entry, and returns None to skip one."""
+    for line, entry in entries:
+        try:
+            record = convert(entry)
+        except (ValueError, OverflowError) as error:
+            yield BadRow(line, str(error)[:200])
+        else:
+            if record is not None:
+                yield record
+
+
+def all_or_fail(program: str, items: Iterable[RecordT | BadRow]) -> list[RecordT]:
+    """Insist on a command's whole answer, since part of it would pass for a smaller cluster."""
+    records = []
+    for item in items:
+        if isinstance(item, BadRow):
+            raise SchedulerError(f"cannot read line {item.line} of what {program} printed: {item.reason}")
+        records.append(item)
+    return records
+
+
+def skip_damaged(source: object, items: Iterable[RecordT | BadRow]) -> Iterator[RecordT]:
+    """Pass over a log's damaged records, which would otherwise hold up every later one for ever."""
+    damaged = []
+    for item in items:
+        if isinstance(item, BadRow):
+            damaged.append(item.reason)
+        else:
+            yield item
+    if damaged:
+        log.warning("%s has %d damaged records, which were skipped. The first: %s", source, len(damaged), damaged[0])
+
+
+def numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Number the lines that are not blank."""
+    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def required(fields: Fields, name: str) -> str:
+    value = fields.get(name, "").strip()
+    if not value:
+        raise ValueError(f"it has no {name}")
+    return value
+
+
+def flatten(entry: Any) -> dict[str, str]:
+    """Give a JSON object's scalars as text, with those of an inner object under `outer.inner`."""
+    if not isinstance(entry, dict):
+        raise ValueError("it is not a JSON object")
+    fields = {}
+    for name, value in entry.items():
+        inner = {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
+        fields |= {key: str(each) for key, each in inner.items() if isinstance(each, str | int | float)}
+    return fields
+
+
+def merge_allocations(parts: Iterable[Allocation]) -> list[Allocation]:
+    """Add up the parts that lie on the same node."""
+    by_node: dict[str, Allocation] = {}
+    for part in parts:
+        if not part.node:
+            raise ValueError("it names a host with no name")
+        held = by_node.setdefault(part.node, Allocation(node=part.node))
+        for resource in ("cpus", "mem", "gpus"):
+            if (value := getattr(part, resource)) is not None:
+                setattr(held, resource, (getattr(held, resource) or 0) + value)
+    return list(by_node.values())
+
+
+def node_list(allocations: Iterable[Allocation]) -> str | None:
+    return ",".join(allocation.node for allocation in allocations) or None

@@ -1,0 +1,1 @@
+"""No scheduler: the process sessions of this machine."""

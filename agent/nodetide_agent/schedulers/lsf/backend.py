@@ -1,0 +1,102 @@
+"""Asking an LSF cluster, release 10.1 or later."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from datetime import UTC
+from pathlib import Path
+
+from nodetide_agent.schedulers.backend import Backend, Sources, once
+from nodetide_agent.schedulers.commands import CommandFailed
+from nodetide_agent.schedulers.common import logs
+from nodetide_agent.schedulers.common.records import Fields, all_or_fail, convert_each, skip_damaged
+from nodetide_agent.schedulers.lsf import accounting, tables
+from nodetide_schemas.scheduler import Job, Node, Queue
+from nodetide_schemas.settings import Settings
+
+# The year also brings the seconds, without which a run could not be matched to its accounting record.
+_ENVIRONMENT = {"TZ": "UTC", "LSB_DISPLAY_YEAR": "Y", "LSB_SHORT_HOSTLIST": "1", "LSF_UNIT_FOR_LIMITS": None}
+
+# For each command: the fields that 10.1 has, and those that fix packs added. `command` is only compared with the name.
+_JOB_FIELDS = (
+    "jobid jobindex stat user queue proj_name job_name command submit_time start_time finish_time run_time "
+    "runtimelimit cpu_used max_mem memlimit slots min_req_proc exec_host alloc_slot pend_reason exit_code exit_reason",
+    "nreq_slot gpu_num gpu_alloc",
+)
+_HOST_FIELDS = ("host_name status max njobs rsv", "ngpus ngpus_alloc")
+_QUEUE_FIELDS = ("queue_name status max jl_u", "max_runlimit default_runlimit max_cpulimit hosts")
+
+
+def _configuration() -> dict[str, str]:
+    return logs.read_shell_settings(Path(os.environ.get("LSF_ENVDIR", "/etc"), "lsf.conf"))
+
+
+class LsfBackend(Backend):
+    _cluster: str | None = None
+
+    @classmethod
+    def detect(cls, settings: Settings) -> bool:
+        return bool(shutil.which("bhosts")) and ("LSF_ENVDIR" in os.environ or bool(_configuration()))
+
+    def sources(self) -> Sources:
+        queue_rows = once(lambda: self._rows(["bqueues"], _QUEUE_FIELDS))
+        return Sources(
+            nodes=lambda: self._nodes([fields for _, fields in queue_rows()]),
+            queues=lambda: self._queues(queue_rows()),
+            jobs=self._jobs,
+        )
+
+    def finished_runs(self, since: int, until: int) -> Iterator[Job]:
+        named = self.settings.schedulers.accounting_log
+        log = Path(named) if named else self._default_log()
+        lines = logs.recent_lines(logs.rotations(log, "LSF", named=bool(named)), since, accounting.logged_at)
+        return (run for run in skip_damaged(log, accounting.read_accounting(lines)) if (run.end or 0) >= since)
+
+    def _default_log(self) -> Path | None:
+        shared = _configuration().get("LSB_SHAREDIR")
+        if shared and self._cluster is None:
+            self._identify()
+        return Path(shared, self._cluster, "logdir", "lsb.acct") if shared and self._cluster else None
+
+    def _identify(self) -> None:
+        said = self.commands.run(["lsid"])
+        version, cluster = re.search(r"\d+(?:\.\d+)+", said), re.search(r"My cluster name is (\S+)", said)
+        self.version, self._cluster = version[0] if version else None, cluster[1] if cluster else None
+
+    def _rows(self, command: list[str], fields: tuple[str, str]) -> list[tuple[int, Fields]]:
+        try:
+            output = self.commands.run([*command, "-o", " ".join(fields), "-json"], _ENVIRONMENT)
+        except CommandFailed as failure:
+            if "valid field" not in failure.stderr:
+                raise
+            output = self.commands.run([*command, "-o", fields[0], "-json"], _ENVIRONMENT)
+        return tables.json_rows(output)
+
+    def _jobs(self) -> list[Job]:
+        try:
+            rows = self._rows(["bjobs", "-u", "all"], _JOB_FIELDS)
+        except CommandFailed as failure:
+            if "No unfinished job found" not in failure.stderr:
+                raise
+            return []
+        return all_or_fail("bjobs", convert_each(rows, lambda fields: tables.job_from(fields, UTC)))
+
+    def _queues(self, rows: list[tuple[int, Fields]]) -> list[Queue]:
+        if self.version is None:
+            self._identify()
+        return all_or_fail("bqueues", convert_each(rows, tables.queue_from))
+
+    def _nodes(self, queues: list[Fields]) -> list[Node]:
+        nodes = all_or_fail("bhosts", convert_each(self._rows(["bhosts", "-X"], _HOST_FIELDS), tables.node_from))
+        tables.add_host_facts(nodes, self.commands.run(["lshosts", "-w"], _ENVIRONMENT))
+        groups = ""
+        if any("/" in queue.get("HOSTS", "") for queue in queues):
+            with contextlib.suppress(CommandFailed):  # It fails when there are no groups.
+                groups = self.commands.run(["bmgroup", "-r", "-w"])
+        by_name = {node.name: node for node in nodes}
+        for queue in queues:
+            for host in tables.queue_hosts(queue.get("HOSTS", ""), groups, set(by_name)):
+                by_name[host].queues += [queue["QUEUE_NAME"]] if "QUEUE_NAME" in queue else []
+        return nodes

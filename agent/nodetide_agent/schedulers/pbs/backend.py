@@ -1,0 +1,134 @@
+"""Asking a PBS server."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC
+from pathlib import Path
+
+from nodetide_agent.schedulers.backend import Backend, Sources, once
+from nodetide_agent.schedulers.commands import CommandFailed
+from nodetide_agent.schedulers.common import logs
+from nodetide_agent.schedulers.common.records import Fields, all_or_fail, convert_each, skip_damaged
+from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.schedulers.pbs import listings
+from nodetide_agent.schedulers.pbs.accounting import logged_at, read_accounting
+from nodetide_agent.schedulers.pbs.jobs import read_jobs
+from nodetide_agent.schedulers.pbs.listings import NAME, Entries, text_entries
+from nodetide_agent.schedulers.pbs.nodes import assign_queues, node_from, queue_from
+from nodetide_schemas.scheduler import Job, Node, Queue
+from nodetide_schemas.settings import Settings
+
+_TORQUE_HOMES = ("/var/spool/torque", "/var/lib/torque", "/var/spool/pbs")
+_SERVER_HEADING = re.compile(r"Server: (\S+)\s*")
+_DAY_FILE = re.compile(r"\d{8}(?:\.gz)?")
+_FIRST_PRO_RELEASE = 10  # Torque's numbers stop at 7.
+_MOST_RECHECKS = 20
+
+
+def _home() -> Path | None:
+    configured = logs.read_shell_settings(Path(os.environ.get("PBS_CONF_FILE", "/etc/pbs.conf")))
+    home = os.environ.get("PBS_HOME") or configured.get("PBS_HOME")
+    return Path(home) if home else next((Path(h) for h in _TORQUE_HOMES if os.path.exists(f"{h}/server_name")), None)
+
+
+class PbsBackend(Backend):
+    @classmethod
+    def detect(cls, settings: Settings) -> bool:
+        # Slurm ships a pbsnodes of its own, so the command alone proves nothing.
+        return bool(shutil.which("pbsnodes")) and (_home() is not None or "PBS_SERVER" in os.environ)
+
+    def sources(self) -> Sources:
+        server = once(self._server)
+        queues = once(lambda: text_entries(self._run("qstat", "-Q", "-f"), listings.QUEUE_HEADING))
+        return Sources(
+            nodes=lambda: self._nodes(queues()),
+            queues=lambda: self._queues(queues(), server()),
+            jobs=lambda: self._jobs(server()),
+        )
+
+    def finished_runs(self, since: int, until: int) -> Iterator[Job]:
+        named, home = self.settings.schedulers.accounting_log, _home()
+        folder = Path(named) if named else home / "server_priv" / "accounting" if home else None
+        days = [path for path in logs.log_folder(folder, "PBS", named=bool(named)) if _DAY_FILE.fullmatch(path.name)]
+        runs = skip_damaged(folder, read_accounting(logs.recent_lines(days, since, logged_at), None))
+        return (run for run in runs if (run.end or 0) >= since)
+
+    def _run(self, *argv: str) -> str:
+        # The commands print local times, and only UTC has no hour that comes twice.
+        return self.commands.run(argv, {"TZ": "UTC"})
+
+    def _server(self) -> Fields:
+        servers = text_entries(self._run("qstat", "-B", "-f"), _SERVER_HEADING)
+        if not servers:
+            raise SchedulerError("qstat -B -f named no server")
+        server = servers[0][1]
+        self.version = server.get("pbs_version")
+        return server
+
+    def _nodes(self, queues: Entries) -> list[Node]:
+        try:
+            output = self._run("pbsnodes", "-a")
+        except CommandFailed as failure:
+            if "no node list" not in failure.stderr.lower():
+                raise
+            return []
+        nodes = all_or_fail("pbsnodes", convert_each(text_entries(output, listings.NODE_HEADING), node_from))
+        assign_queues(nodes, [fields for _, fields in queues])
+        return nodes
+
+    def _queues(self, entries: Entries, server: Fields) -> list[Queue]:
+        queues = all_or_fail("qstat -Q", convert_each(entries, queue_from))
+        for queue in queues:
+            queue.default = queue.name == server.get("default_queue")
+        return queues
+
+    def _jobs(self, server: Fields) -> list[Job]:
+        release = re.search(r"\d{1,9}", server.get("pbs_version", ""))
+        if release and int(release[0]) < _FIRST_PRO_RELEASE:
+            entries = listings.xml_entries(self._run("qstat", "-x", "-t"), "Job")
+        else:
+            entries = self._pro_entries()
+        if not entries and server.get("query_other_jobs", "").lower() != "true" and _counts_running_jobs(server):
+            raise SchedulerError(
+                "the server hides its running jobs: make the poller's user an operator, or set query_other_jobs"
+            )
+        return all_or_fail("qstat", read_jobs(entries, UTC))
+
+    def _pro_entries(self) -> Entries:
+        try:
+            output = self._run("qstat", "-f", "-t", "-F", "json")
+        except CommandFailed:
+            return self._checked_text_entries()  # Releases before 18 have no JSON.
+        try:
+            return listings.json_entries(output, "Jobs")
+        except SchedulerError:
+            return self._checked_text_entries()
+
+    def _checked_text_entries(self) -> Entries:
+        """Read the text listing, in which a line break in a user's value can imitate the start of another job."""
+        entries = text_entries(self._run("qstat", "-f", "-t"), listings.JOB_HEADING)
+        real = {_number(job_id) for job_id in self._run("qselect").split()}
+        entries = [(line, fields) for line, fields in entries if _number(fields[NAME]) in real]
+        repeated = [job_id for job_id, n in Counter(_short(fields[NAME]) for _, fields in entries).items() if n > 1]
+        if len(repeated) > _MOST_RECHECKS:
+            raise SchedulerError(f"qstat -f lists {len(repeated)} jobs twice, so some job's text imitates them")
+        entries = [entry for entry in entries if _short(entry[1][NAME]) not in repeated]
+        for job_id in repeated:
+            # Asked for alone, the real job comes first.
+            entries += text_entries(self._run("qstat", "-f", job_id), listings.JOB_HEADING)[:1]
+        return entries
+
+
+def _short(job_id: str) -> str:
+    return job_id.partition(".")[0]
+
+
+def _number(job_id: str) -> str:
+    return re.sub(r"\[\d*\]$", "[]", _short(job_id))
+
+
+def _counts_running_jobs(server: Fields) -> bool:
+    return bool(re.search(r"Running:[1-9]", server.get("state_count", "")))
