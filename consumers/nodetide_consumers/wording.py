@@ -22,3 +22,20 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h {minute:02}m"
     return f"{minutes}m {second:02}s" if minutes else f"{second}s"
+
+
+def size(byte_count: float) -> str:
+    for unit, scale in (("PiB", 2**50), ("TiB", 2**40), ("GiB", 2**30)):
+        if byte_count >= scale:
+            return f"{amount(byte_count / scale)} {unit}"
+    return f"{byte_count / 2**20:.0f} MiB"
+
+
+def amount(value: float) -> str:
+    """Give a decimal only where it tells something."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}".removesuffix(".0")
+
+
+def counted(count: float, noun: str) -> str:
+    number = amount(count)
+    return f"{number} {noun}{'' if number == '1' else 's'}"

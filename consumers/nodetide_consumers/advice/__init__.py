@@ -1,0 +1,1 @@
+"""How a job went, and what to ask for next time. All of it is pure."""

@@ -1,0 +1,69 @@
+"""How much of each resource a run used, or the tasks of an array together."""
+
+from collections.abc import Callable, Sequence
+
+from nodetide_consumers.advice.use import RunUse
+from nodetide_consumers.live.sums import ratio
+from nodetide_consumers.wording import amount, counted, duration, size
+from nodetide_schemas.review import Efficiency
+
+_Value = Callable[[RunUse], float | None]
+
+
+def efficiencies(runs: Sequence[RunUse]) -> list[Efficiency]:
+    """Judge runs that have started. What was neither held nor measured is left out."""
+    found = [_cpu(runs), _memory(runs), _gpu(runs), _time(runs)]
+    return [efficiency for efficiency in found if efficiency is not None]
+
+
+def _means(runs: Sequence[RunUse], used: _Value, held: _Value) -> tuple[float | None, float | None]:
+    """Return the mean used and held, over the runs that were measured. A run counts for as long as it ran."""
+    known = [run for run in runs if used(run) is not None and run.elapsed]
+    if not known:
+        return None, held(runs[-1])
+    elapsed = sum(run.elapsed for run in known)
+    mean_used, mean_held = (sum((value(run) or 0) * run.elapsed for run in known) / elapsed for value in (used, held))
+    return mean_used, mean_held if all(map(held, known)) else None
+
+
+def _on_average(used: float | None, held: float | None, noun: str) -> str:
+    if used is None:
+        return f"{counted(held or 0, noun)}, use not measured"
+    return f"{amount(used)} of {counted(held, noun)} on average" if held else f"{counted(used, noun)} on average"
+
+
+def _cpu(runs: Sequence[RunUse]) -> Efficiency | None:
+    used, held = _means(runs, lambda run: run.cpus_used, lambda run: run.cpus_alloc)
+    if used is None and not held:
+        return None
+    return Efficiency(resource="cpu", share=ratio(used, held), text=_on_average(used, held, "CPU"))
+
+
+def _gpu(runs: Sequence[RunUse]) -> Efficiency | None:
+    used, held = _means(runs, lambda run: run.gpus_used, lambda run: run.job.gpus or run.summed("gpus_alloc"))
+    return Efficiency(resource="gpu", share=ratio(used, held), text=_on_average(used, held, "GPU")) if held else None
+
+
+def _peak(run: RunUse) -> tuple[float, str] | None:
+    """Return the run's peak memory, and what says so."""
+    if (sampled := run.summed("mem_peak")) is not None:
+        return sampled, "at its sampled peak" if run.samples else "now"
+    return (run.job.mem_peak, "at its peak, by accounting") if run.job.mem_peak else None
+
+
+def _memory(runs: Sequence[RunUse]) -> Efficiency | None:
+    peaks = [(*peak, run.mem_alloc) for run in runs if (peak := _peak(run))]
+    if not peaks:
+        held = runs[-1].mem_alloc
+        return Efficiency(resource="memory", text=f"{size(held)}, use not measured") if held else None
+    used, source, held = max(peaks, key=lambda peak: peak[0])
+    of, task = f" of {size(held)}" if held else "", " (largest task)" if len(runs) > 1 else ""
+    return Efficiency(resource="memory", share=ratio(used, held), text=f"{size(used)}{of} {source}{task}")
+
+
+def _time(runs: Sequence[RunUse]) -> Efficiency | None:
+    longest = max(runs, key=lambda run: run.elapsed)
+    if not (limit := longest.job.time_limit):
+        return None
+    text = f"{duration(longest.elapsed)} of {duration(limit)}" + (" (longest task)" if len(runs) > 1 else "")
+    return Efficiency(resource="time", share=longest.elapsed / limit, text=text)

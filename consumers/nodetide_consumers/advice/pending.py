@@ -1,0 +1,51 @@
+"""Why a job waits, in plain words."""
+
+import re
+
+from nodetide_schemas.scheduler import Job
+
+# The first pattern found in the scheduler's reason wins. Slurm's are single words; the others' are sentences.
+_REASONS = {
+    r"^DependencyNeverSatisfied": "It depends on a job that ended the wrong way, so it will never start. Cancel it.",
+    r"(?i)dependenc": "It waits for another job that it depends on.",
+    r"^JobHeldAdmin": "An administrator has put it on hold.",
+    r"^JobHeldUser": "Its owner has put it on hold, and can release it.",
+    r"(?i)launch.failed|JobHoldMaxRequeue": "It failed to start and was put on hold. Ask an administrator why.",
+    r"(?i)^held|suspended by .* while pending": "It is on hold until someone releases it.",
+    r"^error": "It failed to start, and waits for the error to be cleared.",
+    r"^Priority": "Jobs with a higher priority are ahead of it.",
+    r"^Resources": "It is next in line, and waits for enough CPUs, memory or GPUs to come free.",
+    r"^BeginTime|(?i:start time|execution time)": "It asked not to start before a time that has not come yet.",
+    r"^JobArrayTaskLimit|(?i:job array .*limit)": "Its array is running as many tasks at once as it allows.",
+    r"Reserved for maintenance": "It would not end before planned maintenance. A shorter time limit may let it start.",
+    r"^ReqNodeNotAvail|^NodeDown|^Nodes required": "Nodes that it needs are down, drained or reserved.",
+    r"^Reservation": "It waits for its reservation.",
+    r"^Licenses": "It waits for a software licence.",
+    r"^Partition(Down|Inactive)|(?i:queue (is )?(not started|inactiv))": "Its queue is not starting jobs at present.",
+    r"^PartitionTimeLimit|MaxWallDurationPerJob": "It asks for more time than is allowed, so it cannot start as it is.",
+    r"^Partition(NodeLimit|Config)|^BadConstraints|(?i:can never run)": (
+        "No nodes in its queue can give what it asks for, so it cannot start as it is."
+    ),
+    r"^Invalid(Account|QOS)|^(Account|QOS)NotAllowed": "Its account or QOS is not valid here, so it cannot start.",
+    r"^(Assoc|QOS)Max\w*Per(Job|Node)": "It asks for more than one job may have, so it cannot start as it is.",
+    r"^QOSMin": "It asks for less than its QOS requires, so it cannot start as it is.",
+    r"^(Assoc|QOS)Grp(?!\w*Run)\w*(Minutes|Wall)": "Its account or QOS has used up its allowance of time.",
+    r"^QOSMax\w*PerUser|^AssocMaxJobs": "Its owner's running jobs have reached a limit. It can start when some end.",
+    r"^(Assoc|QOS)\w|^Max\w*PerAccount": "Its account or QOS has reached a limit. It can start when other jobs end.",
+    r"(?i)limit (has been )?reached|reached .*limit|exceeds? .*limit": "A limit on running jobs has been reached.",
+    r"(?i)insufficient amount|not enough|it is full|offers only|requirements? .*not satisfied": (
+        "It waits for enough CPUs, memory or GPUs to come free."
+    ),
+    r"^(Prolog|Cleaning)": "Its nodes are being made ready.",
+    r"^None$|(?i:new job is waiting)": "The scheduler has not looked at it yet.",
+}
+
+
+def why_pending(job: Job) -> str:
+    """Explain the reason, and quote it so that it can be looked up."""
+    if not job.reason:
+        return "It is on hold until someone releases it." if job.held else "The scheduler gives no reason."
+    for pattern, words in _REASONS.items():
+        if re.search(pattern, job.reason):
+            return f"{words} ({job.reason})"
+    return f"The scheduler says: {job.reason}"

@@ -1,0 +1,169 @@
+"""One job or array, as `nodetide job` prints it."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from nodetide_consumers.advice.outcome import FAILED_STATES
+from nodetide_consumers.advice.use import highest
+from nodetide_consumers.terminal.cells import Column, bar, known, number, plain, severity, table
+from nodetide_consumers.terminal.sparkline import sparkline
+from nodetide_consumers.terminal.views import JOB_COLUMNS
+from nodetide_consumers.wording import amount, counted, duration, percent, size
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.history import History
+from nodetide_schemas.review import JobReview, NodeUse
+from nodetide_schemas.state import JobDetail, JobState
+
+_MOST_ROWS = 12
+_INDENT = 2
+_RESOURCES = {"cpu": "CPU", "memory": "Memory", "gpu": "GPU", "time": "Time"}
+_NODE = Column("NODE", "node", lambda node, _: node.node, is_flexible=True)
+_USE_COLUMNS = [
+    _NODE,
+    number("CPUS", "cpus_alloc", amount),
+    number("MEAN", "cpus_used", amount),
+    number("PEAK", "cpus_used_peak", amount),
+    number("CPU%", "cpu_efficiency", percent),
+    number("MEMORY", "mem_alloc", size),
+    number("MEM%", "mem_efficiency", percent),
+]
+_GPU_COLUMNS = [number("GPUS", "gpus_alloc", amount), number("GPU%", "gpu_efficiency", percent)]
+_MEMORY_COLUMNS = [
+    _NODE,
+    number("PEAK", "mem_peak", size),
+    number("ANONYMOUS", "mem_anon", size),
+    number("SHARED", "mem_shared", size),
+    number("CACHE", "mem_cache", size),
+    number("KERNEL PEAK", "mem_kernel_peak", size),
+]
+_MEMORY_NOTE = "Peak is anonymous plus shared, as sampled. The kernel's peak includes cache."
+_TASK_COLUMNS = [column for column in JOB_COLUMNS if column.field not in ("user", "name", "queues")]
+
+
+def print_job(detail: JobDetail, review: JobReview, history: History | None, now: int, console: Console) -> None:
+    width = console.width - _INDENT
+    console.print(_title(detail))
+    console.print(plain(review.outcome, "bold red" if review.failed else "bold"))
+    on_its_nodes = ("Findings on its nodes", _findings(detail.node_findings))
+    sections = [
+        *([on_its_nodes] if review.failed else []),
+        ("", _facts(detail)),
+        ("Efficiency", _efficiency(review)),
+        ("Over time", _plots(detail.job, history, width) if history else ()),
+        ("By node", _by_node(review.nodes, width)),
+        ("Memory", _memory(review.nodes, width)),
+        ("Tasks", _tasks(detail.tasks, now, width)),
+        ("Findings", _findings(detail.findings)),
+        *([] if review.failed else [on_its_nodes]),
+        ("Next time", _advice(review.advice)),
+    ]
+    for title, content in sections:
+        if parts := list(content):
+            console.print(Text(f"\n{title}" if title else "", "bold"))
+            for part in parts:
+                console.print(Padding(part, (0, 0, 0, _INDENT), expand=False))
+    if review.command_line:
+        console.print(Text("\n  ") + plain(review.command_line, "bold cyan"), soft_wrap=True)  # one line, to be copied
+
+
+def _title(detail: JobDetail) -> Text:
+    job = detail.job
+    subject = f"Array {job.array_id or job.id}" if detail.tasks else f"Job {job.display_id or job.id}"
+    return Text.assemble(plain(subject, "bold"), "  ", plain(job.name or ""))
+
+
+def _moment(time_ms: int | None) -> str | None:
+    return None if time_ms is None else time.strftime("%b %d %H:%M:%S", time.localtime(time_ms / 1000))
+
+
+def _facts(detail: JobDetail) -> Iterator[RenderableType]:
+    job, is_single = detail.job, not detail.tasks
+    nodes = detail.scheduled.node_list if detail.scheduled and is_single else None
+    lines = [
+        {"user": job.user, "account": job.account, "queue": ",".join(job.queues), "nodes": nodes},
+        {
+            "submitted": _moment(job.submit),
+            "started": _moment(job.start),
+            "ended": _moment(job.end if is_single else None),
+        },
+        {"asks for": _request(job) if job.state == "pending" else None},
+    ]
+    for line in lines:
+        if facts := [Text.assemble((f"{name} ", "dim"), plain(value)) for name, value in line.items() if value]:
+            yield Text("  ").join(facts)
+    if is_single and job.state == "running" and job.nodes_reporting < (job.nodes or 0):
+        yield Text(f"{job.nodes_reporting} of its {counted(job.nodes or 0, 'node')} report it now.", "yellow")
+
+
+def _request(job: JobState) -> str:
+    counts = {"node": job.nodes, "CPU": job.cpus_alloc, "GPU": job.gpus_alloc}
+    asked = [counted(count, noun) for noun, count in counts.items() if count]
+    asked += [write(value) for write, value in ((size, job.mem_alloc), (duration, job.time_limit)) if value]
+    return ", ".join(asked)
+
+
+def _efficiency(review: JobReview) -> Iterator[RenderableType]:
+    grid = Table.grid(padding=(0, 1))
+    for each in review.efficiency:
+        share = known(percent, each.share).rjust(4)
+        grid.add_row(_RESOURCES[each.resource].ljust(6), bar(each.share, width=12), share, plain(each.text))
+    if review.efficiency:
+        yield grid
+
+
+def _plots(job: JobState, history: History, width: int) -> Iterator[RenderableType]:
+    plots = [
+        ("CPU", "cpus_used", job.cpus_alloc, amount),
+        ("Memory", "mem_peak", job.mem_alloc, size),
+        ("GPU", "gpus_used", job.gpus_alloc, amount),
+    ]
+    for name, column, held, write in plots:
+        values = history.values.get(column, [])
+        if len(values) > 1 and (top := held or highest(values)):
+            line = sparkline(values, top, min(72, width - 24))
+            yield Text.assemble(name.ljust(7), (line, "cyan"), (f" 0 to {write(top)}", "dim"))
+
+
+def _some_rows(columns: Sequence[Column], rows: Sequence[object], now: int, width: int) -> Iterator[RenderableType]:
+    if rows:
+        yield table(columns, rows[:_MOST_ROWS], now, width)
+    if len(rows) > _MOST_ROWS:
+        yield Text(f"and {len(rows) - _MOST_ROWS:,} more, which --json lists", "dim")
+
+
+def _by_node(nodes: Sequence[NodeUse], width: int) -> Iterator[RenderableType]:
+    columns = _USE_COLUMNS + (_GPU_COLUMNS if any(node.gpus_alloc for node in nodes) else [])
+    least_busy_first = sorted(nodes, key=lambda node: node.cpu_efficiency or 0)
+    return _some_rows(columns, least_busy_first if len(nodes) > _MOST_ROWS else nodes, 0, width)
+
+
+def _memory(nodes: Sequence[NodeUse], width: int) -> Iterator[RenderableType]:
+    fullest_first = sorted(nodes, key=lambda node: -(node.mem_peak or 0))
+    yield from _some_rows(_MEMORY_COLUMNS, fullest_first if len(nodes) > _MOST_ROWS else nodes, 0, width)
+    if nodes:
+        yield Text(_MEMORY_NOTE, "dim")
+
+
+def _tasks(tasks: Sequence[JobState], now: int, width: int) -> Iterator[RenderableType]:
+    return _some_rows(_TASK_COLUMNS, sorted(tasks, key=lambda task: task.state not in FAILED_STATES), now, width)
+
+
+def _findings(findings: Sequence[Finding]) -> Iterator[RenderableType]:
+    grid = Table.grid(padding=(0, 2))
+    for finding in findings:
+        grid.add_row(severity(finding), Text("\n").join([plain(finding.summary), plain(finding.advice, "dim")]))
+    if findings:
+        yield grid
+
+
+def _advice(advice: Sequence[str]) -> Iterator[RenderableType]:
+    grid = Table.grid(padding=(0, 1))
+    for text in advice:
+        grid.add_row("-", plain(text))
+    if advice:
+        yield grid

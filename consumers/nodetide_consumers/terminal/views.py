@@ -1,0 +1,109 @@
+"""The four tables of `top`."""
+
+from typing import Any, NamedTuple
+
+from rich.text import Text
+
+from nodetide_consumers.advice.outcome import FAILED_STATES
+from nodetide_consumers.terminal.cells import Column, number, plain, severity
+from nodetide_consumers.wording import amount, duration, percent, size
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.state import GroupState, JobState, NodeState, Page
+
+
+class View(NamedTuple):
+    page: type[Page[Any]]
+    columns: list[Column]
+    sort: str
+    filters: dict[str, str]
+    """The API's filter for each of `top`'s that applies."""
+    when_empty: str
+
+
+def _node_state(node: NodeState, _: int) -> Text:
+    scheduled = ",".join(filter(None, [node.state, *node.flags]))
+    if node.up:
+        return plain(scheduled or "up", "yellow" if node.available is False else "")
+    is_off = node.available is False or "powered_down" in node.flags
+    return plain(scheduled or "unavailable", "dim") if is_off else Text("not reporting", "red")
+
+
+def _job_state(job: JobState, _: int) -> Text:
+    return plain(job.state, "red" if job.state in FAILED_STATES else "" if job.state == "running" else "dim")
+
+
+def _job_time(job: JobState, now: int) -> str | None:
+    began = job.submit if job.state == "pending" else job.start
+    return None if began is None else duration(max(0, (job.end or now) - began) / 1000)
+
+
+_QUEUES = Column("QUEUE", "queues", lambda record, _: ",".join(record.queues) or None, drop=5)
+
+NODE_COLUMNS = [
+    Column("NODE", "name", lambda node, _: node.name, is_flexible=True),
+    Column("STATE", "state", _node_state, is_flexible=True),
+    _QUEUES,
+    number("JOBS", "jobs", amount, 2),
+    number("CPUS", "cpus", amount),
+    number("ALLOC", "cpus_alloc", amount, 1),
+    number("CPU%", "cpu_busy", percent),
+    number("LOAD", "load1", amount, 4),
+    number("MEMORY", "mem_total", size, 3),
+    number("MEM%", "mem_share", percent),
+    number("GPUS", "gpus", amount, 6),
+    number("GPU%", "gpu_busy", percent, 1),
+    Column("REASON", "reason", lambda node, _: node.reason or "", drop=7, is_flexible=True),
+]
+_USE_COLUMNS = [
+    number("CPUS", "cpus_alloc", amount),
+    number("USED", "cpus_used", amount, 3),
+    number("CPU%", "cpu_efficiency", percent),
+    number("MEMORY", "mem_used", size, 4),
+    number("MEM%", "mem_efficiency", percent),
+    number("GPUS", "gpus_alloc", amount, 6),
+    number("GPU%", "gpu_efficiency", percent, 2),
+]
+USER_COLUMNS = [
+    Column("USER", "name", lambda user, _: user.name, is_flexible=True),
+    number("RUN", "jobs_running", amount),
+    number("PEND", "jobs_pending", amount),
+    *_USE_COLUMNS,
+]
+JOB_COLUMNS = [
+    Column("JOB", "id", lambda job, _: job.display_id or job.id),
+    Column("USER", "user", lambda job, _: job.user, is_flexible=True),
+    Column("NAME", "name", lambda job, _: job.name, is_flexible=True),
+    _QUEUES,
+    Column("STATE", "state", _job_state, drop=1),
+    Column("TIME", "start", _job_time, True, 3),
+    number("NODES", "nodes", amount, 7),
+    *_USE_COLUMNS,
+    Column("REASON", "reason", lambda job, _: job.reason or "", drop=8, is_flexible=True),
+]
+FINDING_COLUMNS = [
+    Column("SEVERITY", "severity", lambda finding, _: severity(finding)),
+    Column("AGE", "opened", lambda finding, now: duration(max(0, now - finding.opened) / 1000), True),
+    Column("USER", "user", lambda finding, _: finding.user, drop=1),
+    Column("FINDING", "summary", lambda finding, _: finding.summary, is_flexible=True),
+]
+
+VIEWS = {
+    "jobs": View(
+        Page[JobState],
+        JOB_COLUMNS,
+        "-cpus_used",
+        {"user": "user", "queue": "queues", "node": "node", "state": "state"},
+        "No job is running or waiting.",
+    ),
+    "nodes": View(
+        Page[NodeState],
+        NODE_COLUMNS,
+        "-cpu_busy",
+        {"queue": "queues", "node": "name", "state": "state"},
+        "No node is known.",
+    ),
+    "users": View(Page[GroupState], USER_COLUMNS, "-cpus_used", {"user": "name"}, "Nobody has a job."),
+    "findings": View(
+        Page[Finding], FINDING_COLUMNS, "-severity", {"user": "user", "node": "nodes"}, "No finding is open."
+    ),
+}

@@ -1,0 +1,87 @@
+// Chooses the page, keeps its data fresh and draws it.
+//
+// A page is {title(address), load(address, cluster), view(data, address, cluster)}. `cluster` is a promise in `load`.
+
+import { current, href } from "./address.js";
+import { get, Refusal } from "./api.js";
+import { h, printable, render } from "./dom.js";
+import { frame } from "./frame.js";
+import { finding } from "./page-finding.js";
+import { job } from "./page-job.js";
+import { findings, jobs, nodes, users } from "./page-lists.js";
+import { node } from "./page-node.js";
+import { overview } from "./page-overview.js";
+import { user } from "./page-user.js";
+import { empty } from "./widgets.js";
+
+const LISTS = new Map(Object.entries({ "": overview, nodes, jobs, users, findings }));
+const DETAILS = new Map(Object.entries({ nodes: node, jobs: job, users: user, findings: finding }));
+const REFRESH_MS = 5000;
+
+const root = document.getElementById("app");
+const shown = { place: null, cluster: null, data: null, refusal: null, lost: null, updated: null };
+let timer = null;
+let latestRequest = 0;
+
+const pageAt = (address) => (address.name ? DETAILS : LISTS).get(address.section);
+
+async function refresh() {
+  clearTimeout(timer);
+  const [request, address, began] = [++latestRequest, current(), performance.now()];
+  const asked = get("cluster");
+  const [cluster, data] = await Promise.allSettled([asked, pageAt(address)?.load(address, asked)]);
+  if (request !== latestRequest) return;
+  shown.cluster = cluster.value ?? shown.cluster;
+  shown.refusal = !cluster.reason && data.reason instanceof Refusal ? data.reason : null;
+  shown.lost = cluster.reason ?? (shown.refusal ? null : data.reason);
+  if (!shown.lost) Object.assign(shown, { data: data.value, updated: Date.now() });
+  // A server that is slow to answer is asked less often.
+  timer = setTimeout(refreshIfSeen, Math.max(REFRESH_MS, Math.min(30_000, 4 * (performance.now() - began))));
+  draw();
+}
+
+function refreshIfSeen() {
+  if (!document.hidden) refresh();
+}
+
+function content(address, page) {
+  const back = h("a", { href: href("") }, "Go to the overview");
+  if (!page) return empty("There is no such page", back);
+  if (shown.refusal) return empty(shown.refusal.status === 404 ? "Not found" : "Not shown", shown.refusal.message, back);
+  if (shown.data) return page.view(shown.data, address, shown.cluster);
+  return shown.lost ? empty("Nothing to show until the server answers") : h("p.loading", "Loading…");
+}
+
+function draw() {
+  const address = current();
+  const page = pageAt(address);
+  document.title = printable([page?.title(address), shown.cluster?.cluster, "nodetide"].filter(Boolean).join(" · "));
+  render(root, frame(shown, address, content(address, page)));
+}
+
+function navigate() {
+  const { section, name } = current();
+  const [place, before] = [`${section}/${name}`, shown.place];
+  if (place !== before) Object.assign(shown, { place, data: null, refusal: null });
+  draw();
+  if (before && place !== before) {
+    root.querySelector("main").focus();
+    scrollTo(0, 0);
+  }
+  refresh();
+}
+
+function onKey(event) {
+  const search = root.querySelector("main input[type=search]");
+  if (event.key === "/" && search && event.target.localName !== "input") {
+    event.preventDefault();
+    search.focus();
+  }
+}
+
+addEventListener("hashchange", navigate);
+addEventListener("keydown", onKey);
+addEventListener("redraw", draw);
+addEventListener("resize", draw);
+document.addEventListener("visibilitychange", refreshIfSeen);
+navigate();

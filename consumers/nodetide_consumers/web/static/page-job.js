@@ -1,0 +1,143 @@
+// One job or array. Its outcome, efficiency and advice are the server's, and so the same as in `nodetide job`.
+
+import { get, getHistory } from "./api.js";
+import { fitting, JOB_COLUMNS, linked, metered, number } from "./columns.js";
+import { h } from "./dom.js";
+import { amount, counted, duration, moment, percent, rate, size } from "./format.js";
+import { area, limit, line, plotsCard } from "./plot.js";
+import { localTable } from "./table.js";
+import { bar, card, commas, facts, findingsCard, heading, jobState, link, note, queueLink, tile } from "./widgets.js";
+
+const RESOURCES = { cpu: "CPU efficiency", memory: "Memory", gpu: "GPU efficiency", time: "Time limit" };
+const MOST_NAMED_NODES = 6;
+
+const NODE_COLUMNS = [
+  linked("Node", "node", "nodes"),
+  number("CPUs", "cpus_alloc"),
+  number("Mean use", "cpus_used"),
+  metered("CPU efficiency", "cpu_efficiency"),
+  number("Memory", "mem_alloc", size),
+  number("Peak", "mem_peak", size),
+  metered("Of allocated", "mem_efficiency"),
+  number("Anonymous", "mem_anon", size),
+  number("Shared", "mem_shared", size),
+  number("Cache", "mem_cache", size),
+  number("Kernel peak", "mem_kernel_peak", size),
+];
+const GPU_COLUMNS = [number("GPUs", "gpus_alloc"), metered("GPU efficiency", "gpu_efficiency")];
+
+export const job = {
+  title: ({ name }) => `Job ${name}`,
+
+  async load({ name }, cluster) {
+    const detail = await get(["jobs", name]);
+    const hasPlots = !detail.tasks && detail.job.start != null;
+    return { ...detail, history: hasPlots ? await getHistory(await cluster, "jobs", detail.job.id) : null };
+  },
+
+  view(detail, { name }, cluster) {
+    const { job, tasks, review, history } = detail;
+    const onItsNodes = findingsCard("Findings on its nodes", detail.node_findings, cluster.now);
+    return [
+      heading(tasks ? "Array" : "Job", tasks ? name : (job.display_id ?? job.id), h("span.name", job.name), !tasks && jobState(job.state)),
+      about(detail),
+      h("p.outcome", { class: review.failed && "bad" }, review.outcome),
+      review.failed && onItsNodes,
+      partial(job, tasks),
+      review.efficiency && h(".tiles", review.efficiency.map(efficiencyTile)),
+      h(".pair", findingsCard("Findings", detail.findings, cluster.now), adviceCard(review)),
+      !review.failed && onItsNodes,
+      history && plotsCard(history, null, (values) => plots(values, history, review.nodes ?? []), omitted(history)),
+      review.nodes && nodesCard(review.nodes),
+      tasks && card("Tasks", null, localTable("Tasks", fitting(TASK_COLUMNS, cluster), tasks, cluster.now)),
+    ];
+  },
+};
+
+// An array's first or last task may have the array's own id, so a task is linked by its display id.
+const TASK_COLUMNS = [
+  { title: "Task", field: "display_id", cell: (task) => (task.count > 1 ? task.display_id : link("jobs", task.display_id ?? task.id)) },
+  ...JOB_COLUMNS.filter((column) => !["id", "name", "user"].includes(column.field)),
+];
+
+function about({ job, tasks, scheduled }) {
+  const asks = job.state === "pending" && [
+    job.nodes && counted(job.nodes, "node"),
+    job.cpus_alloc && counted(job.cpus_alloc, "CPU"),
+    job.mem_alloc && size(job.mem_alloc),
+    job.gpus_alloc && counted(job.gpus_alloc, "GPU"),
+    job.time_limit && duration(job.time_limit),
+  ];
+  return facts([
+    ["User", link("users", job.user)],
+    ["Account", job.account],
+    ["Queue", commas((job.queues ?? []).map(queueLink))],
+    ["QOS", scheduled?.qos],
+    ["Array", !tasks && link("jobs", job.array_id)],
+    ["Asks for", asks && asks.filter(Boolean).join(", ")],
+    ["Nodes", !tasks && scheduled?.node_list],
+    ["Submitted", moment(job.submit)],
+    ["Started", moment(job.start)],
+    ["Ended", !tasks && moment(job.end)],
+    ["Restarts", scheduled?.restarts || null],
+  ]);
+}
+
+function partial(job, tasks) {
+  const reporting = job.nodes_reporting ?? 0;
+  const isPartial = !tasks && job.state === "running" && reporting < job.nodes;
+  return isPartial && h("p.notice", `${reporting} of its ${counted(job.nodes, "node")} report it now, so its present use is not wholly known.`);
+}
+
+function efficiencyTile({ resource, share, text }) {
+  return tile(RESOURCES[resource], percent(share), share != null && "used", bar(share), text);
+}
+
+function adviceCard({ advice, command_line: command }) {
+  return advice && card("Next time", null,
+    h("ul.advice", advice.map((text) => h("li", text))),
+    command && h("pre.command", { tabindex: 0 }, command));
+}
+
+function nodesCard(nodes) {
+  const columns = nodes.some((node) => node.gpus_alloc) ? [...NODE_COLUMNS, ...GPU_COLUMNS] : NODE_COLUMNS;
+  return card("By node", null, localTable("By node", columns, nodes),
+    note("Peak is the most anonymous plus shared memory in any sample. Cache can be reclaimed, and the kernel's peak includes it."));
+}
+
+function omitted({ nodes_omitted: count }) {
+  return count > 0 && `${counted(count, "node")} left out. Those shown are the least busy, and those with the most memory.`;
+}
+
+function plots(values, { times, by_node: byNode = {} }, nodes) {
+  const eachNode = (title, format, column, held) => {
+    const measured = Object.entries(byNode).filter(([, columns]) => columns[column]).map(([name, columns]) => [name, columns[column]]);
+    const limits = [...new Set(nodes.map((node) => node[held]).filter(Boolean))].sort((a, b) => b - a);
+    const bounds = limits.length > 2 ? [limits[0], limits.at(-1)] : limits;
+    return {
+      title: measured.length > 1 ? `${title}, on each node` : title,
+      format,
+      series: [...nodeSeries(measured), ...bounds.map((bound) => limit("Limit", times.map(() => bound)))],
+    };
+  };
+  return [
+    eachNode("CPUs", amount, "cpus_used", "cpus_alloc"),
+    eachNode("Memory", size, "mem_peak", "mem_alloc"),
+    eachNode("GPUs", amount, "gpus_used", "gpus_alloc"),
+    { title: "GPU memory", format: size, series: [area("Used", values.gpu_mem)] },
+    { title: "Disk traffic", format: rate, series: [area("Read", values.io_read_rate), line("Written", values.io_write_rate)] },
+  ];
+}
+
+/** Of many nodes, name only the lowest and the highest: one of those is the one that differs. */
+function nodeSeries(measured) {
+  if (measured.length <= MOST_NAMED_NODES) return measured.map(([name, values]) => (measured.length > 1 ? line : area)(name, values));
+  const mean = (values) => values.reduce((sum, value) => sum + (value ?? 0), 0) / values.filter((value) => value != null).length;
+  const [lowest, ...rest] = measured.toSorted(([, a], [, b]) => mean(a) - mean(b));
+  const highest = rest.pop();
+  return [
+    line(`${lowest[0]} (lowest)`, lowest[1]),
+    line(`${highest[0]} (highest)`, highest[1]),
+    ...rest.map(([, values]) => ({ values, style: "faint" })),
+  ];
+}

@@ -1,0 +1,114 @@
+// One node.
+
+import { get, getHistory } from "./api.js";
+import { clipped, fitting, JOB_COLUMNS, linked, metered, number } from "./columns.js";
+import { h } from "./dom.js";
+import { amount, duration, percent, rate, since, size, UNKNOWN, watts, words } from "./format.js";
+import { area, limit, line, periodChoices, periodSeconds, plotsCard } from "./plot.js";
+import { localTable, table } from "./table.js";
+import { card, commas, facts, findingsCard, heading, nodeState, note, queueLink, resourceTile } from "./widgets.js";
+
+const TRAFFIC = { net: "Network", infiniband: "InfiniBand", disk: "Local disks", lustre: "Lustre", nfs: "NFS" };
+
+const PART_COLUMNS = [
+  ...JOB_COLUMNS.filter((column) => ["id", "name", "start", "nodes"].includes(column.field)),
+  linked("User", "user", "users"),
+  number("CPUs here", "cpus_alloc"),
+  number("Used", "cpus_used"),
+  metered("CPU efficiency", "cpu_efficiency"),
+  number("Memory here", "mem_alloc", size),
+  number("Used", "mem", size),
+  { ...number("GPUs here", "gpus_alloc", (gpus) => amount(gpus || null)), needs: (cluster) => cluster.capacity.gpus },
+];
+
+const GPU_COLUMNS = [
+  { title: "GPU", cell: (gpu) => (gpu.parent ? "MIG" : (gpu.minor ?? UNKNOWN)) },
+  { title: "Model", cell: (gpu) => clipped(gpu.model) },
+  metered("Busy", "util"),
+  number("Memory", "mem_total", size),
+  number("Used", "mem_used", size),
+  number("Power", "power_w", watts),
+  number("°C", "temperature_c"),
+  number("Errors", "errors"),
+  { title: "Throttled", cell: (gpu) => (gpu.throttled ? gpu.throttled.map(words).join(", ") || "no" : UNKNOWN) },
+];
+
+export const node = {
+  title: ({ name }) => name,
+
+  async load({ name, query }, cluster) {
+    const [detail, jobs, history] = await Promise.all([
+      get(["nodes", name]),
+      get("jobs", { node: name }),
+      cluster.then((summary) => getHistory(summary, "nodes", name, periodSeconds(query))),
+    ]);
+    return { ...detail, jobs: new Map(jobs.items.map((job) => [job.id, job])), history };
+  },
+
+  view({ node, sample, parts = [], findings, jobs, history }, { query }, cluster) {
+    const rows = parts.map((part) => ({
+      ...jobs.get(part.job),
+      ...{ id: part.job, user: part.user, cpus_alloc: part.cpus_alloc, mem_alloc: part.mem_alloc, gpus_alloc: part.gpus_alloc },
+      ...{ cpu_efficiency: part.cpu_efficiency, cpus_used: part.measured?.cpus_used, mem: part.measured?.mem },
+    }));
+    const noJobs = cluster.viewer ? "You have no job here." : node.up ? "No job is running here." : "No job is known here.";
+    return [
+      heading("Node", node.name, nodeState(node), node.reason && h("span.muted", node.reason)),
+      about(node, sample, cluster.now),
+      problems(node, sample, cluster.now).map((text) => h("p.notice", text)),
+      h(".tiles",
+        resourceTile("CPUs", amount, { used: node.cpus_used, allocated: node.cpus_alloc, total: node.cpus }),
+        resourceTile("Memory", size, { used: node.mem_used, allocated: node.mem_alloc, total: node.mem_total }),
+        node.gpus > 0 && resourceTile("GPUs", amount, { used: node.gpus_used, allocated: node.gpus_alloc, total: node.gpus })),
+      findingsCard("Findings", findings, cluster.now),
+      card("Jobs", null, rows.length ? localTable("Jobs", fitting(PART_COLUMNS, cluster), rows, cluster.now) : note(noJobs)),
+      plotsCard(history, periodChoices(query), plots),
+      sample?.gpus?.length > 0 && card("GPU devices", null, table("GPU devices", GPU_COLUMNS, sample.gpus)),
+    ];
+  },
+};
+
+function about(node, sample, now) {
+  return facts([
+    ["Queues", commas((node.queues ?? []).map(queueLink))],
+    ["Host name", node.host],
+    ["Load", sample?.load?.map(amount).join(" / ")],
+    ["CPU power", watts(node.power_w)],
+    ["Up for", duration(sample?.uptime)],
+    ["Kernel", sample?.uname?.release],
+    ["Agent", sample?.agent_version],
+    ["Sampled", node.sampled && `${since(node.sampled, now)} ago`],
+  ]);
+}
+
+function problems(node, sample, now) {
+  if (!node.up) {
+    const last = node.sampled ? `Its last sample was ${since(node.sampled, now)} ago` : "No sample has come from it";
+    return [`This node is not reporting. ${last}, so its use is unknown.`];
+  }
+  const failed = Object.entries(sample?.sources ?? {}).filter(([, health]) => health !== "ok");
+  return failed.map(([source, why]) => `The agent cannot read ${source}: ${why}`);
+}
+
+function plots(values) {
+  const times = (shares, wholes) => shares?.map((share, index) => (share == null || !wholes?.[index] ? null : share * wholes[index]));
+  const resource = (title, format, used, allocated, total) => ({
+    title,
+    format,
+    series: [area("Used", used), line("Allocated", allocated), limit("Total", total)],
+  });
+  const traffic = ([kind, title]) => ({
+    title,
+    format: rate,
+    series: [area("In", values[`${kind}_read_rate`]), line("Out", values[`${kind}_write_rate`])],
+  });
+  return [
+    resource("CPUs", amount, times(values.cpu_busy, values.cpus), values.cpus_alloc, values.cpus),
+    resource("Memory", size, values.mem_used, values.mem_alloc, values.mem_total),
+    values.gpus && resource("GPUs", amount, times(values.gpu_util, values.gpus), values.gpus_alloc, values.gpus),
+    { title: "Load", format: amount, series: [area("Over a minute", values.load1), limit("CPUs", values.cpus)] },
+    { title: "Waiting for I/O", format: percent, series: [area("Share of CPU time", values.cpu_iowait)] },
+    ...Object.entries(TRAFFIC).map(traffic),
+    { title: "Power", format: watts, series: [area("CPUs and memory", values.power_w), line("GPUs", values.gpu_power_w)] },
+  ].filter(Boolean);
+}

@@ -1,0 +1,61 @@
+// One user.
+
+import { get, getHistory } from "./api.js";
+import { fitting, JOB_COLUMNS } from "./columns.js";
+import { h } from "./dom.js";
+import { amount, size } from "./format.js";
+import { area, line, periodChoices, periodSeconds, plotsCard } from "./plot.js";
+import { offsetOf, PAGE_SIZE, pagedTable } from "./table.js";
+import { card, empty, findingsCard, heading, note, resourceTile, searchBox, tile } from "./widgets.js";
+
+const SORT = "-cpus_used";
+const COLUMNS = JOB_COLUMNS.filter((column) => column.field !== "user");
+
+export const user = {
+  title: ({ name }) => name,
+
+  async load({ name, query }, summary) {
+    const cluster = await summary;
+    if (cluster.viewer && cluster.viewer !== name) return { isHidden: true };
+    // The list, not the user's own route: someone with no job now still has a history.
+    const [users, jobs, findings, history] = await Promise.all([
+      get("users", { name }),
+      get("jobs", { user: name, sort: query.sort ?? SORT, search: query.search, offset: offsetOf(query), limit: PAGE_SIZE }),
+      get("findings", { user: name }),
+      getHistory(cluster, "users", name, periodSeconds(query)),
+    ]);
+    return { totals: users.items[0], jobs, findings: findings.items, history };
+  },
+
+  view({ isHidden, totals, jobs, findings, history }, { name, query }, cluster) {
+    if (isHidden) return empty("Not shown", "You can see only your own jobs.");
+    const noJobs = query.search ? "Nothing matches." : "No job is running or waiting.";
+    return [
+      heading("User", name),
+      totals && tiles(totals),
+      totals?.jobs_partial > 0 && h("p.notice", `Not every node of ${amount(totals.jobs_partial)} of these jobs reports, so use may be higher than shown.`),
+      findingsCard("Open findings", findings, cluster.now),
+      plotsCard(history, periodChoices(query), plots),
+      card("Jobs", searchBox("Search jobs", query),
+        jobs.total ? pagedTable("Jobs", fitting(COLUMNS, cluster), jobs, cluster.now, query, SORT) : note(noJobs)),
+    ];
+  },
+};
+
+function tiles(totals) {
+  return h(".tiles",
+    tile("Jobs", amount(totals.jobs_running ?? 0), "running", null, totals.jobs_pending != null && `${amount(totals.jobs_pending)} pending`),
+    resourceTile("CPUs", amount, { used: totals.cpus_used, allocated: totals.cpus_alloc || null }),
+    resourceTile("Memory", size, { used: totals.mem_used, allocated: totals.mem_alloc || null }),
+    totals.gpus_alloc > 0 && resourceTile("GPUs", amount, { used: totals.gpus_used, allocated: totals.gpus_alloc }));
+}
+
+function plots(values) {
+  const resource = (title, format, used, allocated) => ({ title, format, series: [area("Used", used), line("Allocated", allocated)] });
+  return [
+    resource("CPUs", amount, values.cpus_used, values.cpus_alloc),
+    resource("Memory", size, values.mem, values.mem_alloc),
+    resource("GPUs", amount, values.gpus_used, values.gpus_alloc?.some(Boolean) ? values.gpus_alloc : null),
+    { title: "Jobs", format: amount, series: [area("Running", values.jobs_running), line("Pending", values.jobs_pending)] },
+  ];
+}

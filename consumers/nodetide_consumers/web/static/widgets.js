@@ -1,0 +1,120 @@
+// The small parts that pages share.
+
+import { href, setQuery } from "./address.js";
+import { h } from "./dom.js";
+import { amount, capital, percent, asTitle, since, UNKNOWN, words } from "./format.js";
+
+const BAD_STATES = new Set(["failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "deadline"]);
+
+export const link = (section, name, text = name) => (name == null ? UNKNOWN : h("a", { href: href(section, name) }, text));
+export const jobLink = (job) => link("jobs", job.id, job.display_id ?? job.id);
+export const queueLink = (name) => h("a", { href: href("jobs", "", { queues: name }) }, name);
+export const commas = (items) => items.map((item, index) => [index > 0 && ", ", item]);
+export const note = (...text) => h("p.note", text);
+export const empty = (title, ...lines) => h(".empty", h("h1", title), lines.map((line) => h("p", line)));
+export const share = (part, whole) => (part != null && whole ? part / whole : null);
+
+export function card(title, tools, ...content) {
+  return h("section.card", { "aria-label": title }, h("header", h("h2", title), tools), content);
+}
+
+export function heading(kind, name, ...beside) {
+  return h(".heading", h("h1", h("span.kind", kind), " ", name), beside);
+}
+
+/** List [name, value] pairs, without those whose value is unknown. */
+export function facts(pairs) {
+  const known = pairs.filter(([, value]) => value != null && value !== false && value !== UNKNOWN && value.length !== 0);
+  return h("dl.facts", known.map(([name, value]) => h("", h("dt", name), h("dd", value))));
+}
+
+/** Offer choices that set one of the URL's options. The first is the default. */
+export function choices(label, option, labels, query, alsoSet = {}) {
+  const values = Object.keys(labels);
+  const chosen = values.includes(query[option]) ? query[option] : values[0];
+  const button = (value) =>
+    h("button", {
+      "aria-pressed": value === chosen,
+      onclick: () => setQuery({ ...alsoSet, [option]: value === values[0] ? null : value }),
+    }, labels[value]);
+  return h(".choices", { role: "group", "aria-label": label }, values.map(button));
+}
+
+let typing = null;
+
+export function searchBox(label, query) {
+  const oninput = ({ target }) => {
+    const place = location.hash.split("?")[0];
+    clearTimeout(typing);
+    typing = setTimeout(() => {
+      if (location.hash.split("?")[0] === place) setQuery({ search: target.value, offset: null });
+    }, 200);
+  };
+  // While the user types, the box is ahead of the URL.
+  const rendered = (box) => {
+    if (document.activeElement !== box) box.value = query.search ?? "";
+  };
+  return h("input", { type: "search", placeholder: label, "aria-label": label, oninput, rendered });
+}
+
+const width = (part) => `width: ${Math.min(100, (part ?? 0) * 100)}%`;
+
+export function bar(used, allocated = null) {
+  return h("span.bar", h("span.allocated", { style: width(allocated) }), h("span.used", { style: width(used) }));
+}
+
+export const meter = (part) => (part == null ? UNKNOWN : h("span.meter", bar(part), h("span", percent(part))));
+
+export function tile(label, figure, unit, graphic, ...lines) {
+  return h("section.card.tile", { "aria-label": label },
+    h("h2", label), h("p.figure", figure, " ", h("small", unit)), graphic, h("p.detail", lines));
+}
+
+/** Show what is used against what is allocated, out of `total` if there is one. */
+export function resourceTile(label, format, { used, allocated, total }) {
+  const whole = total ?? allocated;
+  if (whole == null) return used != null && tile(label, format(used), "used", null);
+  const ofWhat = total == null ? "of allocated is used" : `used, of ${format(total)}`;
+  const figure = used == null ? [format(whole), total == null ? "allocated" : "in all"] : [percent(share(used, whole)), ofWhat];
+  return tile(label, ...figure, bar(share(used, whole), share(allocated, whole)),
+    h("span.key.used", used == null ? "use not measured" : `${format(used)} used`),
+    allocated != null && h("span.key.allocated", `${format(allocated)} allocated`));
+}
+
+export function jobState(state) {
+  return h("span.state", { class: BAD_STATES.has(state) ? "bad" : { running: "good", pending: "waiting" }[state] }, words(state));
+}
+
+/** Say in a word or two whether a node reports, and whether the scheduler will use it. */
+export function nodeCondition(node) {
+  const scheduled = [node.state, ...(node.flags ?? [])].filter(Boolean).map(words).join(", ");
+  if (node.up) return { text: scheduled || "up", tone: node.available === false ? "waiting" : "good" };
+  const isOff = node.available === false || node.flags?.includes("powered_down");
+  return isOff ? { text: scheduled || "unavailable", tone: "off" } : { text: "not reporting", tone: "bad" };
+}
+
+export function nodeState(node) {
+  const { text, tone } = nodeCondition(node);
+  return h("span.state", { class: tone }, text);
+}
+
+export function severity(finding) {
+  return finding.resolved
+    ? h("span.severity.resolved", "Resolved")
+    : h("span.severity", { class: finding.severity }, capital(finding.severity));
+}
+
+export function findingList(findings, now, { withAdvice = false } = {}) {
+  const item = (finding) =>
+    h("li",
+      h(".line", link("findings", finding.id, asTitle(finding.rule)), severity(finding), h("time", `${since(finding.opened, now)} ago`)),
+      h("p", finding.summary),
+      withAdvice && h("p.muted", finding.advice));
+  return h("ul.findings", findings.map(item));
+}
+
+export function findingsCard(title, findings, now) {
+  const openFirst = findings?.toSorted((a, b) => Boolean(a.resolved) - Boolean(b.resolved) || b.opened - a.opened);
+  return findings?.length > 0 && card(title, null, findingList(openFirst.slice(0, 20), now, { withAdvice: true }),
+    findings.length > 20 && note(`And ${amount(findings.length - 20)} more.`));
+}

@@ -1,0 +1,76 @@
+"""How a job went and what to ask for next time: the `review` in the API's answer about a job."""
+
+from typing import Literal
+
+from nodetide_schemas.record import Record
+
+
+class NodeUse(Record, kw_only=True):
+    """What a run held and used on one node, from its start to its end or to now."""
+
+    node: str
+    """The node's name."""
+    cpus_alloc: float | None = None
+    """CPUs held."""
+    cpus_used: float | None = None
+    """CPUs in use, on average."""
+    cpus_used_peak: float | None = None
+    """The most CPUs in use over one interval."""
+    cpu_efficiency: float | None = None
+    """`cpus_used` as a share of `cpus_alloc`."""
+    mem_alloc: int | None = None
+    """Memory held."""
+    mem_peak: int | None = None
+    """The most memory that could not be reclaimed, in any sample."""
+    mem_anon: int | None = None
+    """The most anonymous memory."""
+    mem_shared: int | None = None
+    """The most shared memory."""
+    mem_cache: int | None = None
+    """The most page cache."""
+    mem_kernel_peak: int | None = None
+    """The kernel's high-water mark, which includes page cache."""
+    mem_efficiency: float | None = None
+    """`mem_peak` as a share of `mem_alloc`."""
+    gpus_alloc: int | None = None
+    """GPUs held."""
+    gpus_touched: int | None = None
+    """GPUs on which it had processes."""
+    gpus_used: float | None = None
+    """The sum of its GPUs' utilisation, on average."""
+    gpu_efficiency: float | None = None
+    """`gpus_used` as a share of `gpus_alloc`."""
+    oom_kills: int | None = None
+    """Processes killed for lack of memory."""
+
+
+class Efficiency(Record, kw_only=True):
+    """How much of one resource was used."""
+
+    resource: Literal["cpu", "memory", "gpu", "time"]
+    """The resource."""
+    share: float | None = None
+    """Used, as a share of held. Absent if either is unknown."""
+    text: str
+    """The figures behind it, in words."""
+
+
+class JobReview(Record, kw_only=True):
+    """A job's latest run, or all the tasks of an array."""
+
+    outcome: str
+    """Why it waits, how long it has run, or how it ended, in plain words."""
+    failed: bool = False
+    """It ended badly. For an array, some task did."""
+    task_states: dict[str, int] = {}
+    """For an array, its tasks by state."""
+    efficiency: list[Efficiency] = []
+    """Its use of each resource."""
+    nodes: list[NodeUse] = []
+    """Its use of each node that measured it. Empty for an array."""
+    advice: list[str] = []
+    """What to change next time and why, or why nothing can be said."""
+    options: list[str] = []
+    """Those changes as arguments for the scheduler's submit command."""
+    command_line: str | None = None
+    """That command with those arguments, quoted for a shell."""
