@@ -54,13 +54,13 @@ def wait_until_stored(settings: Settings) -> None:
         while _is_behind(sink, 0):
             if time.monotonic() > deadline:
                 with contextlib.suppress(KafkaException):
-                    log.warning("%d messages were not stored in time, and may be lost", sink.messages())
+                    log.warning("%d messages were not stored in time, and may be lost", sink.position().behind)
                 return
             time.sleep(_CHECK_EVERY_S)
 
 
 def _is_behind(reader: GroupLag, allowed: int) -> bool:
     try:
-        return reader.messages() > allowed
+        return reader.position().behind > allowed
     except KafkaException:
         return True

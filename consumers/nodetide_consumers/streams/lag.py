@@ -1,7 +1,7 @@
 """How far a consumer group is behind, seen from outside it."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 from confluent_kafka import Consumer, TopicPartition
 
@@ -10,6 +10,13 @@ from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import Topic
 
 _TIMEOUT_S = 5.0
+
+
+class Position(NamedTuple):
+    done: int
+    """The sum of the committed offsets."""
+    behind: int
+    """Messages that are kept and not yet committed."""
 
 
 class GroupLag:
@@ -25,15 +32,16 @@ class GroupLag:
     def __exit__(self, *_: object) -> None:
         self._consumer.close()
 
-    def messages(self) -> int:
-        """Return how many messages are kept and not yet committed. Raises KafkaException."""
+    def position(self) -> Position:
+        """Raises KafkaException if Kafka does not answer."""
         partitions = [
             TopicPartition(topic, number)
             for topic in self._topics
             for number in self._consumer.list_topics(topic, _TIMEOUT_S).topics[topic].partitions
         ]
-        behind = 0
+        done = behind = 0
         for partition in self._consumer.committed(partitions, _TIMEOUT_S) if partitions else ():
             first, end = self._consumer.get_watermark_offsets(partition, _TIMEOUT_S)
             behind += max(0, end - max(first, partition.offset))
-        return behind
+            done += max(0, partition.offset)
+        return Position(done, behind)

@@ -1,0 +1,1 @@
+"""Checks of what this machine can read and keep. They change nothing."""

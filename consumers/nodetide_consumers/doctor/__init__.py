@@ -1,0 +1,1 @@
+"""Checks of Kafka, the store and the server. They change nothing."""
