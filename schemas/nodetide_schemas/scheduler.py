@@ -35,6 +35,8 @@ class Node(Record, kw_only=True, tag_field="kind", tag="node"):
     """CPUs configured."""
     cpus_alloc: Count | None = None
     """CPUs allocated."""
+    logical_cpus: Count | None = None
+    """CPUs that its operating system sees, where that differs from `cpus`."""
     sockets: Count | None = None
     """CPU sockets."""
     mem: Bytes | None = None
@@ -43,6 +45,8 @@ class Node(Record, kw_only=True, tag_field="kind", tag="node"):
     """Memory allocated."""
     mem_free: Bytes | None = None
     """Free memory as the scheduler last saw it."""
+    swap: Bytes | None = None
+    """Swap space."""
     load: Amount | None = None
     """The load average as the scheduler last saw it."""
     gpus: Count | None = None
@@ -74,6 +78,16 @@ class Queue(Record, kw_only=True, tag_field="kind", tag="queue"):
     """The wall time that a job gets when it asks for none."""
     cpu_time_limit: Seconds | None = None
     """The most CPU time that a job may use."""
+    min_time_limit: Seconds | None = None
+    """The shortest wall time that a job may ask for."""
+    min_cpu_time_limit: Seconds | None = None
+    """The least CPU time that a job may ask for."""
+    default_cpu_time_limit: Seconds | None = None
+    """The CPU time that a job gets when it asks for none."""
+    preemption: bool | None = None
+    """Its jobs may be preempted."""
+    allowed_users: list[Name] | None = None
+    """The users who may submit to it, if not all may."""
     max_running: Count | None = None
     """The most jobs that may run at once."""
     max_queued: Count | None = None
@@ -145,6 +159,8 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """When it ended. Absent if it has not."""
     time_limit: Seconds | None = None
     """Its wall time limit."""
+    cpu_time_limit: Seconds | None = None
+    """Its CPU time limit."""
     time_used: Seconds | None = None
     """Wall time that it ran for, without suspensions."""
     time_suspended: Seconds | None = None
