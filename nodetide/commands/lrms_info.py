@@ -28,6 +28,8 @@ from nodetide_schemas.topics import SAMPLES
 
 log = logging.getLogger(__name__)
 
+_IDS_A_REQUEST = 200  # keeps the URL within what servers take
+
 
 @click.command()
 @click.option("--lrms", metavar="NAME", help="The batch system. The default is to detect it.")
@@ -96,7 +98,9 @@ def _measured_by_serve(settings: Settings, jobs: list[Job]) -> dict[str, Measure
     with ApiClient(settings) as api:
         if (served := api.cluster().cluster) != settings.cluster:
             raise NodetideError(f"the server is cluster {served}'s, and not {settings.cluster}'s")
-        return measured_by_serve(api.jobs(), jobs)
+        batches = (jobs[first : first + _IDS_A_REQUEST] for first in range(0, len(jobs), _IDS_A_REQUEST))
+        states = [state for batch in batches for state in api.jobs(id=[job.id for job in batch])]
+    return measured_by_serve(states, jobs)
 
 
 def _current_samples(settings: Settings) -> Iterator[Sample]:

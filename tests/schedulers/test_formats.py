@@ -285,7 +285,7 @@ def damage(data, generator):
 
 
 def fuzz(path, rounds, tmp_path):
-    generator, original = random.Random(path.name), path.read_bytes()[:15_000]
+    generator, original = random.Random(path.name), path.read_bytes()
     for _ in range(rounds):
         (tmp_path / "damaged").write_bytes(damage(original, generator))
         try:

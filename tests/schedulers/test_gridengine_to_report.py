@@ -50,9 +50,11 @@ def test_known_jobs_reach_the_report(sge, kafka, cluster, nodetide):
 
     route = httpx.get(f"http://{server}/api/v1/lrms-info", params={"job": busy}, trust_env=False).json()
     answers = [route]
-    for source in (server, f"127.0.0.1:{free_port()}"):  # through serve, and without it from the samples
-        options = ("--lrms", "sge", "--job", busy, "--server", source)
-        asked = nodetide.run("lrms-info", *options, *common, prefix=in_lab, check=True)
+    through_serve = ("--server", server, "--cluster", cluster)
+    from_samples = ("--server", f"127.0.0.1:{free_port()}", *common)
+    for source in (through_serve, from_samples):
+        asked = nodetide.run("lrms-info", "--lrms", "sge", "--job", busy, *source, prefix=in_lab, check=True)
+        assert "not measured" not in asked.stderr
         answers.append(json.loads(asked.stdout))
     for answer in answers:
         # Grid Engine's own figure is virtual memory, which is over 5 MiB more.

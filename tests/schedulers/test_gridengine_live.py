@@ -1,0 +1,43 @@
+"""Grid Engine's harder cases, on the real thing."""
+
+import pytest
+
+from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_schemas.record import now_ms
+from tests.services.processes import wait_until
+
+GIB = 1 << 30
+
+
+@pytest.mark.full
+def test_a_job_across_queues_is_counted_once_with_its_requests_for_each_slot(sge, site):
+    poller = site.enter("gridengine", sge).poller()
+    idle = poller.poll()
+    assert (idle.jobs, [source.error for source in idle.sources.values()]) == ([], [None] * 3)
+    assert [(node.cpus, node.cpus_alloc, node.gpus, node.gpus_alloc) for node in idle.nodes] == [(12, 0, 2, 0)]
+
+    sge.run("qconf", "-mattr", "pe", "allocation_rule", "$fill_up", "smp")
+    sge.run("qconf", "-mattr", "queue", "h_rt", "2:00:00", "short.q")
+    try:
+        wide = sge.qsub("sleep 600", "-pe", "smp", "10", "-l", "h_vmem=1G,h_rt=1:30:00")
+        sge.wait_for_state(wide, "r")
+        gpus = sge.qsub("sleep 600", "-pe", "smp", "2", "-l", "gpu=1", user="bob")
+        sge.wait_for_state(gpus, "r")
+        snapshot = poller.poll()
+    finally:
+        sge.run("qconf", "-mattr", "pe", "allocation_rule", "$pe_slots", "smp")
+        sge.run("qconf", "-mattr", "queue", "h_rt", "INFINITY", "short.q")
+
+    jobs, (node,) = {job.id: job for job in snapshot.jobs}, snapshot.nodes
+    assert (jobs[wide].cpus, jobs[wide].mem, sorted(jobs[wide].queues)) == (10, 10 * GIB, ["all.q", "short.q"])
+    assert (jobs[gpus].gpus, node.gpus, node.gpus_alloc, node.cpus_alloc, node.state) == (2, 2, 2, 12, "allocated")
+    assert {queue.name: queue.time_limit for queue in snapshot.queues} == {"all.q": None, "short.q": 7200}
+
+    def finished():
+        runs = {run.id: run for run in poller.backend.finished_runs(jobs[wide].submit, now_ms())}
+        return runs if runs.keys() >= {wide, gpus} else None
+
+    sge.cancel_all()
+    runs = wait_until(finished, what="the finished records", ignore=(SchedulerError,))
+    assert (runs[wide].cpus, runs[wide].time_limit, runs[wide].signal, runs[gpus].gpus) == (10, 5400, 9, 2)
+    assert [(part.node, part.cpus) for part in runs[wide].allocations] == [("node1", 10)]
