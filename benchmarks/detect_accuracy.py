@@ -9,11 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_agent.simulator.truth import Fault
 from nodetide_consumers.detect.engine import Engine
 from nodetide_schemas.findings import RULES, Finding
-from nodetide_schemas.scheduler import FinishedRun
+from nodetide_schemas.scheduler import FinishedRun, Snapshot
 from nodetide_schemas.settings.detect import DetectSettings
 from nodetide_schemas.settings.simulate import SimulateSettings
 
@@ -31,6 +33,8 @@ class Score:
     false_alerts: list[Finding] = field(default_factory=list)
     repeats: list[Finding] = field(default_factory=list)
     """Second findings of the same rule on one fault."""
+    covered: int = 0
+    """Faults that began while the same rule had a finding open on the same array or node. They are not scored."""
     novelty_marks: int = 0
     node_days: float = 0.0
 
@@ -43,14 +47,18 @@ def run_fleet(fleet: SimulateSettings, hours: float, score: Score) -> None:
     simulation = Fleet(fleet, cluster="accuracy", start_ms=START_MS, interval=INTERVAL_S, poll_interval=30)
     engine = Engine(simulation.cluster, DetectSettings())
     changes: list[Finding] = []
+    arrays: dict[str, str] = {}
     for time_ms, message in simulation.messages(hours * 3600):
+        if isinstance(message, Snapshot):
+            arrays |= {job.id: job.array_id for job in message.jobs if job.array_id}
         if not isinstance(message, FinishedRun):
             changes += engine.add(message, time_ms)
     assert not engine.rule_errors
-    opened = [finding for finding in changes if finding.resolved is None]
+    opened = list({finding.id: finding for finding in changes}.values())
+    faults = [replace(fault, job=arrays.get(fault.job or "", fault.job)) for fault in simulation.faults]
     score.novelty_marks += sum(finding.rule == "node_novelty" for finding in opened)
     score.node_days += fleet.nodes * hours / 24
-    _judge([finding for finding in opened if finding.rule != "node_novelty"], simulation.faults, engine.now, score)
+    _judge([finding for finding in opened if finding.rule != "node_novelty"], faults, engine.now, score)
 
 
 def _judge(findings: Sequence[Finding], faults: Iterable[Fault], end_ms: int, score: Score) -> None:
@@ -63,7 +71,9 @@ def _judge(findings: Sequence[Finding], faults: Iterable[Fault], end_ms: int, sc
         own = [finding for finding in about if finding.rule == fault.kind]
         firsts.update(finding.id for finding in own[:1])
         repeats.update({finding.id: finding for finding in own[1:]})
-        if fault.onset + allowed_s(fault.kind) * 1000 <= end_ms:
+        if not own and any(_covers(finding, fault) for finding in findings):
+            score.covered += 1
+        elif fault.onset + allowed_s(fault.kind) * 1000 <= end_ms:
             delay = (own[0].opened - fault.onset) / 1000 if own else float("inf")
             score.delays[fault.kind].append(delay)
             if delay > allowed_s(fault.kind):
@@ -75,6 +85,15 @@ def _judge(findings: Sequence[Finding], faults: Iterable[Fault], end_ms: int, sc
 def _is_about(finding: Finding, fault: Fault) -> bool:
     if finding.rule not in (fault.kind, *fault.also) or not fault.onset <= finding.opened <= fault.end + _AFTERMATH_MS:
         return False
+    return _has_subject_of(finding, fault)
+
+
+def _covers(finding: Finding, fault: Fault) -> bool:
+    is_open = finding.opened < fault.onset < (finding.resolved or float("inf"))
+    return finding.rule == fault.kind and is_open and _has_subject_of(finding, fault)
+
+
+def _has_subject_of(finding: Finding, fault: Fault) -> bool:
     if finding.job is not None and fault.job is not None:
         return finding.job == fault.job
     return not set(finding.nodes).isdisjoint(fault.nodes)
@@ -96,6 +115,7 @@ def print_score(score: Score) -> None:
     rate = len(score.false_alerts) / score.node_days
     print(f"{len(score.false_alerts)} false alerts in {score.node_days:.0f} node-days: {rate:.4f} a node-day", end=" ")
     print(f"[target 0.01 or less: {'met' if rate <= 0.01 else 'MISSED'}] {dict(false_alerts) or ''}")
+    print(f"{score.covered} more faults began under a finding that was already open, and are not scored")
     print(f"novelty marks, which are information: {score.novelty_marks / score.node_days:.2f} a node-day")
 
 

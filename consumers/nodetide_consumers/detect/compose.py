@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from math import isfinite
 
 from nodetide_consumers.detect.facts import JobFacts, NodeFacts
-from nodetide_consumers.detect.rule import AnyRule, Symptom
-from nodetide_consumers.detect.wording import counted, some_of
+from nodetide_consumers.detect.rule import AnyRule, Symptom, some_of
+from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import clean_text
 

@@ -1,16 +1,15 @@
 """Messages and event time in, findings out. It does no I/O and reads no clock, so replay gives the same findings."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from nodetide_consumers.detect.checker import Checker
 from nodetide_consumers.detect.compose import job_finding, node_finding, subject_of
 from nodetide_consumers.detect.exemptions import check_exemptions
 from nodetide_consumers.detect.facts import JobFacts
-from nodetide_consumers.detect.hold import Hold
 from nodetide_consumers.detect.ledger import Case, Ledger
-from nodetide_consumers.detect.roster import Everything, Roster, Share, Watch, is_fleet_rule
+from nodetide_consumers.detect.roster import Everything, Roster, Share, Watch, is_fleet_rule, lot_of
 from nodetide_consumers.detect.rule import AnyRule, JobRule
 from nodetide_consumers.detect.rules import RULE_TABLE
 from nodetide_consumers.live.fold import ClusterState
@@ -18,8 +17,6 @@ from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Snapshot, SnapshotPart
 from nodetide_schemas.settings.detect import DetectSettings
-
-log = logging.getLogger(__name__)
 
 _HOUR_MS = 3_600_000
 # An array's tasks come in waves, and each wave would otherwise be a new finding.
@@ -44,20 +41,23 @@ class Engine:
         self._state = ClusterState()
         self._roster = Roster(enabled, settings.exempt, self._share)
         self._ledger = Ledger()
+        self._checker = Checker(enabled, settings.interval, self._ledger)
         self._step_ms = int(settings.interval * 1000)
         self._next_evaluation = 0
         self._last_message = 0
         self._inherited_at = 0
         self._settled_at = 0
         self._kept_notes: dict[str, Any] = {}
-        self._failed_rules: set[str] = set()
-        self.rule_errors = 0
         self.now = 0
         """The time of the latest evaluation."""
 
     @property
     def open_findings(self) -> list[Finding]:
         return [case.finding for case in self._ledger.cases.values()]
+
+    @property
+    def rule_errors(self) -> int:
+        return self._checker.errors
 
     def inherit(self, findings: Iterable[Finding], now: int) -> None:
         """Take what earlier owners published. None resolves before `now`, or before a whole window is seen."""
@@ -115,36 +115,12 @@ class Engine:
         self._roster.update(self._state.view(now))
         for name in self._kept_notes.keys() & self._roster.nodes.keys():
             self._roster.nodes[name].facts.notes["node_novelty"] = self._kept_notes.pop(name)
-        ripe = self._ripe([*self._roster.jobs.values(), *self._roster.nodes.values()])
+        ripe = self._checker.check(self._roster, now // self._step_ms)
         resolved = self._resolve()
         # In the table's order, so that a rule can yield to one that opens at the same moment.
         return resolved + [
             finding for rule in self._rules.values() if rule in ripe for finding in self._open(rule, ripe[rule])
         ]
-
-    def _ripe(self, watches: Iterable[Watch[Any]]) -> dict[AnyRule, list[Watch[Any]]]:
-        """Check every rule, and return the symptoms that have lasted for their whole wait."""
-        ripe: dict[AnyRule, list[Watch[Any]]] = defaultdict(list)
-        for watch in watches:
-            facts, holds = watch.facts, watch.holds
-            for rule in watch.rules:
-                try:
-                    present = rule.check(facts)
-                except Exception:
-                    present = self._note_failure(rule)
-                if (present or (holds and rule in holds)) and self._has_lasted(watch, rule, present):
-                    ripe[rule].append(watch)
-        return ripe
-
-    def _has_lasted(self, watch: Watch[Any], rule: AnyRule, present: bool | None) -> bool:
-        hold = watch.holds.get(rule) or Hold(rule.wait)
-        if self._ledger.covers(rule.name, watch.facts.subject, self.now) or not hold.step(
-            present, self._settings.interval
-        ):
-            watch.holds.pop(rule, None)
-            return False
-        watch.holds[rule] = hold
-        return bool(present) and hold.lasted >= rule.wait
 
     def _open(self, rule: AnyRule, ripe: list[Watch[Any]]) -> list[Finding]:
         ledger = self._ledger
@@ -155,7 +131,7 @@ class Engine:
             try:
                 finding = compose(self._cluster, rule, [watch.facts for watch in group])
             except Exception:
-                self._note_failure(rule)
+                self._checker.note_failure(rule)
                 continue
             ledger.open(finding, list(dict.fromkeys(watch.facts.subject for watch in group)))
             opened.append(finding)
@@ -183,21 +159,25 @@ class Engine:
         return [[watch] for watch in ripe]
 
     def _resolve(self) -> list[Finding]:
-        cases = list(self._ledger.cases.values())
-        subjects = {case.subject for case in cases}
+        checker = self._checker
+        cases = [
+            case
+            for case in self._ledger.cases.values()
+            if case.finding.opened <= self.now and (not case.finding.job or checker.is_turn_of(lot_of(case.subject)))
+        ]
+        subjects = {case.subject for case in cases if case.finding.job}
         jobs: dict[str, list[Watch[JobFacts]]] = defaultdict(list)
-        for watch in self._roster.jobs.values() if cases else ():
+        for watch in self._roster.jobs.values() if subjects else ():
             if watch.facts.subject in subjects:
                 jobs[watch.facts.subject].append(watch)
         resolved = []
         for case in cases:
-            if self.now < case.finding.opened:
-                continue
             tasks = jobs.get(case.subject, []) if case.members and case.finding.job else []
             resolve_after = self._settings.resolve_after
             if tasks and tasks[0].facts.is_task:
                 resolve_after = max(resolve_after, _ARRAY_RESOLVES_AFTER_S)
-            over = case.is_over(self._persists(case, tasks), self._settings.interval, resolve_after)
+            seconds = self._settings.interval * (checker.turns if case.finding.job else 1)
+            over = case.is_over(self._persists(case, tasks), seconds, resolve_after)
             if over and not (case.inherited and self.now < self._settled_at):
                 resolved.append(self._ledger.resolve(case, self.now))
         return resolved
@@ -218,19 +198,12 @@ class Engine:
         try:
             verdicts = [rule.persists(watch.facts, finding) for watch in watches if rule in watch.rules]
         except Exception:
-            return self._note_failure(rule)
+            self._checker.note_failure(rule)
+            return None
         confirmed = sum(map(bool, verdicts))
         if confirmed >= needed:
             return True
         return None if confirmed + verdicts.count(None) >= needed else False
-
-    def _note_failure(self, rule: AnyRule) -> bool | None:
-        """A fault in one rule must not cost the others, so its verdict is merely unknown."""
-        self.rule_errors += 1
-        if rule.name not in self._failed_rules:
-            self._failed_rules.add(rule.name)
-            log.exception("the rule %s failed; later failures are only counted", rule.name)
-        return None
 
 
 def _group_by_subject(watches: Iterable[Watch[Any]]) -> Iterable[list[Watch[Any]]]:

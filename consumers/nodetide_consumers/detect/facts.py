@@ -1,25 +1,35 @@
 """What rules see of a job or a node: live state, summed once for all rules, and a little memory."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from nodetide_consumers.live.gpus import held_gpus
 from nodetide_consumers.live.joined import JobPart, LiveJob, LiveNode
 from nodetide_consumers.live.schedule import Schedule
+from nodetide_consumers.live.view import ClusterView
 from nodetide_schemas.state import HeldGpu
+
+_NOTHING_YET = ClusterView({}, None, 0)
+_UNKNOWN: Any = float("nan")
 
 
 class Facts:
     """One job or node at one evaluation. The same object is brought up to date for the next."""
 
-    __slots__ = ("notes", "now", "schedule", "subject")
+    __slots__ = ("notes", "now", "subject", "view")
 
     def __init__(self, subject: str) -> None:
         self.subject = subject
         """What its findings are about: a node, a job, or a task's array."""
         self.now = 0
-        self.schedule: Schedule | None = None
+        self.view = _NOTHING_YET
+        """The whole cluster, for a rule that needs more than its own job or node."""
         self.notes: dict[str, Any] = {}
         """What each rule wants to remember, under its own name. It must not grow with time."""
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return self.view.schedule
 
 
 class NodeFacts(Facts):
@@ -27,10 +37,10 @@ class NodeFacts(Facts):
 
     def __init__(self, live: LiveNode) -> None:
         super().__init__(live.name)
-        self.update(live, None, 0)
+        self.update(live, self.view)
 
-    def update(self, live: LiveNode, schedule: Schedule | None, now: int) -> None:
-        self.live, self.schedule, self.now = live, schedule, now
+    def update(self, live: LiveNode, view: ClusterView) -> None:
+        self.live, self.view, self.now = live, view, view.now
         self.sample = live.sample
         """The node's sample, if it is current."""
 
@@ -39,11 +49,12 @@ class JobFacts(Facts):
     """One run of a job. Each total is None unless the job is running and every one of its nodes reported that value."""
 
     __slots__ = (
+        "_fullest",
         "_most_nodes",
         "cpu_s",
         "cpus",
         "cpus_used",
-        "fullest",
+        "departed",
         "gpus",
         "has_gpus",
         "is_task",
@@ -63,7 +74,9 @@ class JobFacts(Facts):
         self.started = started
         self._most_nodes = 0
         self.live = live
-        self.parts: list[JobPart] = []
+        self.parts = live.parts
+        self.departed: Sequence[JobPart] = ()
+        """The parts of the previous evaluation whose nodes no longer report the job."""
         self.whole = False
         """It is running, and all of its nodes report."""
         self.cpus: float | None = None
@@ -72,21 +85,24 @@ class JobFacts(Facts):
         self.cpu_s: float | None = None
         self.mem: int | None = None
         self.mem_held: int | None = None
-        self.fullest: JobPart | None = None
-        """Of the nodes that report, the one nearest to its memory limit."""
+        self._fullest = 0
         self.mem_share: float | None = None
-        """That node's share of its limit."""
+        """The highest share of its memory limit on any node that reports."""
         self.has_gpus = False
         self.gpus: list[tuple[JobPart, HeldGpu]] | None = None
         """The GPUs that can be identified as its own."""
 
-    def update(self, live: LiveJob, schedule: Schedule | None, now: int) -> None:
-        parts, scheduled = live.parts, live.scheduled
-        self.live, self.parts, self.schedule, self.now = live, parts, schedule, now
+    def update(self, live: LiveJob, view: ClusterView) -> None:
+        parts = live.parts
+        self.departed = _without(self.parts, parts) if len(parts) < len(self.parts) else ()
+        self.live, self.parts, self.view, self.now = live, parts, view, view.now
+
+    def add_up(self) -> None:
+        live, view, parts, scheduled = self.live, self.view, self.parts, self.live.scheduled
         if scheduled is None:
             # With no scheduler to ask, a node that once reported the job is taken to be one of its nodes.
             self._most_nodes = max(self._most_nodes, len(parts))
-            running = schedule is None or not schedule.is_current(now, "jobs")
+            running = view.schedule is None or not view.schedule.is_current(view.now, "jobs")
             self.whole = running and len(parts) == self._most_nodes
         else:
             running = scheduled.state == "running"
@@ -99,8 +115,8 @@ class JobFacts(Facts):
     def _sum(self, parts: list[JobPart]) -> None:
         # NaN carries "unknown" through the sums, which spares the hottest loop a branch for each value.
         cpus = cpus_used = cpu_s = mem = mem_held = 0 if self.whole else _UNKNOWN
-        fullest, mem_share, has_gpus = None, -1.0, False
-        for part in parts:
+        fullest, mem_share, has_gpus = 0, -1.0, False
+        for place, part in enumerate(parts):
             measured, allocation = part.measured, part.allocation
             cpus += (allocation and allocation.cpus) or measured.cpus or _UNKNOWN
             cpus_used += _UNKNOWN if measured.cpus_used is None else measured.cpus_used
@@ -113,7 +129,7 @@ class JobFacts(Facts):
                 mem += measured.mem
                 limit = measured.mem_limit or asked
                 if limit and measured.mem / limit > mem_share:
-                    fullest, mem_share = part, measured.mem / limit
+                    fullest, mem_share = place, measured.mem / limit
             if measured.gpus:
                 has_gpus = True
         scheduled = self.live.scheduled if self.whole else None
@@ -122,8 +138,18 @@ class JobFacts(Facts):
         self.cpus_used = cpus_used if cpus_used == cpus_used else None
         self.cpu_s = cpu_s if cpu_s == cpu_s else None
         self.mem = mem if mem == mem else None
-        self.fullest, self.mem_share = fullest, None if fullest is None else mem_share
+        self._fullest, self.mem_share = fullest, None if mem_share < 0 else mem_share
         self.has_gpus = self.has_gpus or has_gpus
+
+    @property
+    def fullest(self) -> JobPart:
+        """The node that `mem_share` is about."""
+        return self.parts[self._fullest]
+
+    @property
+    def age(self) -> float:
+        """Seconds since it started."""
+        return max(0, self.now - self.started) / 1000
 
     @property
     def node_names(self) -> list[str]:
@@ -132,7 +158,9 @@ class JobFacts(Facts):
         return held or [part.node.name for part in self.parts]
 
 
-_UNKNOWN: Any = float("nan")
+def _without(before: list[JobPart], after: list[JobPart]) -> list[JobPart]:
+    reporting = {part.node.name for part in after}
+    return [part for part in before if part.node.name not in reporting]
 
 
 def memory_limit(part: JobPart) -> int:

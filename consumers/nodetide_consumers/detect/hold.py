@@ -1,23 +1,32 @@
 """Waiting out a rule's window, in constant memory."""
 
-_TOLERATED_SHARE = 0.1
+_ABSENT_SHARE = 0.1
+_UNKNOWN_SHARE = 0.5
 
 
 class Hold:
-    """How long a symptom has lasted. It may lapse for a tenth of the time, so a blip does not restart the wait."""
+    """How long a symptom has lasted.
 
-    __slots__ = ("_most_slack", "_slack", "lasted")
+    A blip, a pause or a gap in the samples does not restart the wait: the symptom may be absent for a tenth of the
+    time, and unknown for half of it.
+    """
 
-    def __init__(self, wait: float) -> None:
-        self._slack = self._most_slack = wait * _TOLERATED_SHARE
-        self.lasted = 0.0
+    __slots__ = ("_absence_left", "_unknown_left", "_wait", "lasted")
+
+    def __init__(self, wait: float, head_start: float = 0.0) -> None:
+        self._wait = wait
+        self._absence_left = wait * _ABSENT_SHARE
+        self._unknown_left = wait * _UNKNOWN_SHARE - head_start
+        self.lasted = head_start
 
     def step(self, present: bool | None, seconds: float) -> bool:
-        """Take one evaluation, and return whether the wait goes on. Time in which nothing is known does not count."""
-        if present is None:
-            return True
+        """Take one evaluation, and return whether the wait goes on."""
         self.lasted += seconds
-        self._slack = (
-            min(self._most_slack, self._slack + seconds * _TOLERATED_SHARE) if present else self._slack - seconds
-        )
-        return self._slack >= 0
+        if present:
+            self._absence_left = min(self._wait * _ABSENT_SHARE, self._absence_left + seconds * _ABSENT_SHARE)
+            return True
+        if present is None:
+            self._unknown_left -= seconds
+            return self._unknown_left >= 0
+        self._absence_left -= seconds
+        return self._absence_left >= 0

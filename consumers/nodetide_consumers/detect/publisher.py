@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, Producer
 
 from nodetide_schemas.codec import encode
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.kafka import explain_error, producer_config
+from nodetide_schemas.kafka import explain_error, new_client, producer_config
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import FINDINGS
 
@@ -21,7 +21,7 @@ class Publisher:
     def __init__(self, settings: Settings) -> None:
         self._brokers = settings.kafka.brokers or ""
         self._topic = FINDINGS.name(settings.cluster)
-        self._producer = Producer(producer_config(settings.kafka, "detect", {"error_cb": lambda _: None}))
+        self._producer = new_client(Producer, producer_config(settings.kafka, "detect", {"error_cb": lambda _: None}))
         self._latest: dict[str, Finding] = {}
         self._to_repeat: set[str] = set()
         self._failing = False

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol
+from zlib import crc32
 
 from nodetide_consumers.detect.exemptions import rules_for_job, rules_for_node
 from nodetide_consumers.detect.facts import JobFacts, NodeFacts
@@ -39,12 +40,18 @@ class Watch(Generic[FactsT]):
     scheduled: bool
     """The scheduler had named it when its rules were chosen."""
     holds: dict[AnyRule, Hold] = field(default_factory=dict)
+    lot: int = 0
+    """Decides its turn. It is the same in every replica, and for all tasks of an array."""
 
     def keep_only(self, rules: list[AnyRule]) -> None:
         for rule in set(self.rules) - set(rules):
             self.holds.pop(rule, None)
             self.facts.notes.pop(rule.name, None)
         self.rules = rules
+
+
+def lot_of(subject: str) -> int:
+    return crc32(subject.encode()) % 60
 
 
 def is_fleet_rule(rule: AnyRule) -> bool:
@@ -74,9 +81,7 @@ class Roster:
     def drop_unowned(self) -> None:
         for name, node in self.nodes.items():
             node.keep_only([rule for rule in node.rules if self._owns_node_rule(rule, name)])
-        for job in self.jobs.values():
-            if not self._share.owns(job.facts.subject):
-                job.keep_only([])
+        self.jobs = {name: job for name, job in self.jobs.items() if self._share.owns(job.facts.subject)}
 
     def _owns_node_rule(self, rule: AnyRule, node: str) -> bool:
         return self._share.owns_fleet if is_fleet_rule(rule) else self._share.owns(node)
@@ -90,11 +95,11 @@ class Roster:
                 facts.live = live
                 owned = [rule for rule in self._node_rules if self._owns_node_rule(rule, name)]
                 watch = Watch(facts, rules_for_node(owned, self._exemptions, facts), live.scheduled is not None)
-            watch.facts.update(live, view.schedule, view.now)
+            watch.facts.update(live, view)
             self.nodes[name] = watch
 
     def _update_jobs(self, view: ClusterView) -> None:
-        before, schedule, now = self.jobs, view.schedule, view.now
+        before = self.jobs
         jobs = self.jobs = {}
         for live in [*self._killed, *view.jobs.values()]:
             watch, scheduled = before.get(live.id), live.scheduled
@@ -106,15 +111,16 @@ class Roster:
             ):
                 watch = self._watch_job(live)
             if watch.rules:
-                watch.facts.update(live, schedule, now)
+                watch.facts.update(live, view)
+            else:  # or it would keep old samples alive
+                watch.facts.live, watch.facts.parts = live, live.parts
             jobs[live.id] = watch
 
     def _watch_job(self, live: LiveJob) -> Watch[JobFacts]:
         scheduled = live.scheduled
         started = (scheduled and scheduled.start) or min((part.measured.since for part in live.parts), default=0)
         facts = JobFacts(live, started)
-        facts.parts = live.parts
         # A process session, `<node>:<session>`, was promised nothing, so it can neither waste nor outgrow anything.
         watched = ":" not in live.id and self._share.owns(facts.subject)
         rules = rules_for_job(self._job_rules, self._exemptions, facts) if watched else []
-        return Watch(facts, rules, bool(scheduled and scheduled.start))
+        return Watch(facts, rules, bool(scheduled and scheduled.start), lot=lot_of(facts.subject))

@@ -10,6 +10,9 @@ from nodetide_schemas.settings.detect import DetectSettings, RuleSettings
 FactsT = TypeVar("FactsT", bound=Facts)
 LimitsT = TypeVar("LimitsT", bound=RuleSettings)
 
+_LONGEST_STARTUP = 0.4  # of the window
+_NAMED = 3
+
 
 class Symptom(NamedTuple):
     """A rule's account of one fault."""
@@ -60,6 +63,15 @@ class Rule(Generic[FactsT, LimitsT]):
 class JobRule(Rule[JobFacts, LimitsT]):
     """A rule about jobs. All the tasks of an array share one finding."""
 
+    hidden_by_startup: ClassVar[bool] = False
+    """The symptom cannot show until the job is working, so a short start-up counts towards the window."""
+    urgent: ClassVar[bool] = False
+    """It is about an event, so it is checked at every evaluation. The job's totals may then be out of date."""
+
+    def startup(self, job: JobFacts, /) -> float:
+        """Return the seconds of the wait that count as served when the symptom first shows."""
+        return job.age if self.hidden_by_startup and job.age <= self.limits.window * _LONGEST_STARTUP else 0.0
+
 
 class NodeRule(Rule[NodeFacts, LimitsT]):
     """A rule about nodes."""
@@ -69,3 +81,9 @@ class NodeRule(Rule[NodeFacts, LimitsT]):
 
 
 AnyRule = Rule[Any, Any]
+
+
+def some_of(names: Sequence[str]) -> str:
+    """Name a few, for a summary."""
+    rest = len(names) - _NAMED
+    return ", ".join(names[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")

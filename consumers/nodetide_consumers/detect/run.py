@@ -11,6 +11,7 @@ from nodetide_consumers.detect.notify.receiver import Receiver
 from nodetide_consumers.detect.notify.webhook import Webhook
 from nodetide_consumers.detect.publisher import Publisher
 from nodetide_consumers.streams.feed import Feed
+from nodetide_consumers.wording import printable
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.health import HealthServer
 from nodetide_schemas.secrets import read_secret
@@ -50,8 +51,8 @@ class _Detector:
         webhook = read_secret("detect.webhook", detect.webhook, detect.webhook_file)
         self._receivers: list[Receiver] = [*self._alertmanagers, *([Webhook(settings, webhook)] if webhook else [])]
         self._publisher = Publisher(settings)
-        # This first feed only finds the topics and joins the group.
-        self._feed = self._open_feed(lookback=0)
+        # Until this replica is given partitions, the feed only finds the topics and joins the group.
+        self._feed = Feed(settings, "detect", lookback=0, ordered=True, topics=(SAMPLES, SCHEDULER))
         self._ownership = self._feed.ownership
         self._share: tuple[int, frozenset[int]] = (0, frozenset())
         self._quiet_polls = 0
@@ -85,9 +86,6 @@ class _Detector:
             receiver.close(1.5 / len(self._receivers))
         self._feed.close()
 
-    def _open_feed(self, lookback: float) -> Feed:
-        return Feed(self._settings, "detect", lookback=lookback, ordered=True, topics=(SAMPLES, SCHEDULER))
-
     def _advance_while_quiet(self, heard: bool) -> list[Finding]:
         """Messages move event time. When Kafka answers and has none at all, the broker's clock moves it instead."""
         feed = self._feed
@@ -96,7 +94,7 @@ class _Detector:
         return self._engine.advance(feed.now() - _QUIET_MS) if self._quiet_polls > _QUIET_POLLS else []
 
     def _follow_ownership(self) -> bool:
-        """Return whether the feed was started anew."""
+        """Return whether the feed was rewound."""
         count, partitions = self._share
         self._share = self._ownership.partition_count, self._ownership.partitions
         gained = bool(self._share[1]) and (self._share[0] != count or not self._share[1] <= partitions)
@@ -127,10 +125,7 @@ class _Detector:
         for alertmanager in self._alertmanagers:
             alertmanager.update(f for f in published.values() if f.resolved is not None and engine.owns(f))
 
-        # The new feed keeps this replica's place in the group.
-        earlier, self._feed = self._feed, self._open_feed(lookback)
-        earlier.ownership, self._feed.ownership = self._feed.ownership, self._ownership
-        earlier.close()
+        self._feed.rewind(lookback)
         self._engine, self._quiet_polls = engine, 0
         self._counted.pop("nodetide_detect_rule_errors", None)
         for receiver in self._receivers:
@@ -156,8 +151,8 @@ class _Detector:
             alertmanager.update(changes)
         for finding in changes:
             level = logging.DEBUG if finding.severity == "info" else logging.INFO
-            # As a repr, since a user's name could otherwise write lines of its own.
-            log.log(level, "%s %r: %r", "resolved" if finding.resolved else "opened", finding.id, finding.summary)
+            text = f"resolved {finding.id}" if finding.resolved else f"opened {finding.id}: {finding.summary}"
+            log.log(level, "%s", printable(text))
         opened = sum(finding.resolved is None for finding in changes)
         self._health.count("nodetide_detect_findings_opened", "Findings opened.", opened)
 

@@ -43,8 +43,8 @@ class JobNodeLagging(RuleSettings, frozen=True):
     """A job in which some nodes do far less than others."""
 
     window: Window = 900.0
-    busy: Share = 0.5
-    """The CPU efficiency that its busiest node must reach."""
+    busy: Share = 0.4
+    """The CPU efficiency that its busiest node must reach. One thread on each hyperthreaded core gives 0.5."""
     ratio: Share = 0.6
     """A node lags below this share of the busiest node's efficiency."""
 
@@ -64,7 +64,7 @@ class JobSerial(RuleSettings, frozen=True):
 class JobOversubscribed(RuleSettings, frozen=True):
     """A job that runs more threads than it has CPUs."""
 
-    window: Window = 600.0
+    window: Window = 900.0
     load_ratio: Amount = 1.2
     """Its load, or its use of CPUs, is over this many times what it holds."""
     pressure: Share = 0.3
@@ -83,8 +83,10 @@ class JobMemoryGrowing(RuleSettings, frozen=True):
 
     severity: Severity = "critical"
     window: Window = 1200.0
-    horizon: Amount = 21_600.0
+    horizon: Amount = 14_400.0
     """Growth is reported once the limit is at most this many seconds away."""
+    warm_up: Amount = 2400.0
+    """Seconds for which a job may climb from its very start, as while it loads data, unless it nears the limit."""
 
 
 class JobOomKilled(RuleSettings, frozen=True):
@@ -119,9 +121,9 @@ class JobGpuHung(RuleSettings, frozen=True):
     window: Window = 600.0
     util: Share = 0.95
     """Utilisation is at least this."""
-    power: Share = 0.4
+    power: Share = 0.35
     """Power is under this share of the GPU's limit."""
-    power_swing: Share = 0.03
+    power_swing: Share = 0.01
     """Power moves by no more than this share of the limit."""
 
 
@@ -137,7 +139,7 @@ class NodeMemoryExhausted(RuleSettings, frozen=True):
 
     severity: Severity = "critical"
     window: Window = 120.0
-    available: Share = 0.03
+    available: Share = 0.05
     """It is exhausted when less than this share of memory is available."""
     pressure: Share = 0.1
     """It is thrashing when all tasks wait for memory for this share of the time."""

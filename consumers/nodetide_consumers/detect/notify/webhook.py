@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 from nodetide_consumers.detect.notify.receiver import Outcome, Receiver
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.kafka import consumer_config
+from nodetide_schemas.kafka import consumer_config, new_client
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import FINDINGS, group_id
@@ -34,7 +34,7 @@ class Webhook(Receiver):
         settings = self._settings
         group = group_id(settings.cluster, "detect-webhook")
         config = consumer_config(settings.kafka, "detect", group, {"error_cb": lambda _: None})  # the feed reports them
-        with contextlib.closing(Consumer(config)) as consumer:
+        with contextlib.closing(new_client(Consumer, config)) as consumer:
             consumer.subscribe([FINDINGS.name(settings.cluster)], on_assign=self._on_assign)
             while not self._stop.is_set():
                 message = consumer.poll(0.3)

@@ -1,33 +1,50 @@
 """A GPU that spins: full utilisation at low, flat power."""
 
+from typing import NamedTuple
+
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.detect.wording import counted
 from nodetide_consumers.live.joined import JobPart
+from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Gpu
 from nodetide_schemas.settings import detect
 
 
+class _Level(NamedTuple):
+    power: float
+    ts: int
+    is_flat: bool
+
+
 class JobGpuHung(JobRule[detect.JobGpuHung]):
     name = "job_gpu_hung"
     advice = "Look for a rank that died or a collective that timed out, and restart the job from a checkpoint."
+    delay = 30.0  # it takes more than one sample to look flat
 
     def check(self, job: JobFacts) -> bool | None:
         if not job.has_gpus:
             return False
         if job.gpus is None:
             return None
-        # Each GPU's power is compared with where it settled, so that slow swings count too.
-        settled: dict[str, float] = job.notes.get(self.name, {})
-        now_settled, flat = {}, False
-        for _, gpu, power in self._spinning(job):
-            level = settled.get(gpu.uuid, power)
-            is_flat = abs(power - level) <= self.limits.power_swing
-            now_settled[gpu.uuid] = level if is_flat else power
-            flat = flat or is_flat
-        job.notes[self.name] = now_settled
-        return flat
+        spinning = self._spinning(job)
+        before: dict[str, _Level] = job.notes.pop(self.name, {})
+        if not spinning:
+            return False
+        levels = job.notes[self.name] = {
+            gpu.uuid: self._follow(before.get(gpu.uuid), power, part.node.sample.ts if part.node.sample else 0)
+            for part, gpu, power in spinning
+        }
+        return 2 * sum(level.is_flat for level in levels.values()) > len(levels)
+
+    def _follow(self, level: _Level | None, power: float, ts: int) -> _Level:
+        """Power is compared with where it settled, so that slow swings count too."""
+        if level is None:
+            return _Level(power, ts, is_flat=False)
+        if ts == level.ts:  # one sample, seen again, says nothing new
+            return level
+        is_flat = abs(power - level.power) <= self.limits.power_swing
+        return _Level(level.power if is_flat else power, ts, is_flat)
 
     def persists(self, job: JobFacts, _: Finding) -> bool | None:
         return None if job.gpus is None else bool(self._spinning(job))

@@ -4,8 +4,8 @@ from collections import Counter
 
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.detect.wording import counted, duration
 from nodetide_consumers.live.gpus import whole_gpus
+from nodetide_consumers.wording import counted, duration
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings import detect
 

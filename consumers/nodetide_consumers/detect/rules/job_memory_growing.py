@@ -5,12 +5,14 @@ from math import inf
 from nodetide_consumers.detect.facts import JobFacts, memory_limit
 from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.detect.trend import Trend
-from nodetide_consumers.detect.wording import duration, size
+from nodetide_consumers.wording import duration, size
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.settings import detect
 
-# Healthy jobs also climb, but slow down as they do.
-_STEADY = 0.7
+# Less than this share of the limit in a window may be noise.
+_LEAST_RISE = 0.02
+# A job that is still filling its memory at this share of the limit gets no more benefit of the doubt.
+_TOO_FULL = 0.88
 
 
 class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
@@ -31,7 +33,7 @@ class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
         rates = trend.rates
         if rates is None:
             return None
-        if rates[-1] <= 0 or min(rates) < _STEADY * max(rates):
+        if rates[-1] <= 0 or not self._is_steady(rates) or self._is_filling(job):
             return False
         return self._seconds_left(job) <= min(self.limits.horizon, _wall_time_left(job))
 
@@ -43,7 +45,6 @@ class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
 
     def describe(self, job: JobFacts) -> Symptom:
         part, left = job.fullest, self._seconds_left(job)
-        assert part is not None
         limit = memory_limit(part)
         rate = self._rate(job) * limit
         what = (
@@ -52,6 +53,19 @@ class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
         )
         evidence = {"mem": part.measured.mem, "mem_limit": limit, "growth_rate": rate, "seconds_left": left}
         return Symptom(what, evidence, [part.node.name])
+
+    def _is_steady(self, rates: list[float]) -> bool:
+        """A leak may come in steps, but it rises in every quarter, and it does not tail off as a healthy climb does."""
+        mean = sum(rates) / len(rates)
+        rise = mean * self.limits.window
+        # The tail of a healthy climb is slow, so the slower the growth, the more even it has to be.
+        pace = 0.55 if rise >= 2 * _LEAST_RISE else 0.9
+        return rise >= _LEAST_RISE and min(rates) >= 0.25 * mean and sum(rates[2:]) >= pace * sum(rates[:2])
+
+    def _is_filling(self, job: JobFacts) -> bool:
+        """A young job that has climbed ever since it began looks like any that loads its data."""
+        share = job.mem_share or 0
+        return job.age < self.limits.warm_up and share < _TOO_FULL and share <= 1.1 * self._rate(job) * job.age + 0.05
 
     def _rate(self, job: JobFacts) -> float:
         rates: list[float] = job.notes[self.name].rates
@@ -65,4 +79,4 @@ def _wall_time_left(job: JobFacts) -> float:
     scheduled = job.live.scheduled
     if scheduled is None or scheduled.time_limit is None:
         return inf
-    return scheduled.time_limit + (scheduled.time_suspended or 0) - (job.now - job.started) / 1000
+    return scheduled.time_limit + (scheduled.time_suspended or 0) - job.age

@@ -2,7 +2,7 @@
 
 from nodetide_consumers.detect.facts import JobFacts, memory_limit
 from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.detect.wording import size
+from nodetide_consumers.wording import size
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.settings import detect
 
@@ -24,7 +24,6 @@ class JobMemoryNearLimit(JobRule[detect.JobMemoryNearLimit]):
 
     def describe(self, job: JobFacts) -> Symptom:
         part = job.fullest
-        assert part is not None
         limit = memory_limit(part)
         what = f"uses {job.mem_share:.0%} of its {size(limit)} memory limit on {part.node.name}"
         return Symptom(what, {"mem": part.measured.mem, "mem_limit": limit, "share": job.mem_share}, [part.node.name])

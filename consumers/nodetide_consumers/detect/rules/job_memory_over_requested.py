@@ -2,7 +2,7 @@
 
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.detect.wording import size
+from nodetide_consumers.wording import size
 from nodetide_schemas.settings import detect
 
 

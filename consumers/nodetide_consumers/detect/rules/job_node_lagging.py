@@ -1,9 +1,7 @@
 """A job in which some nodes idle or lag while others work."""
 
 from nodetide_consumers.detect.facts import JobFacts
-from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.detect.wording import some_of
-from nodetide_schemas.findings import Finding
+from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
 from nodetide_schemas.settings import detect
 
 
@@ -12,6 +10,7 @@ class JobNodeLagging(JobRule[detect.JobNodeLagging]):
     advice = (
         "Check that the job starts its tasks on every node and spreads work evenly, and that these nodes are healthy."
     )
+    hidden_by_startup = True
 
     def check(self, job: JobFacts) -> bool | None:
         if not job.whole:
@@ -19,14 +18,9 @@ class JobNodeLagging(JobRule[detect.JobNodeLagging]):
         if len(job.parts) < 2:
             return False
         shares = _efficiencies(job)
-        if shares is None:
-            return None
-        return max(shares) >= self.limits.busy and min(shares) < self.limits.ratio * max(shares)
-
-    def persists(self, job: JobFacts, _: Finding) -> bool | None:
-        # While all of its nodes pause, as for a checkpoint, nothing shows which of them lags.
-        shares = _efficiencies(job) if job.whole else None
-        return None if not shares or max(shares) < self.limits.busy else self.check(job)
+        if shares is None or max(shares) < self.limits.busy:
+            return None  # while all of its nodes pause, as for a checkpoint, nothing shows which of them lags
+        return min(shares) < self.limits.ratio * max(shares)
 
     def describe(self, job: JobFacts) -> Symptom:
         shares = _efficiencies(job) or []

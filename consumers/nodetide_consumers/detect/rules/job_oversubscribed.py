@@ -6,20 +6,22 @@ from nodetide_consumers.live.joined import JobPart
 from nodetide_schemas.settings import detect
 
 _SATURATED = 0.85
+_PAUSING = 0.5
 
 
 class JobOversubscribed(JobRule[detect.JobOversubscribed]):
     name = "job_oversubscribed"
     advice = "Set the number of threads, as with OMP_NUM_THREADS, so that tasks times threads is the number of CPUs."
     delay = 120.0  # a load average takes this long to show most of a step
+    hidden_by_startup = True
 
     def check(self, job: JobFacts) -> bool | None:
-        if job.cpus_used is None:
+        if job.cpus_used is None or not job.cpus:
             return None
-        for part in job.parts:  # noqa: SIM110 (a generator would double the cost for a job on one node)
+        for part in job.parts:
             if self._demand(part):
                 return True
-        return False
+        return None if job.cpus_used < _PAUSING * job.cpus else False
 
     def describe(self, job: JobFacts) -> Symptom:
         crowded = [(demand, part) for part in job.parts if (demand := self._demand(part))]

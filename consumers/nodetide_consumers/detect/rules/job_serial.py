@@ -2,8 +2,7 @@
 
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.detect.wording import counted
-from nodetide_schemas.findings import Finding
+from nodetide_consumers.wording import counted
 from nodetide_schemas.settings import detect
 
 _ONE_BUSY_CORE = 0.5
@@ -12,21 +11,18 @@ _ONE_BUSY_CORE = 0.5
 class JobSerial(JobRule[detect.JobSerial]):
     name = "job_serial"
     advice = "Ask for one CPU, or turn on the program's threads or start it with its MPI launcher."
+    hidden_by_startup = True
 
     def check(self, job: JobFacts) -> bool | None:
         used, cpus, limits = job.cpus_used, job.cpus, self.limits
-        if used is None or not cpus:
-            return None
+        if used is None or not cpus or used < _ONE_BUSY_CORE:
+            return None  # a job that pauses shows neither way
         return (
-            _ONE_BUSY_CORE <= used <= limits.cpus_used
+            used <= limits.cpus_used
             and cpus >= limits.min_cpus
             and used < limits.efficiency * cpus
             and not job.has_gpus
         )
-
-    def persists(self, job: JobFacts, _: Finding) -> bool | None:
-        # A serial job that pauses has not become parallel.
-        return None if job.cpus_used is None else job.cpus_used <= self.limits.cpus_used
 
     def describe(self, job: JobFacts) -> Symptom:
         used, cpus = job.cpus_used or 0, job.cpus or 1

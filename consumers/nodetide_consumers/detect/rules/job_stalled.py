@@ -3,7 +3,7 @@
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.detect.rules.job_idle import has_worked, is_idle
-from nodetide_consumers.detect.wording import duration
+from nodetide_consumers.wording import duration
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.settings import detect
 

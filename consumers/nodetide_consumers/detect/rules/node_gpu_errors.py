@@ -3,12 +3,13 @@
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.gpu_users import gpu_names, jobs_on
 from nodetide_consumers.detect.rule import NodeRule, Symptom
-from nodetide_consumers.detect.wording import counted
+from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Gpu
 from nodetide_schemas.settings import detect
 
-_RECENT_MS = 3_600_000
+# The finding stands until the GPU is reset, or has been sound for this long.
+_RECENT_MS = 24 * 3_600_000
 
 
 class NodeGpuErrors(NodeRule[detect.NodeGpuErrors]):

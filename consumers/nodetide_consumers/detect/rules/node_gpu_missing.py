@@ -2,14 +2,17 @@
 
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
-from nodetide_consumers.detect.wording import counted
 from nodetide_consumers.live.gpus import whole_gpus
+from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import SOURCE_OK, Sample
 from nodetide_schemas.settings import detect
 
 # Where no scheduler says how many there should be, a GPU that has been gone this long was taken out.
 _REMEMBERED_MS = 24 * 3_600_000
+_GPU_SOURCES = ("nvidia", "amd")
+# An agent says the second while it has let go of the GPUs, so that one can be reset.
+_NO_FAULT = (SOURCE_OK, "released on request")
 
 
 class NodeGpuMissing(NodeRule[detect.NodeGpuMissing]):
@@ -63,4 +66,4 @@ def _configured(node: NodeFacts) -> int | None:
 
 
 def _gpu_source_failed(sample: Sample) -> bool:
-    return any("gpu" in name and health != SOURCE_OK for name, health in (sample.sources or {}).items())
+    return any((sample.sources or {}).get(name, SOURCE_OK) not in _NO_FAULT for name in _GPU_SOURCES)

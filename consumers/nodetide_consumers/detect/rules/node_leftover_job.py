@@ -1,8 +1,7 @@
 """A job that lives on after the scheduler ended it. It is judged as a job, so many nodes give one finding."""
 
 from nodetide_consumers.detect.facts import JobFacts
-from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.detect.wording import some_of
+from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
 from nodetide_consumers.live.joined import JobPart
 from nodetide_consumers.live.sums import total
 from nodetide_schemas.scheduler import ACTIVE_STATES

@@ -2,7 +2,7 @@
 
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
-from nodetide_consumers.detect.wording import size
+from nodetide_consumers.wording import size
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings import detect
 

@@ -2,7 +2,7 @@
 
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
-from nodetide_consumers.detect.wording import duration
+from nodetide_consumers.wording import duration
 from nodetide_schemas.settings import detect
 
 _WORKING_STATES = frozenset({"idle", "mixed", "allocated"})

@@ -1,0 +1,116 @@
+"""The headroom of `nodetide detect` on real Kafka, at its defaults, and how two replicas share the work.
+
+The topics are filled beforehand, one sample a batch, with messages stamped 10 s apart. The real command then replays
+them, and the CPU time of all its threads is set against the event time covered.
+"""
+
+import re
+import tempfile
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+
+from benchmarks.detect_fleet import EIGHT_JOBS_A_NODE, INTERVAL_S, MIXED, Queues, fleet_messages
+from benchmarks.measure import parse_arguments, process_cpu_seconds, report, resident_mib
+from nodetide_schemas.kafka import consumer_config, producer_config
+from nodetide_schemas.record import now_ms
+from nodetide_schemas.settings.kafka import KafkaSettings
+from nodetide_schemas.topics import ALL_TOPICS, SAMPLES, SCHEDULER
+from tests.services.command import Nodetide
+from tests.services.kafka import KafkaCluster
+from tests.services.processes import free_port
+
+POLL_S = 30
+
+
+def fill(kafka: KafkaSettings, cluster: str, nodes: int, queues: Queues, seconds: int) -> int:
+    """Return how many messages there are. The topics keep the senders' stamps, so that time can be made up."""
+    admin = AdminClient({"bootstrap.servers": kafka.brokers or ""})
+    for created in admin.create_topics([NewTopic(t.name(cluster), t.partitions) for t in ALL_TOPICS]).values():
+        created.result()
+    producer = Producer(producer_config(kafka, "benchmark", {"batch.num.messages": 1, "enable.idempotence": False}))
+    start, count = (now_ms() // 30_000 * 30 - seconds) * 1000, 0
+    for count, (time_ms, node, value) in enumerate(fleet_messages(cluster, nodes, queues, start, seconds), 1):
+        topic = SAMPLES if node else SCHEDULER
+        producer.produce(topic.name(cluster), value, node or b"poller", timestamp=time_ms)
+        if count % 5000 == 0:
+            producer.flush()
+    producer.flush()
+    return count
+
+
+def consume_only(kafka: KafkaSettings, cluster: str, count: int) -> float:
+    """Return the CPU seconds of a loop that reads the same messages and does nothing with them."""
+    with closing(Consumer(consumer_config(kafka, "benchmark", "baseline"))) as consumer:
+        topics = (SAMPLES, SCHEDULER)
+        consumer.assign([TopicPartition(t.name(cluster), n, 0) for t in topics for n in range(t.partitions)])
+        start = time.process_time()
+        while count > 0:
+            count -= len(consumer.consume(min(count, 1000), 1))
+        return time.process_time() - start
+
+
+def gauges(port: int) -> dict[str, float]:
+    with suppress(httpx.TransportError):
+        text = httpx.get(f"http://127.0.0.1:{port}/metrics", timeout=60).text
+        return {name: float(value) for name, value in re.findall(r"(?m)^nodetide_detect_(\w+)\S* (\S+)", text)}
+    return {}
+
+
+def replay(
+    nodetide: Nodetide, kafka: KafkaSettings, cluster: str, count: int, replicas: int
+) -> list[tuple[float, float]]:
+    """Return each replica's CPU seconds a message, and its peak MiB. The first third, with start-up, is left out."""
+    ports = [free_port() for _ in range(replicas)]
+    arguments = ["detect", "--kafka", kafka.brokers, "--cluster", cluster]
+    processes = [nodetide.start(*arguments, env={"NODETIDE_HEALTH_LISTEN": f"127.0.0.1:{port}"}) for port in ports]
+    begun: dict[int, tuple[float, float]] = {}
+    results: dict[int, tuple[float, float]] = {}
+    while len(results) < replicas:
+        time.sleep(0.25)
+        for port, process in zip(ports, processes, strict=True):
+            assert process.running, process.output()
+            values, cpu_s = gauges(port), process_cpu_seconds(process.pid)
+            read = values.get("messages_total", 0)
+            if port not in begun and read >= count / 3 and values["partitions"] == SAMPLES.partitions / replicas:
+                assert read < count, "the replay was over before it could be measured"
+                begun[port] = read, cpu_s
+            elif port in begun and port not in results and read >= count:
+                assert not values["rule_errors_total"], process.output()
+                results[port] = (cpu_s - begun[port][1]) / (read - begun[port][0]), resident_mib(process.pid, "VmHWM")
+    for process in processes:
+        process.stop()
+    return list(results.values())
+
+
+def main() -> None:
+    quick = parse_arguments(__doc__).quick
+    nodes, seconds, repeats = (2000, 300, 1) if quick else (10_000, 4 * POLL_S, 3)
+    fleets = [("8 jobs a node", EIGHT_JOBS_A_NODE), ("mixed, with many-node and GPU jobs", MIXED)][: 1 if quick else 2]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        KafkaCluster(Path(folder) / "kafka", quick_start=quick, heap="1g") as broker,
+        Nodetide(folder) as nodetide,
+    ):
+        kafka = KafkaSettings(brokers=broker.address)
+        for number, (label, queues) in enumerate(fleets):
+            cluster, name = f"sim-{number}", f"{nodes:,} nodes at {INTERVAL_S} s, {label}"
+            count = fill(kafka, cluster, nodes, queues, seconds)
+            runs = [replay(nodetide, kafka, cluster, count, 1)[0] for _ in range(repeats)]
+            costs = [cost * count for cost, _ in runs]
+            report(f"{name}: headroom of one core", [seconds / cost for cost in costs], "times", at_least=4)
+            baseline = consume_only(kafka, cluster, count)
+            report(f"{name}: CPU against only consuming", [cost / baseline for cost in costs], "times")
+            report(f"{name}: peak memory", [mib for _, mib in runs], "MiB")
+            if number == 0:
+                alone, pair = sorted(costs)[len(costs) // 2], replay(nodetide, kafka, cluster, count, 2)
+                report(f"{name}: CPU of each of two replicas against one", [cost * count / alone for cost, _ in pair])
+                report(f"{name}: peak memory of each of two replicas", [mib for _, mib in pair], "MiB")
+
+
+if __name__ == "__main__":
+    main()

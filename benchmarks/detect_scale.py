@@ -1,0 +1,61 @@
+"""The detector's time and memory as the fleet grows: decoding, the fold and every rule, without Kafka.
+
+Each size runs in a process of its own. The last line shows what a short run leaves out: it is timed after 35
+minutes, when every window has filled and findings are open.
+"""
+
+import gc
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import groupby, islice
+from multiprocessing import get_context
+
+from benchmarks.detect_fleet import INTERVAL_S, MIXED, fleet_messages
+from benchmarks.measure import parse_arguments, report, resident_mib
+from nodetide_consumers.detect.engine import Engine
+from nodetide_schemas.codec import MessageDecoder
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import SnapshotPart
+from nodetide_schemas.settings.detect import DetectSettings
+
+START_MS = 1_798_000_200_000
+POLL_S = 30
+
+
+def measure(nodes: int, warm_up_polls: int, polls: int) -> tuple[list[float], float]:
+    """Return the CPU microseconds for each node and interval, in each poll period, and the peak MiB gained."""
+    gc.set_threshold(200_000)  # as the command does
+    messages = fleet_messages("sim-scale", nodes, MIXED, START_MS, (warm_up_polls + polls) * POLL_S - 0.001)
+    decode_sample, decode_part = MessageDecoder(Sample).decode, MessageDecoder(SnapshotPart).decode
+    engine, before, costs = Engine("sim-scale", DetectSettings()), 0.0, []
+    for _, period in groupby(messages, key=lambda message: (message.time_ms - START_MS) // (POLL_S * 1000)):
+        before = before or resident_mib(os.getpid())
+        spent = 0.0
+        while batch := list(islice(period, 200)):
+            start = time.process_time()
+            for time_ms, node, value in batch:
+                engine.add(decode_sample(value) if node else decode_part(value), time_ms)
+            spent += time.process_time() - start
+        costs.append(spent * 1e6 / nodes / (POLL_S / INTERVAL_S))
+    assert not engine.rule_errors
+    return costs[warm_up_polls:], resident_mib(os.getpid(), "VmHWM") - before
+
+
+def main() -> None:
+    quick = parse_arguments(__doc__).quick
+    runs = [(500, 1, 2), (2000, 1, 2)] if quick else [(1000, 1, 5), (10_000, 1, 3), (100_000, 1, 2), (1000, 70, 5)]
+    first = 0.0
+    for nodes, warm_up_polls, polls in runs:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            costs, mib = pool.submit(measure, nodes, warm_up_polls, polls).result()
+        first = first or sum(costs) / len(costs)
+        name = f"{nodes:,} nodes" + (", windows full" if warm_up_polls > 1 else "")
+        report(f"{name}: CPU a sample", costs, "us")
+        report(f"{name}: that against the first size", [cost / first for cost in costs], "times")
+        report(f"{name}: share of a core", [cost * nodes / INTERVAL_S / 1e6 for cost in costs])
+        report(f"{name}: peak memory", [mib], f"MiB ({mib * 1024 / nodes:.0f} KiB a node)")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,200 @@
+import threading
+from collections import Counter
+
+import httpx
+import pytest
+from confluent_kafka import Producer
+from msgspec.structs import replace
+
+from nodetide_consumers.detect.notify.alertmanager import Alertmanager
+from nodetide_consumers.detect.notify.webhook import Webhook
+from nodetide_consumers.detect.publisher import Publisher
+from nodetide_consumers.detect.run import run_detect
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.record import now_ms
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.settings.detect import DetectSettings
+from nodetide_schemas.settings.loading import load_settings
+from tests.detect.stream import LiveScene, published, short_windows
+from tests.services.kafka import KafkaCluster
+from tests.services.processes import free_port, wait_until
+
+QUICK_TAKE_OVER = {
+    "NODETIDE_KAFKA_PROPERTIES_SESSION_TIMEOUT_MS": 6000,
+    "NODETIDE_KAFKA_PROPERTIES_HEARTBEAT_INTERVAL_MS": 500,
+}
+
+
+def finding(name="job_idle:7@1-2", cluster="test", **fields):
+    fields = {"severity": "warning", "opened": now_ms() - 5000, "job": "7", "nodes": ["n1"], **fields}
+    return Finding(
+        v=1, cluster=cluster, id=name, rule=name.partition(":")[0], summary="Idle.", advice="Look.", **fields
+    )
+
+
+def detect(nodetide, settings, *flags, **env):
+    env = short_windows(job_stalled=3, node_silent=8) | QUICK_TAKE_OVER | env
+    return nodetide.start("detect", "--kafka", settings.kafka.brokers, "--cluster", settings.cluster, *flags, env=env)
+
+
+def test_alertmanager_is_told_reminded_after_a_restart_and_told_of_the_end(alertmanager):
+    sender = Alertmanager(DetectSettings(), alertmanager.url + "/", resend_every=0.5)
+    opened = finding(user='a"b\\c\n<ü>', evidence={"cpus": 8})
+    sender.update([opened, finding("node_novelty:n1@2", severity="info")])
+    sender.start()
+    (alert,) = wait_until(alertmanager.alerts)
+    assert alert["labels"] == {
+        "alertname": "job_idle",
+        "cluster": "test",
+        "severity": "warning",
+        "finding": opened.id,
+        "job_id": "7",
+        "user": opened.user,
+        "node": "n1",
+    }
+    assert alert["annotations"] == {"summary": "Idle.", "advice": "Look.", "evidence": '{"cpus":8}', "nodes": "n1"}
+    alertmanager.stop()  # it keeps alerts only in memory
+    wait_until(lambda: sender.failures)
+    alertmanager.start()
+    wait_until(alertmanager.alerts)
+    sender.update([replace(opened, resolved=now_ms() - 1000)])
+    wait_until(lambda: not alertmanager.alerts())
+    sender.close(5)
+
+
+def test_the_webhook_retries_in_order_and_drops_only_what_is_refused(settings, hook, caplog):
+    publisher, first = Publisher(settings), finding(cluster=settings.cluster)
+    publisher.send([first, replace(first, resolved=now_ms()), replace(first, id="quiet", severity="info")])
+    assert publisher.flush(60)
+    hook.status = 503
+    sender = Webhook(settings, hook.url.replace("://", "://ana:pw@"))
+    sender.start()
+    wait_until(lambda: hook.attempts >= 2)
+    hook.status = 200
+    wait_until(lambda: len(hook.taken) == 2)
+    assert [(body["id"], "resolved" in body) for body in hook.taken] == [(first.id, False), (first.id, True)]
+    assert hook.headers[1]["Idempotency-Key"] == f"{first.id}:resolved"
+    assert hook.headers[1]["Authorization"] == "Basic YW5hOnB3"
+
+    hook.status = 400
+    publisher.send([replace(first, id="refused")])
+    assert publisher.flush(60)
+    wait_until(lambda: sender.dropped == 1)
+    sender.close(5)
+    assert "answered HTTP 503" in caplog.text
+    assert "secret-path" not in caplog.text
+
+
+def test_a_dead_receiver_stalls_nothing_and_misses_nothing(nodetide, settings, hook, alertmanager):
+    hook.status = None
+    receivers = ["--webhook", hook.url, "--alertmanager", hook.url, "--alertmanager", alertmanager.url]
+    port = free_port()
+    with LiveScene(settings) as scene:
+        detector = detect(nodetide, settings, *receivers, NODETIDE_HEALTH_LISTEN=f"127.0.0.1:{port}")
+        with scene.lock:
+            scene.run("7", cpus_used=0.0)
+        (alert,) = wait_until(alertmanager.alerts)
+        detector.wait_until(lambda: hook.attempts >= 2)
+        with scene.lock:
+            scene.end("7")
+        detector.wait_until(lambda: not alertmanager.alerts())
+        metrics = httpx.get(f"http://127.0.0.1:{port}/metrics").text
+        assert f'nodetide_detect_findings_opened_total{{cluster="{settings.cluster}",role="detect"}} 1.0' in metrics
+        assert httpx.get(f"http://127.0.0.1:{port}/readyz").status_code == 200
+        opened, resolved = wait_until(lambda: (found := published(settings))[1:] and found)
+        assert (opened.id, opened.rule, resolved.id) == (alert["labels"]["finding"], "job_stalled", opened.id)
+        detector.kill()
+
+        hook.status = 200
+        detector = detect(nodetide, settings, "--webhook", hook.url)
+        detector.wait_until(lambda: len(hook.taken) >= 2)
+        assert [(body["id"], "resolved" in body) for body in hook.taken] == [(opened.id, False), (opened.id, True)]
+        assert detector.stop() == 0
+    assert published(settings) == [opened, resolved]
+
+
+@pytest.mark.full
+def test_replicas_share_the_work_and_one_takes_over_when_the_other_dies(nodetide, settings, alertmanager):
+    def start():
+        return detect(nodetide, settings, "--alertmanager", alertmanager.url)
+
+    def alerted():
+        return {alert["labels"]["job_id"] for alert in alertmanager.alerts()}
+
+    with LiveScene(settings) as scene:
+        replicas = [start(), start()]
+        for replica in replicas:
+            replica.wait_for_output("has 6 of 12 partitions")
+        with scene.lock:
+            for job in range(20):
+                scene.run(str(job), cpus_used=0.0)
+        wait_until(lambda: len(alerted()) == len(published(settings)) == 20)
+        counts = [replica.output().count("opened job_stalled") for replica in replicas]
+        assert sum(counts) == 20
+        assert min(counts) > 0
+
+        replicas[0].kill()
+        with scene.lock:  # while half of the keys have no owner
+            for job in range(10):
+                scene.end(str(job))
+                scene.run(str(20 + job), cpus_used=0.0)
+        wait_until(lambda: alerted() == {str(job) for job in range(10, 30)}, 120)
+        assert replicas[1].stop() == 0
+    events = Counter((int(event.job), event.resolved is not None) for event in published(settings))
+    assert events == Counter([(job, False) for job in range(30)] + [(job, True) for job in range(10)])
+
+
+def test_recovered_findings_are_kept_or_resolved_on_the_embedded_broker():
+    broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
+    (address,) = broker.list_topics(timeout=30).brokers.values()
+    flags = {"kafka.brokers": f"{address.host}:{address.port}", "kafka.embedded": True, "cluster": "test"}
+    settings, stop = load_settings(None, short_windows(job_stalled=3), flags), threading.Event()
+    still, cured = finding("job_stalled:7@1-2"), finding("job_stalled:8@1-2", job="8")
+    detector = threading.Thread(target=run_detect, args=(settings, stop, [still, cured]))
+    with LiveScene(settings) as scene:
+        with scene.lock:
+            scene.run("7", cpus_used=0.0)
+            scene.run("8")
+            scene.run("9", cpus_used=0.0)
+        detector.start()
+        try:
+            wait_until(lambda: len(published(settings)) >= 4)
+        finally:
+            stop.set()
+            detector.join()
+    events = sorted((event.job, event.resolved is not None) for event in published(settings))
+    assert events == [("7", False), ("8", False), ("8", True), ("9", False)]
+
+
+@pytest.mark.full
+def test_it_waits_for_kafka_and_reports_a_stream_that_stops_once(nodetide, tmp_path):
+    with KafkaCluster(tmp_path) as kafka:
+        settings = Settings(cluster="test", kafka=replace(Settings().kafka, brokers=kafka.address))
+        detector = detect(nodetide, settings)
+        detector.wait_for_output("run `nodetide topics`")
+        nodetide.run("topics", "--kafka", kafka.address, "--cluster", "test", check=True)
+        with LiveScene(settings):
+            detector.wait_for_output("took over")
+        detector.wait_for_output("opened node_silent")
+        kafka.brokers[0].restart()
+        with LiveScene(settings) as scene:
+            scene.seconds = 10_000
+            detector.wait_for_output("resolved node_silent")
+            opened, resolved = wait_until(lambda: (found := published(settings))[1:] and found)
+        assert (opened.node_count, resolved.id) == (4, opened.id)
+        kafka.brokers[0].kill()
+        assert detector.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "words"),
+    [
+        (["--alertmanager", "localhost:9093"], {}, "detect.alertmanagers needs a URL that starts with http"),
+        ([], {"NODETIDE_DETECT_WEBHOOK_FILE": "missing"}, "cannot read detect.webhook_file missing"),
+        (["--webhook", "https://127.0.0.1"], {"NODETIDE_DETECT_CA_FILE": "missing"}, "detect.ca_file missing"),
+    ],
+)
+def test_a_bad_receiver_is_refused_at_the_start(nodetide, flags, env, words):
+    result = nodetide.run("detect", "--kafka", f"127.0.0.1:{free_port()}", *flags, env=env)
+    assert result.returncode == 1
+    assert words in result.stderr

@@ -1,0 +1,161 @@
+import pytest
+
+from nodetide_schemas.sample import JobGpu, Pressure, StrayUse, Traffic
+from nodetide_schemas.settings.detect import NodeStrayProcesses
+from tests.detect.scene import GIB, START, Scene, gpu, rules
+
+MINER = [StrayUse(uid=1501, user="ben", procs=4, cpus_used=3.9)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "window", "symptom"),
+    [
+        ("node_memory_exhausted", 120, {"mem_available": GIB}),
+        ("node_memory_exhausted", 120, {"pressure": Pressure(mem_full=0.4)}),
+        ("node_memory_exhausted", 120, {"swap": Traffic(read_rate=5e7, write_rate=5e7)}),
+        ("node_stray_processes", 480, {"strays": MINER}),
+        ("node_clock_wrong", 300, {"ts": lambda seconds: START + (seconds - 86_400) * 1000}),
+    ],
+)
+def test_a_node_fault_opens_once_and_resolves_once(rule, window, symptom):
+    scene = Scene()
+    scene.run("7", nodes=("n002",))
+    scene.readings["n002"] = symptom
+    assert scene.play(window - 20) == []
+    (finding,) = scene.play(1800)
+    assert (finding.rule, finding.nodes, finding.jobs) == (rule, ["n002"], ["7"])
+    assert finding.opened <= START + window * 1000
+    scene.readings["n002"] = {}
+    assert scene.play(300) == []
+    assert [resolved.id for resolved in scene.resolved] == [finding.id]
+
+
+def test_a_fault_that_returns_is_a_new_finding():
+    scene = Scene()
+    scene.readings["n001"]["mem_available"] = lambda seconds: GIB if seconds % 1200 < 600 else 64 * GIB
+    first, second = scene.play(2400)
+    assert [finding.id for finding in scene.resolved] == [first.id, second.id] != [first.id] * 2
+
+
+@pytest.mark.parametrize("user", ["ben", "1501"])
+def test_allowed_users_and_login_nodes_may_have_strays(user):
+    scene = Scene(node_stray_processes=NodeStrayProcesses(allowed_users=(user,)))
+    scene.readings["n001"]["strays"] = MINER
+    scene.readings["login"] = {"strays": [StrayUse(uid=7, procs=1, cpus_used=1.0)]}
+    assert scene.play(1800) == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "faulty"),
+    [
+        ("node_gpu_missing", []),
+        ("node_gpu_throttled", [gpu(1, throttled=["thermal"])]),
+        ("node_gpu_errors", [gpu(1, errors=2)]),
+    ],
+)
+def test_a_faulty_gpu_is_reported_with_the_jobs_on_it(rule, faulty):
+    scene = Scene()
+    scene.listed["n001"].gpus = 2
+    sound = gpu(0, errors=5, throttled=["power_cap"])  # old errors, and a busy GPU's usual reason
+    scene.readings["n001"]["gpus"] = [sound, gpu(1)]
+    for minor in (0, 1):
+        scene.run(f"7{minor}", gpu_minors=[minor], gpus=[JobGpu(uuid=f"GPU-{minor}", util=0.9)])
+    assert scene.play(600) == []
+    scene.readings["n001"]["gpus"] = [sound, *faulty]
+    (finding,) = scene.play(3600)
+    assert (finding.rule, finding.nodes, finding.jobs) == (rule, ["n001"], ["71"])
+    scene.readings["n001"]["gpus"] = [gpu(0), gpu(1)]
+    scene.play(300)
+    assert rules(scene.resolved) == [rule]
+
+
+def test_an_agent_that_cannot_read_gpus_has_lost_none():
+    scene = Scene()
+    scene.listed["n001"].gpus = 2
+    scene.readings["n001"] = {"sources": {"nvidia": "nvidia-ml-py is not installed"}}
+    assert scene.play(1800) == []
+
+
+def test_gpus_that_the_agent_let_go_of_are_not_missing():
+    scene = Scene()
+    scene.readings["n001"] = {"gpus": [gpu(0)]}
+    scene.play(60)
+    scene.readings["n001"] = {"sources": {"nvidia": "released on request"}}
+    assert scene.play(300) == []
+
+
+@pytest.mark.parametrize("then", [{"gpus": [gpu(0)]}, {"sources": {"nvidia": "the driver does not answer"}}])
+def test_a_lost_gpu_is_noticed_without_a_scheduler(then):
+    scene = Scene(scheduler=None)
+    scene.readings["n001"] = {"gpus": [gpu(0), gpu(1)]}
+    scene.play(60)
+    scene.readings["n001"] = then
+    (finding,) = scene.play(7200)
+    assert (finding.rule, finding.evidence["gpus_expected"], scene.resolved) == ("node_gpu_missing", 2, [])
+
+
+def test_only_a_node_that_should_be_up_is_silent():
+    scene = Scene(nodes=6)
+    scene.play(60)
+    scene.silent |= {"n001", "n002", "n003", "n004"}
+    scene.listed["n002"].flags = ["drain"]
+    scene.listed["n003"].flags = ["powered_down"]
+    scene.listed["n004"].state, scene.listed["n004"].available = "down", False
+    assert scene.play(100) == []
+    (finding,) = scene.play(1800)
+    assert (finding.rule, finding.nodes) == ("node_silent", ["n001"])
+
+
+def test_each_dead_rack_gives_one_finding_and_a_node_that_stays_dead_its_own():
+    scene = Scene(nodes=60)
+    names = list(scene.listed)
+    scene.play(60)
+    for start in (0, 10, 20):  # the rack takes half a minute to die
+        scene.silent.update(names[start : start + 10])
+        scene.play(10)
+    (first,) = scene.play(600)
+    scene.silent.update(names[40:])
+    (second,) = scene.play(600)
+    assert (first.nodes, second.nodes) == (names[:30], names[40:])
+    scene.silent = {"n007"}
+    (last,) = scene.play(600)
+    assert (last.nodes, {finding.id for finding in scene.resolved}) == (["n007"], {first.id, second.id})
+
+
+@pytest.mark.parametrize("nodes", [2, 120])
+@pytest.mark.parametrize("stall", ["samples", "everything", "a jump in time"])
+def test_a_stalled_pipeline_gives_one_finding(stall, nodes):
+    scene = Scene(nodes=nodes)
+    scene.run("7", nodes=list(scene.listed))
+    scene.play(60)
+    if stall == "a jump in time":
+        scene.seconds += 30 * 86_400 if nodes == 2 else 900
+    else:
+        scene.silent, scene.polling = set(scene.listed), stall == "samples"
+        scene.play(1200)
+    scene.silent, scene.polling = set(), True
+    scene.play(600)
+    opened, resolved = scene.changes
+    assert (opened.rule, opened.node_count, resolved.id) == ("node_silent", nodes, opened.id)
+
+
+def test_slow_agents_are_not_silent():
+    assert Scene(interval=300).play(7200) == []
+
+
+def test_a_backlog_is_not_the_present():
+    scene = Scene(scheduler=None)
+    scene.readings["n001"] = {"age": 3600.0, "mem_available": GIB}
+    assert scene.play(1800) == []
+
+
+@pytest.mark.parametrize(("new_job", "expected"), [(False, ["node_novelty"]), (True, [])])
+def test_novelty_is_information_about_what_no_job_explains(new_job, expected):
+    scene = Scene(nodes=1)
+    assert scene.play(4 * 3600) == []
+    scene.readings["n001"]["cpu_busy"] = 0.95
+    if new_job:
+        scene.run("7")
+    found = scene.play(1800)
+    assert rules(found) == rules(scene.resolved) == expected
+    assert all(finding.severity == "info" and finding.evidence["cpu_busy"] == 0.95 for finding in found)
