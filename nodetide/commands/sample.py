@@ -1,5 +1,7 @@
 """`nodetide sample`."""
 
+import sys
+
 import click
 import msgspec
 
@@ -17,4 +19,4 @@ def command(root: str | None, node: str | None, cluster: str | None, config: str
     """Print one sample of this node as JSON. It needs no Kafka."""
     settings = command_settings(config, {"node.root": root, "agent.node": node, "cluster": cluster}, find_up=False)
     line = encode(sample_once(settings))
-    click.echo(msgspec.json.format(line) if click.get_text_stream("stdout").isatty() else line)
+    click.echo(msgspec.json.format(line) if sys.stdout.isatty() else line)

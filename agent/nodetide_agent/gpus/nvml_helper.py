@@ -20,6 +20,8 @@ class Nvml:
     def __init__(self, library: Any) -> None:
         self._nvml = library
         self._newest_use: dict[str, int] = {}
+        # Raised for a call that is newer than the driver. Older releases of nvidia-ml-py lack it.
+        self._mismatch = getattr(library, "NVMLLibraryMismatchError", ())
         library.nvmlInit()
 
     def read(self) -> Answer:
@@ -38,6 +40,8 @@ class Nvml:
         except self._nvml.NVMLError as error:
             if error.value == self._nvml.NVML_ERROR_GPU_IS_LOST:
                 raise
+            return None
+        except self._mismatch:
             return None
 
     def _read_gpu(self, handle: Any) -> list[GpuReading]:

@@ -53,7 +53,7 @@ def parse_cpu_max(content: bytes) -> float | None:
 def count_cpus(cpu_list: bytes) -> int:
     """Count a list such as `0-3,8`."""
     ranges = (part.partition(b"-") for part in cpu_list.strip().split(b",") if part)
-    return sum(len(range(int(first), int(last or first) + 1)) for first, _, last in ranges)
+    return sum(max(unsigned(last or first) - unsigned(first) + 1, 0) for first, _, last in ranges)
 
 
 def parse_io(content: bytes) -> dict[bytes, Counters]:

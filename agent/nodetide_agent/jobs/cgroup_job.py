@@ -22,27 +22,43 @@ class JobEnded(Exception):
     """The cgroup was removed while it was being read."""
 
 
-def walk_cgroups(top: str) -> list[str]:
-    """Return a cgroup and all those below it."""
-    folders = [top]
-    for folder in folders:
-        try:
-            if os.stat(folder).st_nlink != 2:  # two links mean no subfolder, and save listing its many files
-                with os.scandir(folder) as entries:
-                    folders.extend([entry.path for entry in entries if entry.is_dir(follow_symlinks=False)])
-        except OSError:
-            continue  # a step has just ended
-    return folders
+class Subtree:
+    """A cgroup and those below it. A folder is listed again only when it has changed, since each has many files."""
 
+    def __init__(self, top: str) -> None:
+        self._top = top
+        self._listings: dict[str, tuple[tuple[int, int, int], list[str]]] = {}
 
-def read_pids(folders: list[str]) -> dict[int, str]:
-    """Return each process with its cgroup. Processes of another pid namespace are listed as 0."""
-    return {
-        int(pid): folder
-        for folder in folders
-        for pid in read_if_possible(f"{folder}/cgroup.procs").split()
-        if pid.isdigit()
-    }
+    def folders(self) -> list[str]:
+        before, self._listings = self._listings, {}
+        folders = [self._top]
+        for folder in folders:
+            try:
+                status = os.stat(folder)
+                if status.st_nlink == 2:  # it has no subfolder
+                    continue
+                signature = (status.st_ino, status.st_nlink, status.st_mtime_ns)
+                known, children = before.get(folder, (None, []))
+                if known != signature:
+                    with os.scandir(folder) as entries:
+                        children = [entry.path for entry in entries if entry.is_dir(follow_symlinks=False)]
+            except OSError:
+                if before:  # a step has ended, and another may have taken its place
+                    self._listings = {}
+                    return self.folders()
+                continue
+            self._listings[folder] = (signature, children)
+            folders.extend(children)
+        return folders
+
+    def pids(self) -> dict[int, str]:
+        """Return each process with its cgroup. Processes of another pid namespace are listed as 0."""
+        return {
+            int(pid): folder
+            for folder in self.folders()
+            for pid in read_if_possible(f"{folder}/cgroup.procs").split()
+            if pid.isdigit()
+        }
 
 
 class CgroupReader:
@@ -51,7 +67,9 @@ class CgroupReader:
     def __init__(self, cgroup: JobCgroup, mounts: Mapping[str, str]) -> None:
         self.cgroup = cgroup
         self.fault: str | None = None
-        """Why a file that exists could not be used."""
+        """Why a file of limits or details exists but could not be used."""
+        self.use_fault: str | None = None
+        """The same for CPU time and memory, as of the last reading."""
         self._mounts = mounts
         self._v2 = self._folder(V2)
         cpuacct, self._v1_memory = self._folder("cpuacct"), self._folder("memory")
@@ -62,6 +80,7 @@ class CgroupReader:
         self._step_oom_kills: dict[tuple[str, int], int] = {}
         self.folder = self._memory or cpuacct or f"{mounts[next(iter(cgroup.inodes))]}/{cgroup.path}"
         """Where the job's processes are listed."""
+        self.subtree = Subtree(self.folder)
 
     @property
     def has_cpu(self) -> bool:
@@ -84,6 +103,7 @@ class CgroupReader:
 
     def read_use(self, job: JobSample) -> None:
         """Read CPU time and memory, which every sample needs afresh."""
+        self.use_fault = None
         if self._cpu_file:
             try:
                 job.cpu_s = formats.parse_cpu_seconds(self._cpu_file.read())
@@ -130,7 +150,7 @@ class CgroupReader:
         if not self._v1_memory:
             return self._value(self._v2, "memory.events", formats.parse_oom_kills)
         kills = None
-        for folder in walk_cgroups(self._v1_memory):
+        for folder in self.subtree.folders():
             count = self._value(folder, "memory.oom_control", formats.parse_oom_kills)
             if count is not None:
                 kills = 0
@@ -175,19 +195,19 @@ class CgroupReader:
         try:
             return parse(read_file(f"{folder}/{name}"))
         except _UNREADABLE as error:
-            self._note(f"{folder}/{name}", error)
+            self.fault = _as_fault(f"{folder}/{name}", error) or self.fault
             return None
 
     def _end_or_note(self, path: str, error: Exception) -> None:
         if isinstance(error, OSError) and (error.errno == errno.ENODEV or not os.path.isdir(os.path.dirname(path))):
             raise JobEnded from None
-        self._note(path, error)
+        self.use_fault = _as_fault(path, error)
 
-    def _note(self, path: str, error: Exception) -> None:
-        if not isinstance(error, OSError):
-            self.fault = f"Unexpected content: {path}"
-        elif error.errno not in _NOT_A_FAULT:
-            self.fault = f"{error.strerror}: {path}"
+
+def _as_fault(path: str, error: Exception) -> str | None:
+    if not isinstance(error, OSError):
+        return f"Unexpected content: {path}"
+    return None if error.errno in _NOT_A_FAULT else f"{error.strerror}: {path}"
 
 
 def _existing(folder: str | None, name: str) -> KernelFile | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import NamedTuple
 
-from nodetide_agent.jobs.cgroup_job import CgroupReader, JobEnded, read_pids, walk_cgroups
+from nodetide_agent.jobs.cgroup_job import CgroupReader, JobEnded
 from nodetide_agent.jobs.discovery import Discovery, JobCgroup
 from nodetide_agent.jobs.identity import IDENTIFY, Clues, Identity, Pids, find_owner
 from nodetide_agent.jobs.lives import Life, Lives
@@ -15,7 +15,7 @@ from nodetide_agent.node.health import describe
 from nodetide_schemas.record import clean_text, now_ms
 from nodetide_schemas.sample import JobSample
 
-DETAILS_EVERY_S = 30
+_DETAILS_EVERY_S = 30
 _FULL_SCAN_EVERY_S = 60
 # A scheduler makes a cgroup first, and then sets its limits and starts its processes.
 _SAMPLES_WHILE_NEW = 3
@@ -46,14 +46,14 @@ class TrackedJob:
         self.sample = JobSample(id=identity.id, uid=int(uid) if uid else None, name=identity.name, since=life.since)
         self.pids: Pids = {}
         self.rate = CpuRate()
-        self.samples_taken = 0
+        self.detail_reads = 0
         self.details_due = float("-inf")
         self.limit_hits = 0
         self.process_cpu: ProcessCpu | None = None
         self._counted_oom_kills: int | None = None
 
     def list_processes(self, root: str) -> None:
-        self.pids = read_pids(walk_cgroups(self.reader.folder))
+        self.pids = self.reader.subtree.pids()
         listed = self.pids or os.access(f"{self.reader.folder}/cgroup.procs", os.R_OK)
         # In another pid namespace every process is listed as 0, and they cannot be counted.
         self.sample.procs = len(self.pids) if listed and 0 not in self.pids else None
@@ -123,7 +123,7 @@ class CgroupJobs:
         for job in self.jobs.values():
             if now >= job.details_due:
                 self._read_details(job, now, node)
-            self.fault = job.reader.fault or self.fault
+            self.fault = job.reader.use_fault or job.reader.fault or self.fault
         if self.discovery.denied:
             self.fault = describe(self.discovery.denied)
 
@@ -165,7 +165,7 @@ class CgroupJobs:
     def _name_new_jobs(self) -> None:
         for path, cgroup in list(self._unnamed.items()):
             reader = CgroupReader(cgroup, self.discovery.mounts)
-            pids = read_pids(walk_cgroups(reader.folder))
+            pids = reader.subtree.pids()
             if identity := IDENTIFY[cgroup.scheduler](cgroup, pids, self._clues):
                 del self._unnamed[path]
                 self.jobs[path] = self._start(reader, identity)
@@ -217,24 +217,27 @@ class CgroupJobs:
             sample.cpu_s = round(max(sample.cpu_s - job.life.cpu_before_s, 0), 6)
 
     def _read_details(self, job: TrackedJob, now: float, node: NodeFacts) -> None:
-        job.reader.fault = None if job.samples_taken and job.sample.cpu_s is not None else job.reader.fault
-        job.reader.read_limits(job.sample, node.cpus)
+        is_new = job.detail_reads < _SAMPLES_WHILE_NEW
         try:
+            # Listing processes costs more than all the rest, and limits hardly change.
+            if is_new or job.detail_reads % 2 or job.sample.uid is None:
+                job.reader.fault = None
+                job.reader.read_limits(job.sample, node.cpus)
+                job.list_processes(self._clues.root)
+                if job.reader.loses_oom_kills:
+                    job.limit_hits = job.reader.read_limit_hits()
             job.reader.read_details(job.sample, now)
-            job.list_processes(self._clues.root)
         except (ValueError, IndexError) as error:
             job.reader.fault = f"{job.reader.folder}: {describe(error)}"
-        if node.oom_kills is None or not job.samples_taken:
+        if node.oom_kills is None or not job.detail_reads:
             job.count_oom_kills()
-        if job.reader.loses_oom_kills:
-            job.limit_hits = job.reader.read_limit_hits()
-        job.samples_taken += 1
-        if job.samples_taken < _SAMPLES_WHILE_NEW or (job.sample.uid is None and job.pids):
+        job.detail_reads += 1
+        if job.detail_reads < _SAMPLES_WHILE_NEW or (job.sample.uid is None and job.pids):
             return
-        delay = DETAILS_EVERY_S
-        if job.samples_taken == _SAMPLES_WHILE_NEW:  # spread the work of jobs that were found together
+        delay = _DETAILS_EVERY_S
+        if job.detail_reads == _SAMPLES_WHILE_NEW:  # spread the work of jobs that were found together
             self._jobs_started += 1
-            delay -= self._jobs_started * 7 % DETAILS_EVERY_S
+            delay -= self._jobs_started * 7 % _DETAILS_EVERY_S
         job.details_due = now + delay - 0.5
 
     def _count_oom_kills(self, node: NodeFacts) -> None:

@@ -6,6 +6,9 @@ start counts from the boot, whose wall-clock time moves when the clock is set. S
 
 import logging
 import os
+import queue
+import threading
+from collections import deque
 from collections.abc import Collection, Mapping
 
 import msgspec
@@ -17,6 +20,7 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "job-lives.json"
 _VERSION = 1
+_DISK_PATIENCE_S = 0.5
 
 
 class Life(msgspec.Struct, omit_defaults=True):
@@ -36,13 +40,57 @@ class _Saved(msgspec.Struct):
     lives: dict[str, Life]
 
 
+class _File:
+    """Reads and writes in a thread of its own, so that a disk that hangs never holds up a sample."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._content = b""
+        self._unwritten: deque[bytes] = deque(maxlen=1)
+        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._was_read = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="job-lives", daemon=True)
+        self._thread.start()
+
+    def read(self) -> bytes:
+        self._was_read.wait(_DISK_PATIENCE_S)
+        return self._content
+
+    def write(self, content: bytes) -> None:
+        self._unwritten.append(content)
+        if self._bell.empty():
+            self._bell.put(True)
+
+    def close(self) -> None:
+        self._bell.put(False)
+        self._thread.join(_DISK_PATIENCE_S)
+
+    def _work(self) -> None:
+        self._content = read_if_possible(self._path)
+        self._was_read.set()
+        warned = False
+        while self._bell.get():
+            if not self._unwritten:
+                continue
+            content = self._unwritten.pop()
+            try:
+                # No fsync: the file is of no use after a reboot.
+                with open(f"{self._path}.new", "wb") as file:
+                    file.write(content)
+                os.replace(f"{self._path}.new", self._path)
+            except OSError as error:
+                if not warned:
+                    warned = True
+                    log.warning("cannot write %s (%s): a restart may change `since`", self._path, error.strerror)
+
+
 class Lives:
     def __init__(self, root: str, folder: str | None) -> None:
-        self._path = os.path.join(folder, FILE_NAME) if folder else None
+        self._file = _File(os.path.join(folder, FILE_NAME)) if folder else None
         self._boot = read_if_possible(f"{root}/proc/sys/kernel/random/boot_id").decode(errors="replace").strip()
         self._lives = self._load()
         self._changed = False
-        self._warned = False
+        self._in_use = False
 
     def find(self, key: str, marks: Mapping[str, int], estimate_ms: int) -> Life:
         """Return the life known under `key` unless its marks differ, and otherwise start one."""
@@ -65,30 +113,28 @@ class Lives:
 
     def keep_only(self, keys: Collection[str]) -> None:
         """Forget the jobs that have ended, and write down any change."""
+        self._in_use = True
         if self._changed or len(keys) != len(self._lives):
             self._lives = {key: life for key, life in self._lives.items() if key in keys}
-            self.save()
+            self._save()
 
-    def save(self) -> None:
+    def close(self) -> None:
+        if self._in_use:
+            self._save()
+        if self._file:
+            self._file.close()
+
+    def _save(self) -> None:
         self._changed = False
-        if self._path is None:
-            return
-        try:
-            # No fsync: the file is of no use after a reboot.
-            with open(f"{self._path}.new", "wb") as file:
-                file.write(msgspec.json.encode(_Saved(_VERSION, self._boot, self._lives)))
-            os.replace(f"{self._path}.new", self._path)
-        except OSError as error:
-            if not self._warned:
-                self._warned = True
-                log.warning("cannot write %s (%s): a restart may change a job's `since`", self._path, error.strerror)
+        if self._file:
+            self._file.write(msgspec.json.encode(_Saved(_VERSION, self._boot, self._lives)))
 
     def _load(self) -> dict[str, Life]:
-        if self._path is None or not (content := read_if_possible(self._path)):
+        if self._file is None or not (content := self._file.read()):
             return {}
         try:
             saved = msgspec.json.decode(content, type=_Saved)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            log.warning("%s is damaged, and will be written anew: %s", self._path, error)
+            log.warning("%s is damaged, and will be written anew: %s", FILE_NAME, error)
             return {}
         return saved.lives if (saved.v, saved.boot) == (_VERSION, self._boot) else {}

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nodetide_agent.node.files import number_after, read_file, read_if_possible
+from nodetide_agent.node.files import is_live, number_after, read_file, read_if_possible
 from nodetide_agent.node.memory import PAGE_BYTES
 
 _KERNEL_THREAD_FLAG = 0x200000
@@ -48,9 +48,13 @@ def parse_stat(stat: bytes) -> Stat:
 
 
 def parse_status(status: bytes) -> Status:
-    anonymous, shared = number_after(status, b"RssAnon:"), number_after(status, b"RssShmem:")
+    try:
+        uid = number_after(status, b"Uid:")
+        anonymous, shared = number_after(status, b"RssAnon:"), number_after(status, b"RssShmem:")
+    except (ValueError, IndexError):
+        uid = anonymous = shared = None
     return Status(
-        number_after(status, b"Uid:"),
+        uid,
         status.partition(b"\nGroups:")[2].partition(b"\n")[0].split(),
         None if anonymous is None else anonymous * 1024,
         None if shared is None else shared * 1024,
@@ -97,6 +101,11 @@ class ProcessTable:
         self._proc = f"{root}/proc"
         self._kernel_threads: dict[str, int] = {}
         self.processes: dict[int, Process] = {}
+
+    @property
+    def sees_everyone(self) -> bool:
+        """With `hidepid`, an unprivileged user sees only their own processes."""
+        return 1 in self.processes or (bool(self.processes) and not is_live(self._proc))
 
     def scan(self, skip: Container[int] = ()) -> None:
         """Read every process but kernel threads and those in `skip`."""

@@ -75,7 +75,7 @@ class JobTracker:
         return next((job.sample.id for job in self._cgroups.jobs.values() if pid in job.pids), None)
 
     def close(self) -> None:
-        self._lives.save()
+        self._lives.close()
         self._cgroups.jobs.clear()
 
     def _without_cgroups(self) -> set[str]:
@@ -106,7 +106,7 @@ class JobTracker:
             for process in self._table.processes.values():
                 if process.job:
                     groups[process.job].append(process)
-            if (survey or was_sessions) and self._table.processes:
+            if (survey or was_sessions) and self._table.sees_everyone:
                 in_cgroups = {pid for job in uncounted for pid in job.pids}
                 outside = [each for pid, each in self._table.processes.items() if pid not in in_cgroups]
                 self.strays = self._stray_counter.count(outside, scanned_at)

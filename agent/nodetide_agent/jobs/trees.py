@@ -75,7 +75,7 @@ def is_daemon(process: Process, first_user_uid: int) -> bool:
 
 
 def _is_on_this_host(process: Process) -> bool:
-    """A daemon in a container with a host name of its own belongs to another node. Only root can tell."""
+    """A daemon in a container with a host name of its own belongs to another node."""
     proc = os.path.dirname(process.folder)
     namespaces = []
     for folder in (process.folder, f"{proc}/self", f"{proc}/1"):
@@ -83,7 +83,8 @@ def _is_on_this_host(process: Process) -> bool:
             namespaces.append(os.readlink(f"{folder}/ns/uts"))
         except OSError:
             if not namespaces:
-                return True
+                # Only root may look. Anyone can see that it is outside the cgroups of the agent's own container.
+                return proc != "/proc" or b":/.." not in read_if_possible(f"{process.folder}/cgroup")
     return namespaces[0] in namespaces[1:]
 
 

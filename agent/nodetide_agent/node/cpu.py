@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from nodetide_agent.node.collector import Fields
-from nodetide_agent.node.files import KernelFile, unsigned
+from nodetide_agent.node.files import KernelFile, amount, unsigned
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
@@ -60,5 +60,5 @@ class Load:
         self._loadavg = KernelFile(f"{root}/proc/loadavg")
 
     def read(self, now: float) -> Fields:
-        one, five, fifteen = map(float, self._loadavg.read().split()[:3])
+        one, five, fifteen = map(amount, self._loadavg.read().split()[:3])
         return {"load": (one, five, fifteen)}

@@ -8,12 +8,14 @@ _CHUNK = 16_384
 _SURELY_LAST_CHUNK = 2048
 
 
-def read_file(path: str) -> bytes:
+def read_file(path: str, *, long_records: bool = False) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         content = b""
         while chunk := os.read(descriptor, _CHUNK):
             content += chunk
+            if len(chunk) <= _SURELY_LAST_CHUNK and not long_records:
+                break
         return content
     finally:
         os.close(descriptor)
@@ -63,6 +65,14 @@ def unsigned(text: bytes) -> int:
     """Parse a count, refusing one that no message could carry."""
     number = int(text)
     if not 0 <= number < 2**63:
+        raise ValueError(f"{number} is out of range")
+    return number
+
+
+def amount(text: bytes) -> float:
+    """Parse a decimal number, refusing one that no message could carry."""
+    number = float(text)
+    if not 0 <= number <= 1e18:
         raise ValueError(f"{number} is out of range")
     return number
 

@@ -37,8 +37,8 @@ class Health:
 
     def failed(self, source: str, reason: str) -> None:
         reason = self.states[source] = clean_text(reason, 300)
-        # Job ids and counts vary between reports of one fault.
-        fault = (source, "".join(character for character in reason if not character.isdigit()))
+        # Job ids, counts and the details in brackets vary between reports of one fault.
+        fault = (source, "".join(character for character in reason.partition("(")[0] if not character.isdigit()))
         if fault not in self._logged and len(self._logged) < _MOST_REASONS_LOGGED:
             self._logged.add(fault)
             log.warning("cannot read %s: %s", source, reason)

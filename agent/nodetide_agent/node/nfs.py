@@ -18,7 +18,7 @@ def _process_folder(root: str) -> str:
 
 
 def has_mounts(root: str) -> bool:
-    return _MOUNT.search(read_if_possible(f"{_process_folder(root)}/mountstats")) is not None
+    return _MOUNT.search(read_file(f"{_process_folder(root)}/mountstats", long_records=True)) is not None
 
 
 def parse_mountstats(mountstats: bytes, mountinfo: bytes) -> dict[bytes, Counters]:
@@ -37,7 +37,6 @@ class Nfs:
         self._meter = TrafficMeter()
 
     def read(self, now: float) -> Fields:
-        mounts = parse_mountstats(
-            read_file(f"{self._folder}/mountstats"), read_if_possible(f"{self._folder}/mountinfo")
-        )
+        mountstats = read_file(f"{self._folder}/mountstats", long_records=True)
+        mounts = parse_mountstats(mountstats, read_if_possible(f"{self._folder}/mountinfo"))
         return {"nfs": self._meter.update(mounts, now)}

@@ -3,7 +3,7 @@
 import errno
 
 from nodetide_agent.node.collector import Fields
-from nodetide_agent.node.files import KernelFile
+from nodetide_agent.node.files import KernelFile, amount
 from nodetide_schemas.sample import Pressure
 
 RESOURCES = ("cpu", "memory", "io")
@@ -22,7 +22,7 @@ def parse_pressure(cpu: bytes, memory: bytes, io: bytes) -> Pressure:
 
 def _share(content: bytes, key: bytes) -> float | None:
     _, found, rest = content.partition(key)
-    return min(round(float(rest.partition(b" ")[0]) / 100, 4), 1.0) if found else None
+    return min(round(amount(rest.partition(b" ")[0]) / 100, 4), 1.0) if found else None
 
 
 class NodePressure:

@@ -39,6 +39,9 @@ OPTIONAL = {
     "nfs": Optional(nfs.has_mounts, nfs.Nfs),
 }
 
+# At short intervals these keep their last values in between. The kernel itself updates the load every 5 s.
+_SELDOM = {"load", "pressure", "network", "disks"}
+_SELDOM_EVERY_S = 4.5
 _LOOK_AGAIN_S = 60
 _PATIENCE_S = 0.25
 _HUNG_AFTER_S = 5
@@ -51,7 +54,10 @@ class Sources:
         self._root = root
         self._optional = optional
         self._health = health
-        self._collectors = {name: create(root) for name, create in ALWAYS.items()}
+        self._frequent = {name: create(root) for name, create in ALWAYS.items() if name not in _SELDOM}
+        self._seldom = {name: create(root) for name, create in ALWAYS.items() if name in _SELDOM}
+        self._seldom_fields: Fields = {}
+        self._next_seldom = float("-inf")
         self._readers: dict[str, BackgroundReader] = {}
         self._next_look = float("-inf")
 
@@ -62,8 +68,14 @@ class Sources:
             self._look_for_optional_sources()
         for reader in self._readers.values():
             reader.ask(now)
+        if now >= self._next_seldom:
+            self._next_seldom = now + _SELDOM_EVERY_S
+            self._seldom_fields = self._read(self._seldom, now)
+        return self._read(self._frequent, now) | self._seldom_fields
+
+    def _read(self, collectors: Mapping[str, Collector], now: float) -> Fields:
         fields: Fields = {}
-        for name, collector in self._collectors.items():
+        for name, collector in collectors.items():
             try:
                 fields.update(collector.read(now))
                 self._health.ok(name)
@@ -87,7 +99,8 @@ class Sources:
         for reader in self._readers.values():
             reader.close()
         self._readers.clear()
-        self._collectors.clear()
+        self._frequent.clear()
+        self._seldom.clear()
 
     def _look_for_optional_sources(self) -> None:
         for name, source in self._optional.items():

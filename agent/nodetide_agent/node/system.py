@@ -4,7 +4,7 @@ import os
 from glob import escape, glob
 
 from nodetide_agent.node.collector import Fields
-from nodetide_agent.node.files import KernelFile, is_live, read_if_possible
+from nodetide_agent.node.files import KernelFile, amount, is_live, read_if_possible
 from nodetide_schemas.record import clean_text
 from nodetide_schemas.sample import Uname
 
@@ -32,4 +32,4 @@ class System:
         self._sockets = count_sockets(root)
 
     def read(self, now: float) -> Fields:
-        return {"uptime": float(self._uptime.read().split()[0]), "uname": self._uname, "sockets": self._sockets}
+        return {"uptime": amount(self._uptime.read().split()[0]), "uname": self._uname, "sockets": self._sockets}

@@ -1,0 +1,262 @@
+"""Jobs in cgroup trees that the tests write."""
+
+import os
+
+import pytest
+
+from nodetide_schemas.codec import encode
+from nodetide_schemas.limits import MAX_MESSAGE_BYTES
+from tests.node.machine import CGROUP, GIB, MIB, SCOPE, values
+from tests.services.processes import wait_until
+
+POD = "0a1b2c3d-1111-2222-3333-444455556666"
+POD_SLICE = POD.replace("-", "_")
+
+
+def cpu(seconds):
+    return {"cpu.stat": f"usage_usec {seconds * 10**6}"}
+
+
+def test_a_sluid_folder_is_named_by_its_step_daemon(machine):
+    machine.write(f"{SCOPE}/s7H2K9QW3MX400", cpu(90) | {"step_batch/slurm/cgroup.procs": 300})
+    machine.write(f"{SCOPE}/system", {"cgroup.procs": 200})
+    machine.write("proc/300", {"cmdline": "slurmstepd: [5150.batch]"})
+    assert [values(job, "id cpu_s") for job in machine.take().jobs] == [("5150", 90)]
+
+
+def test_a_user_cannot_rename_a_sluid_job(machine):
+    steps = {"step_0/user/task_0/cgroup.procs": 7, "step_extern/slurm/cgroup.procs": 300}
+    machine.write(f"{SCOPE}/s7H2K9QW3MX400", steps)
+    machine.process(7, cmdline="slurmstepd: [1.0]", environ="SLURM_JOB_ID=1\0")
+    machine.write("proc/300", {"cmdline": "slurmstepd: [5150.extern stepmgr]"})
+    assert list(machine.jobs()) == ["5150"]
+
+
+def test_a_sluid_job_that_cannot_be_named_is_a_failure_and_not_an_idle_node(machine):
+    machine.write(f"{SCOPE}/s7H2K9QW3MX400", {"step_0/user/task_0/cgroup.procs": 7})
+    sample = machine.take()
+    assert sample.jobs is None and "s7H2K9QW3MX400" in sample.sources["jobs"]
+    machine.process(7, environ="A=b\0SLURM_JOB_ID=77\0")
+    assert list(machine.jobs()) == ["77"]
+
+
+def test_a_scope_with_a_node_name_needs_no_configuration(machine):
+    machine.write(f"{CGROUP}/system.slice/cn-07_slurmstepd.scope/job_88", {"memory.current": MIB})
+    assert values(machine.jobs()["88"], "mem mem_charged mem_cache") == (MIB, MIB, None)
+
+
+def test_a_combined_mount_and_its_link_give_one_job(machine):
+    machine.write(f"{CGROUP}/cpu,cpuacct/slurm_cn7.example.org/uid_1500/job_89", {"cpuacct.usage": 2_500_000_000})
+    (machine.root / CGROUP / "cpuacct").symlink_to("cpu,cpuacct")
+    assert [values(job, "id uid cpu_s") for job in machine.take().jobs] == [("89", 1500, 2.5)]
+
+
+def test_a_job_missing_from_one_controller_lacks_only_its_values(machine):
+    machine.write(f"{CGROUP}/memory/slurm/uid_1500/job_90", {"memory.usage_in_bytes": 4096})
+    (machine.root / CGROUP / "cpuacct").mkdir()
+    machine.take()
+    assert values(machine.jobs()["90"], "mem cpu_s cpus_used") == (4096, None, None)
+
+
+def test_a_job_that_is_only_tracked_is_summed_from_its_processes(machine):
+    machine.write(f"{CGROUP}/freezer/slurm/uid_1500/job_90/step_0", {"cgroup.procs": "41\n42"})
+    machine.process(41, cpu=3)  # 42 has exited since it was listed
+    assert values(machine.jobs()["90"], "cpu_s mem") == (3, MIB)
+    machine.process(41, cpu=8)
+    sample = machine.take()
+    assert values(sample.jobs[0], "cpu_s cpus_used") == (8, 0.5)
+    assert sample.strays == []
+
+
+def test_page_cache_is_not_a_jobs_memory(machine):
+    stat = f"anon {GIB}\nfile {7 * GIB}\nanon_thp 5\nshmem {GIB}\nshmem_thp 9"
+    machine.write(f"{SCOPE}/job_1", {"memory.max": 8 * GIB, "memory.current": 8 * GIB, "memory.stat": stat})
+    assert values(machine.jobs()["1"], "mem mem_shared mem_cache mem_limit") == (2 * GIB, GIB, 6 * GIB, 8 * GIB)
+
+
+def test_max_means_no_limit(machine, caplog):
+    machine.write(f"{SCOPE}/job_1", {"memory.max": "max", "cpu.max": "max 100000", "memory.current": 2048})
+    sample = machine.take()
+    assert values(sample.jobs[0], "mem mem_limit cpus") == (2048, None, None)
+    assert sample.sources == {"jobs": "ok"} and not caplog.records
+
+
+def test_an_unreadable_file_costs_its_own_value_and_is_logged_once(machine, caplog):
+    machine.write(f"{SCOPE}/job_1", cpu(5) | {"memory.max": "lots", "memory.stat": "anon 7"})
+    for _ in range(8):
+        sample = machine.take()
+        assert values(sample.jobs[0], "cpu_s mem mem_limit") == (5, 7, None)
+        assert "memory.max" in sample.sources["jobs"]
+    assert len(caplog.records) == 1
+    machine.write(f"{SCOPE}/job_1", {"memory.max": 9})
+    machine.take(after=30)
+    assert machine.take(after=30).sources["jobs"] == "ok"
+
+
+@pytest.mark.parametrize(
+    ("files", "cpus"),
+    [
+        ({"cpuset.cpus": "0-1,6", "cpuset.cpus.effective": "0-1,6"}, 3),
+        ({"cpuset.cpus": "", "cpuset.cpus.effective": "0-3"}, None),
+        ({"cpuset.cpus": "0-7", "cpuset.cpus.effective": "0-7"}, None),
+        ({"cpuset.cpus": "0-3", "cpu.max": "150000 100000"}, 1.5),
+    ],
+)
+def test_cpus_are_given_only_when_the_job_is_confined(machine, files, cpus):
+    machine.write("proc", {"stat": "cpu 0 0 0 0 0 0 0 0" + "\ncpuN" * 8})
+    machine.write(f"{SCOPE}/job_1", files)
+    assert machine.jobs()["1"].cpus == cpus
+
+
+def test_io_and_pressure(machine):
+    stalls = "some avg10=12.50 avg60=0.00 avg300=0.00 total=1\nfull avg10=5.00 avg60=0.00 avg300=0.00 total=1"
+    io = "8:0 rbytes=100 wbytes=20 rios=1 wios=1\n8:16 rbytes=1 wbytes=2 rios=1 wios=1"
+    machine.write(f"{SCOPE}/job_1", {"cpu.pressure": stalls, "memory.pressure": stalls, "io.stat": io})
+    job = machine.jobs()["1"]
+    assert values(job.pressure, "cpu mem_full io") == (0.125, 0.05, None)
+    assert values(job.io, "read write") == (101, 22)
+
+
+def test_the_owner_is_never_slurms_own_root_processes(machine):
+    machine.write(f"{SCOPE}/job_1/step_extern", {"slurm/cgroup.procs": 5, "user/task_0/cgroup.procs": 6})
+    machine.process(5, "slurmstepd", uid=0)
+    machine.process(6, "sleep", uid=0)
+    assert machine.jobs()["1"].uid is None
+    machine.write(f"{SCOPE}/job_1/step_0/user/task_0", {"cgroup.procs": "7\n8"})
+    machine.process(8, uid=1501)
+    assert machine.jobs()["1"].uid == 1501
+
+
+def test_a_counter_reset_starts_a_new_life_without_a_spike(machine):
+    def job_at(seconds):
+        machine.write(f"{SCOPE}/job_1", cpu(seconds))
+        return machine.jobs()["1"]
+
+    first, second, reset, later = map(job_at, (100, 120, 3, 13))
+    assert [job.cpus_used for job in (first, second, reset, later)] == [None, 2, None, 1]
+    assert first.since == second.since != reset.since == later.since
+
+
+def test_since_outlasts_a_restart_and_a_step_of_the_clock_but_not_a_reboot(machine, monkeypatch):
+    machine.write(f"{SCOPE}/job_1", cpu(1))
+    since = machine.jobs()["1"].since
+    os.utime(machine.root / SCOPE / "job_1", (5, 5))  # the kernel has dropped the inode and loaded it again
+    monkeypatch.setattr("time.time_ns", lambda: 10**15)
+    machine.write(f"{SCOPE}/job_1", cpu(6))
+    assert values(machine.jobs()["1"], "since cpus_used") == (since, 0.5)
+    machine.restart_agent()
+    assert machine.jobs()["1"].since == since
+    machine.restart_agent()
+    machine.write("proc/sys/kernel/random", {"boot_id": "another"})
+    assert machine.jobs()["1"].since != since
+
+
+@pytest.mark.parametrize("content", [b"{", b"\xff", b'{"v":1,"boot":"","lives":{"x":{"since":-1}}}'])
+def test_a_damaged_record_of_lives_is_replaced(machine, tmp_path, content):
+    (tmp_path / "job-lives.json").write_bytes(content)
+    machine.write(f"{SCOPE}/job_1", cpu(1))
+    since = machine.jobs()["1"].since
+    wait_until(lambda: b"%d" % since in (tmp_path / "job-lives.json").read_bytes())
+
+
+def test_a_disk_that_hangs_holds_up_neither_a_sample_nor_a_stop(machine, tmp_path):
+    os.mkfifo(tmp_path / "job-lives.json.new")
+    for count in (1, 2, 3):
+        machine.write(f"{SCOPE}/job_{count}", cpu(1))
+        assert len(machine.jobs()) == count
+    machine.restart_agent()
+
+
+def test_an_agent_that_took_no_sample_writes_nothing(machine, tmp_path):
+    machine.sampler.close()
+    assert not (tmp_path / "job-lives.json").exists()
+
+
+def test_each_of_several_slurmd_has_its_own_jobs(machine):
+    for node, job in (("cn1", 1), ("cn10", 2), ("cn10", 1)):
+        machine.write(f"{CGROUP}/cpuacct/slurm_{node}/uid_5/job_{job}", {"cpuacct.usage": 10**9})
+    assert {job.id: job.cpu_s for job in machine.take().jobs} == {"1": 1}
+    machine.restart_agent()
+    machine.node = "host"
+    assert sorted(values(job, "id cpu_s") for job in machine.take().jobs) == [("1", 2), ("2", 1)]
+
+
+@pytest.mark.parametrize(
+    ("path", "job_id"),
+    [
+        ("hpc.slice/slurmstepd.scope/job_7", "7"),
+        ("hpc.slice/hpc-jobs.slice/cn1_slurmstepd.scope/job_7", "7"),
+        ("memory/pbs_jobs.service/jobid/12.srv.example.org", "12"),
+        ("memory/site.service/jobid/12[3].srv", "12[3]"),
+        ("memory/pbs_jobs.service/jobid/12.srv.orphan", None),
+        (r"memory/pbspro.slice/pbspro-12\x5b3\x5d.my\x2dsrv.slice", "12[3]"),
+        ("memory/pbspro.slice/pbspro-12.srv.slice", "12"),
+        ("pbs_jobs.service/jobs/12", "12"),
+        ("pbs_jobs.service/jobs/12.4", "12[3]"),
+        ("cpuset/torque/12[3].srv", "12[3]"),
+        ("ocs8012.slice/ocs8012-jobs.slice/ocs8012.12.scope", "12"),
+        ("systemd/ocs8012.slice/ocs8012-jobs.slice/ocs8012.12.3.scope", "12.3"),
+        ("ocs8012.slice/ocs8012-jobs.slice/ocs8012-jobs-12.3.slice", "12.3"),
+        ("memory/UGE/12.1", "12"),
+        ("memory/UGE/12.3", "12.3"),
+        ("lsf/cluster1/job.12.3456.1700000000", "12"),
+        ("memory/lsf/cluster1/job.12[3].3456.1700000000", "12[3]"),
+        (f"kubepods.slice/kubepods-pod{POD_SLICE}.slice", POD),
+        (f"kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{POD_SLICE}.slice", POD),
+        (f"memory/kubepods/besteffort/pod{POD}", POD),
+        (f"unified/kubepods/pod{POD}", POD),
+    ],
+)
+def test_each_schedulers_layout(machine, path, job_id):
+    machine.write(f"{CGROUP}/{path}", {"inner/cgroup.procs": 7})
+    machine.process(7, uid=1501, cgroup=f"0::/{path}/inner")
+    sample = machine.take()
+    assert [values(job, "id uid procs") for job in sample.jobs] == ([(job_id, 1501, 1)] if job_id else [])
+    assert len(sample.strays) == (0 if job_id else 1)
+
+
+def test_a_pod_is_named_by_its_log_folder(machine):
+    machine.write(f"{CGROUP}/kubepods/pod{POD}", cpu(1))
+    machine.write(f"var/log/pods/research_train-0_{POD}", {"log": ""})
+    assert machine.jobs()[POD].name == "research/train-0"
+
+
+def test_an_lsf_array_element_takes_its_index_from_its_environment(machine):
+    machine.write(f"{CGROUP}/lsf/c/job.12.1.2", {"cgroup.procs": 7})
+    machine.process(7, environ="LSB_JOBID=12\0LSB_JOBINDEX=4\0")
+    assert list(machine.jobs()) == ["12[4]"]
+
+
+def test_a_reused_htcondor_slot_is_a_new_job_with_its_own_cpu_time(machine):
+    slot = f"{CGROUP}/system.slice/htcondor/condor_var_lib_condor_execute_slot1_1@cn1"
+
+    def run(pid, starter, proc_id, slot_seconds):
+        machine.write(slot, cpu(slot_seconds) | {"cgroup.procs": pid})
+        machine.process(pid, parent=starter)
+        ad = f'AutoClusterId = 3\nClusterId = 12\nOwner = "ana"\nProcId = {proc_id}'
+        machine.write(f"var/lib/condor/execute/dir_{starter}", {".job.ad": ad})
+        return [values(job, "id cpu_s") for job in machine.take().jobs]
+
+    assert run(7, 6, 0, 50) == [("12.0", 50)]
+    machine.remove("var/lib/condor/execute/dir_6")
+    assert run(9, 8, 1, 54) == [("12.1", 4)]
+
+
+def test_a_job_ad_that_is_a_pipe_does_not_hang_the_agent(machine):
+    machine.write(f"{CGROUP}/htcondor/condor_slot1@cn1", {"cgroup.procs": 7})
+    machine.process(7, parent=6)
+    scratch = machine.root / "var/lib/condor/execute/dir_6"
+    scratch.mkdir(parents=True)
+    os.mkfifo(scratch / ".job.ad")
+    assert "cannot find the job id" in machine.take().sources["jobs"]
+
+
+def test_too_many_jobs_leave_out_the_smallest_and_say_so(machine):
+    machine.node = "n" * 240
+    for pid in range(1, 3001):
+        machine.process(pid)
+    machine.write("proc/3000", {"status": "Uid:\t1500\nRssAnon:\t 9999 kB"})
+    sample = machine.take()
+    assert sample.jobs_omitted > 0 and len(sample.jobs) + sample.jobs_omitted == 3000
+    assert sample.jobs[0].id.endswith(":3000")
+    assert MAX_MESSAGE_BYTES - 2000 < len(encode(sample)) <= MAX_MESSAGE_BYTES - 1000

@@ -1,0 +1,133 @@
+"""NVIDIA through the real nvidia-ml-py on a fake driver library, and AMD on a made-up sysfs."""
+
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from nodetide_agent.gpus import nvidia
+from nodetide_agent.node import sources
+from tests.node.machine import GIB, SCOPE, values
+from tests.services.processes import find_program, run_checked, wait_until
+
+
+@pytest.fixture(scope="module")
+def library_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nvml")
+    source = Path(__file__).with_name("fake_nvml.c")
+    run_checked([find_program("cc", "gcc"), "-shared", "-fPIC", "-o", folder / "libnvidia-ml.so.1", source])
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    monkeypatch.setattr(sources, "_PATIENCE_S", 60)
+
+
+@pytest.fixture
+def fault(machine, library_folder, tmp_path, monkeypatch):
+    """Gives the machine NVIDIA GPUs. Writing to the file that it returns breaks them."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library_folder))
+    monkeypatch.setenv("FAKE_NVML_FAULT", str(tmp_path / "fault"))
+    monkeypatch.setattr(nvidia, "_RETRY_AFTER_S", 0.2)
+    machine.write("proc", {"driver/nvidia/version": "NVRM version: fake", "loadavg": "1 2 3"})
+    return tmp_path / "fault"
+
+
+def add_process(machine, job, pid):
+    machine.write(f"{SCOPE}/job_{job}", {"cpu.stat": "usage_usec 1"})
+    machine.write(f"proc/{pid}", {"cgroup": f"0::/system.slice/slurmstepd.scope/job_{job}/step_0/user/task_0"})
+
+
+def helpers():
+    children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in children if "nodetide_agent.gpus.nvml_helper" in child.cmdline()]
+
+
+def test_each_gpu_and_mig_device(machine, fault):
+    sample = machine.take()
+    assert [values(gpu, "uuid parent minor util errors throttled") for gpu in sample.gpus] == [
+        ("GPU-0", None, 2, 0.8, 2, ["power_cap"]),
+        ("GPU-1", None, 0, 0.8, None, []),
+        ("GPU-2", None, 1, None, 2, []),
+        ("MIG-3", "GPU-2", None, None, None, None),
+    ]
+    details = values(sample.gpus[0], "model mem_used mem_total power_w power_limit_w temperature_c")
+    assert details == ("Fake A100", GIB, 40 * GIB, 250.5, 300, 61)
+    assert sample.sources["nvidia"] == "ok" and "pynvml" not in sys.modules
+
+
+def test_jobs_have_whole_shared_and_mig_devices(machine, fault):
+    for job, pid in ((1, 100), (1, 200), (2, 201), (3, 202), (4, 400), (5, 999)):
+        add_process(machine, job, pid)
+    assert {job.id: [values(gpu, "uuid util mem") for gpu in job.gpus or ()] for job in machine.take().jobs} == {
+        "1": [("GPU-0", 0.8, GIB), ("GPU-1", 0.5, GIB)],
+        "2": [("GPU-1", 0.3, GIB)],
+        "3": [("GPU-1", 0, None)],
+        "4": [("MIG-3", None, GIB)],
+        "5": [],
+    }
+
+
+def test_a_lost_gpu_leaves_the_others(machine, fault):
+    fault.write_text("lost")
+    sample = machine.take()
+    assert [gpu.uuid for gpu in sample.gpus] == ["GPU-0", "GPU-2", "MIG-3"]
+    assert "GPU 1: GPU is lost" in sample.sources["nvidia"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"), [("unloaded", "Driver Not Loaded"), ("crash", "ended unexpectedly"), ("hang", "did not answer")]
+)
+def test_a_failing_driver_costs_only_the_gpus_until_it_is_back(machine, fault, monkeypatch, kind, reason):
+    fault.write_text(kind)
+    with monkeypatch.context() as patch:
+        if kind == "hang":
+            patch.setattr(nvidia, "ANSWER_WITHIN_S", 1.5)
+        sample = machine.take()
+    assert (sample.gpus, sample.load) == (None, (1, 2, 3)) and reason in sample.sources["nvidia"]
+    fault.unlink()
+    wait_until(lambda: machine.take().gpus)
+    assert len(helpers()) == 1
+
+
+def test_gpus_are_let_go_on_request(machine, fault):
+    assert machine.take().gpus and len(helpers()) == 1
+    machine.sampler.release_gpus()
+    sample = machine.take()
+    assert (sample.gpus, sample.sources["nvidia"]) == (None, "released on request")
+    wait_until(lambda: not helpers())
+
+
+def test_gpus_are_taken_up_again_after_a_release(machine, fault):
+    machine.settings["gpu_release_s"] = 0.1
+    machine.take()
+    first = helpers()
+    machine.sampler.release_gpus()
+    wait_until(lambda: machine.take().gpus)
+    assert len(helpers()) == 1 and helpers() != first
+    machine.restart_agent()
+    wait_until(lambda: not helpers())
+
+
+def test_a_node_without_gpus_starts_no_helper(machine):
+    assert machine.take().gpus is None and not helpers()
+
+
+def test_amd_gpus_and_their_jobs(machine):
+    card = {"vendor": "0x1002", "gpu_busy_percent": 73, "mem_info_vram_used": 3 * GIB, "mem_info_vram_total": 64 * GIB}
+    sensors = {"power1_average": 310_000_000, "power1_cap": 500_000_000, "temp2_input": 55_000}
+    machine.write("sys/class/drm/card0/device", {"vendor": "0x1a03"})
+    machine.write("sys/class/drm/card1/device", card | {"unique_id": "5f1e", "product_name": "MI210"})
+    machine.write("sys/class/drm/card1/device/hwmon/hwmon4", sensors)
+    machine.write("sys/class/drm/card1/device", {"drm/renderD128/dev": "226:128", "ras/umc_err_count": "ue: 1\nce: 7"})
+    machine.write("sys/class/kfd/kfd/topology/nodes/2", {"gpu_id": 4242, "properties": "x 1\ndrm_render_minor 128"})
+    machine.write("sys/class/kfd/kfd/proc", {"77/vram_4242": 2 * GIB, "78/vram_4242": 0})
+    add_process(machine, 1, 77)
+    add_process(machine, 2, 78)
+    sample = machine.take()
+    names = "uuid minor model util mem_used power_w power_limit_w temperature_c errors"
+    assert [values(gpu, names) for gpu in sample.gpus] == [("GPU-5f1e", 128, "MI210", 0.73, 3 * GIB, 310, 500, 55, 1)]
+    jobs = {job.id: job.gpus for job in sample.jobs}
+    assert values(jobs["1"][0], "uuid util mem") == ("GPU-5f1e", 0.73, 2 * GIB) and jobs["2"] is None

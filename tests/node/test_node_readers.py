@@ -1,0 +1,217 @@
+"""The values of the node as a whole."""
+
+import os
+import threading
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nodetide_agent.node import sources
+from nodetide_agent.node.files import KernelFile, read_file
+from tests.node.machine import SCOPE, Machine, values
+from tests.services.processes import wait_until
+
+NET_HEADER = "Inter-|   Receive\n face |bytes\n"
+
+
+def net_row(name, received, sent, errors=0):
+    return f"{name:>6}:{received} 1 {errors} 0 0 0 0 0 {sent} 1 0 0 0 0 0 0\n"
+
+
+def test_guest_time_is_not_added_to_user_time(machine):
+    machine.write("proc", {"stat": "cpu 1000 0 200 5000 0 0 0 0 400 0"})
+    assert machine.take().cpu_busy is None
+    machine.write("proc", {"stat": "cpu 1600 0 200 5400 0 0 0 0 900 0"})
+    assert values(machine.take(), "cpu_busy cpu_user cpu_system cpu_s") == (0.6, 0.6, 0, 18)
+
+
+def test_waiting_and_stolen_time_are_not_busy(machine):
+    machine.write("proc", {"stat": "cpu 0 0 0 0 0 0 0 0 0 0"})
+    machine.take()
+    machine.write("proc", {"stat": "cpu 10 10 5 40 20 3 2 10 0 0"})
+    assert values(machine.take(), "cpu_busy cpu_user cpu_system cpu_iowait cpu_steal") == (0.3, 0.2, 0.1, 0.2, 0.1)
+
+
+def test_an_empty_root_gives_no_values_and_no_failures(machine):
+    sample = machine.take()
+    assert values(sample, "sources jobs cpus mem_total uname strays gpus") == ({}, *[None] * 6)
+
+
+def test_this_machine_agrees_with_psutil():
+    with Machine("/") as machine:
+        sample = machine.take()
+    assert sample.cpus == psutil.cpu_count()
+    assert sample.mem_total == psutil.virtual_memory().total
+    assert sample.swap_total == psutil.swap_memory().total
+    assert sample.uname.release == os.uname().release
+    assert sample.uptime == pytest.approx(sample.ts / 1000 - psutil.boot_time(), abs=5)
+
+
+def test_a_held_file_longer_than_a_page_is_read_whole():
+    content = read_file("/proc/crypto" if os.path.exists("/proc/crypto") else "/proc/self/maps")
+    if len(content) < 4096 or b"driver" not in content:
+        pytest.skip("this kernel has no long /proc/crypto")
+    assert KernelFile("/proc/crypto").read().count(b"\n") == content.count(b"\n")
+
+
+def test_a_broken_source_costs_only_its_values_and_is_logged_once(machine, caplog):
+    machine.write("proc", {"loadavg": "soon", "meminfo": "MemTotal: 8 kB\nSwapTotal: 4 kB\nSwapFree: 1 kB"})
+    machine.take()
+    sample = machine.take()
+    assert values(sample, "load mem_total swap_used mem_available") == (None, 8192, 3072, None)
+    assert sample.sources["memory"] == "ok" != sample.sources["load"]
+    assert len(caplog.records) == 1
+
+
+FILES = ["proc/" + name for name in ("stat", "loadavg", "meminfo", "vmstat", "uptime", "pressure/cpu", "net/dev")]
+FILES += [f"{SCOPE}/job_1/{name}" for name in ("cpu.stat", "memory.stat", "memory.max", "cpu.max", "cpu.pressure")]
+FILES += [f"{SCOPE}/job_1/cpuset.cpus", f"{SCOPE}/job_1/cgroup.procs", "proc/5/stat", "proc/5/status"]
+WORDS = [
+    b"cpu",
+    b"MemTotal:",
+    b"usage_usec",
+    b"anon",
+    b"shmem",
+    b"Uid:",
+    b"\nsome avg10=",
+    b"max",
+    b"\n",
+    b" ",
+    b"\xff",
+]
+WORDS += [
+    b" 5",
+    b" 0",
+    b" -3",
+    b"nan",
+    b" inf",
+    b"1 2 3 4 5 6 7 8",
+    b" 99999999999999999999",
+    b"0-99999999999999999999",
+]
+
+
+@given(st.dictionaries(st.sampled_from(FILES), st.lists(st.sampled_from(WORDS), max_size=6).map(b"".join)))
+def test_damaged_files_still_give_a_valid_sample(tmp_path_factory, files):
+    with Machine(tmp_path_factory.mktemp("damaged")) as machine:
+        machine.write("", {"proc/pressure/io": "", "proc/pressure/memory": "", f"{SCOPE}/job_2/memory.current": 7})
+        machine.write("", files)
+        machine.take()
+        assert machine.jobs()["2"].mem == 7
+
+
+def test_network_counts_each_byte_once(machine):
+    machine.write("sys/class/net/eth0/device", {"vendor": "0x8086"})
+    others = net_row("lo", 7, 7) + net_row("bond0", 1000, 2000)
+    machine.write("proc/net", {"dev": NET_HEADER + others + net_row("eth0", 1000, 2000, errors=3)})
+    assert values(machine.take().net, "read write errors read_rate") == (1000, 2000, 3, None)
+    machine.write("proc/net", {"dev": NET_HEADER + others + net_row("eth0", 1500, 4000, errors=3)})
+    assert values(machine.take().net, "read write read_rate write_rate") == (1500, 4000, 50, 200)
+
+
+def test_a_reset_or_new_interface_gives_no_spike(machine):
+    machine.write("proc/net", {"dev": NET_HEADER + net_row("eth0", 1000, 1000)})
+    machine.take()
+    machine.write("proc/net", {"dev": NET_HEADER + net_row("eth0", 10, 10)})
+    assert values(machine.take().net, "read read_rate") == (1000, None)
+    machine.write("proc/net", {"dev": NET_HEADER + net_row("eth0", 110, 10) + net_row("eth1", 10**12, 0)})
+    assert values(machine.take().net, "read read_rate") == (1100, 10)
+
+
+def test_disks_leave_out_partitions_and_mapped_devices(machine):
+    names = ("sda", "sda1", "dm-0", "md0", "loop0", "nvme0n1", "nvme0n1p1")
+    machine.write("proc", {"diskstats": "".join(f"   8       0 {name} 1 0 2 0 1 0 6 0 0 0 0\n" for name in names)})
+    assert values(machine.take().disk, "read write") == (2 * 2 * 512, 2 * 6 * 512)
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    monkeypatch.setattr(sources, "_PATIENCE_S", 60)
+
+
+def test_infiniband_counts_words_of_four_bytes(machine, patient):
+    port = "sys/class/infiniband/mlx5_0/ports/1/counters"
+    machine.write(port, {"port_rcv_data": 100, "port_xmit_data": 50, "symbol_error": 2, "link_downed": 1})
+    machine.write(port, {"port_rcv_errors": "N/A (no PMA)"})
+    assert values(machine.take().infiniband, "read write errors") == (400, 200, 3)
+    machine.write(port, {"port_rcv_data": 350})
+    assert values(machine.take().infiniband, "read_rate write_rate") == (100, 0)
+
+
+def test_lustre_adds_its_mounts_and_says_when_it_is_denied(machine, patient):
+    stats = "snapshot_time 1.5 secs.nsecs\nread_bytes  3 samples [bytes] 1 4096 5000 99\nread  3 samples [usec] 1 2 3 4"
+    machine.write("proc/fs/lustre/llite/home-ff01", {"stats": stats})
+    machine.write("sys/kernel/debug/lustre/llite/work-ff02", {"stats": "write_bytes  2 samples [bytes] 1 6 7"})
+    assert values(machine.take().lustre, "read write") == (5000, 7)
+    machine.write("sys/fs/lustre/llite/hidden-ff03", {"uuid": "x"})
+    sample = machine.take()
+    assert sample.lustre is None and "debugfs" in sample.sources["lustre"]
+
+
+def test_nfs_counts_server_bytes_once_for_each_file_system(machine, patient):
+    def mount(point, read):
+        return f"device s:/x mounted on {point} with fstype nfs4 statvers=1.1\n\tbytes:\t9 9 9 9 {read} 20 1 1\n"
+
+    mounts = "device proc mounted on /proc with fstype proc\n" + mount("/a", 100) + mount("/b", 100) + mount("/c", 5)
+    rows = "1 0 0:50 / /a rw - nfs4\n2 0 0:50 / /b rw - nfs4\n3 0 0:51 / /c rw - nfs4"
+    machine.write("proc/self", {"mountstats": mounts, "mountinfo": rows})
+    assert values(machine.take().nfs, "read write") == (105, 40)
+
+
+def test_energy_survives_a_wrap_and_is_shared_by_cpu_time(machine, patient):
+    def counters(package, dram, busy_ticks, job_seconds):
+        for zone, name, joules in (("0", "package-0", package), ("0:0", "core", package), ("0:1", "dram", dram)):
+            files = {"name": name, "energy_uj": joules * 10**6, "max_energy_range_uj": 262_143 * 10**6}
+            machine.write(f"sys/class/powercap/intel-rapl:{zone}", files)
+        machine.write("proc", {"stat": f"cpu {busy_ticks} 0 0 {busy_ticks} 0 0 0 0" + "\ncpuN" * 8})
+        machine.write(f"{SCOPE}/job_1", {"cpu.stat": f"usage_usec {job_seconds * 10**6}"})
+
+    counters(262_000, 100, 0, 0)
+    assert machine.take().power_w is None
+    counters(657, 300, 4000, 10)  # 800 J and 200 J; four CPUs busy, one of them with the job
+    sample = machine.take()
+    assert values(sample, "energy_j power_w") == (1000, 100)
+    assert values(sample.jobs[0], "energy_j power_w") == (250, 25)
+    counters(1, 400, 8000, 20)  # a reset, which as a wrap would mean 26 kW
+    sample = machine.take()
+    assert (sample.energy_j, sample.power_w, sample.jobs[0].energy_j) == (1000, None, 250)
+
+
+def test_a_hung_driver_costs_only_its_own_values(machine, monkeypatch):
+    monkeypatch.setattr(sources, "_HUNG_AFTER_S", 0)
+    port = "sys/class/infiniband/mlx5_0/ports/1/counters"
+    machine.write(port, {"port_xmit_data": 1})
+    machine.write("proc", {"loadavg": "1 2 3"})
+    pipe = machine.root / port / "port_rcv_data"
+    os.mkfifo(pipe)
+    for _ in range(3):
+        sample = machine.take()
+    assert (sample.load, sample.infiniband) == ((1, 2, 3), None)
+    assert sample.sources["infiniband"].startswith("no answer")
+    pipe.write_text("5")
+    assert wait_until(lambda: machine.take().infiniband).read == 20
+    pipe.unlink()
+
+
+def test_a_skipped_source_is_not_read(machine, patient):
+    machine.write("sys/class/infiniband/mlx5_0/ports/1/counters", {"port_rcv_data": 1, "port_xmit_data": 1})
+    machine.settings["skip"] = ["infiniband"]
+    assert values(machine.take(), "infiniband sources") == (None, {})
+
+
+def test_a_slow_name_lookup_never_delays_a_sample(machine, monkeypatch):
+    answer = threading.Event()
+
+    def directory_server(uid):
+        answer.wait(120)
+        return type("Entry", (), {"pw_name": "remote"})
+
+    monkeypatch.setattr("pwd.getpwuid", directory_server)
+    machine.write("etc", {"passwd": "ana:x:1500:1500::/:/bin/sh"})
+    machine.process(10, uid=1500)
+    machine.process(11, uid=1501)
+    assert {job.uid: job.user for job in machine.take().jobs} == {1500: "ana", 1501: None}
+    answer.set()
+    wait_until(lambda: machine.jobs()["cn1:11"].user == "remote")

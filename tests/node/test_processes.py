@@ -1,0 +1,195 @@
+"""Jobs without cgroups, sessions and strays."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.node.machine import MIB, SCOPE, Machine, values
+
+
+def test_a_name_with_spaces_and_brackets_shifts_nothing(machine):
+    stat = "812 (my sim) x) R 1 812 812 0 -1 4194304 10 0 0 0 1500 250 0 0 20 0 1 0 900 104857600 2560"
+    machine.write("proc/812", {"stat": stat})
+    assert values(machine.jobs()["cn1:812"], "name cpu_s mem") == ("my sim) x", 17.5, 10 * MIB)
+
+
+def test_a_name_that_is_not_utf8_is_still_text(machine):
+    machine.process(5, b"caf\xe9\n")
+    assert machine.jobs()["cn1:5"].name == "caf\ufffd\n"
+
+
+@pytest.mark.parametrize("error", [FileNotFoundError, ProcessLookupError])
+def test_a_process_may_exit_between_being_listed_and_read(machine, monkeypatch, error):
+    machine.process(41, session=41, cpu=1)
+    machine.process(42, session=41, cpu=2)
+    real_open = os.open
+
+    def open_all_but_42(path, *arguments):
+        if "/proc/42/" in str(path):
+            raise error
+        return real_open(path, *arguments)
+
+    monkeypatch.setattr(os, "open", open_all_but_42)
+    assert values(machine.jobs()["cn1:41"], "procs cpu_s") == (1, 1)
+
+
+def test_sessions_include_roots_but_no_kernel_thread(machine):
+    machine.write("proc", {"stat": "cpu 0 0 0 0 0 0 0 0\nbtime 1700000000"})
+    machine.write("proc/2", {"stat": "2 (kthreadd) S 0 0 0 0 -1 2129984 0 0 0 0 5 5 0 0 20 0 1 0 1 0 0"})
+    machine.process(10, "bash", uid=0)
+    machine.process(11, "make", uid=0, parent=10, session=10, cpu=4, start=950)
+    sample = machine.take()
+    expected = ("cn1:10", 0, "make", 2, 2 * MIB, 1_700_000_009_000)
+    assert [values(job, "id uid name procs mem since") for job in sample.jobs] == [expected]
+    assert sample.strays is None
+
+
+@pytest.mark.parametrize(("reaped", "cpu_s"), [(25, 25), (0, 20)])
+def test_an_exited_childs_time_is_kept_once_whether_or_not_it_was_waited_for(machine, reaped, cpu_s):
+    machine.process(10)
+    machine.process(11, parent=10, session=10, cpu=20)
+    machine.take()
+    machine.remove("proc/11")
+    machine.process(10, reaped=reaped)
+    assert values(machine.jobs()["cn1:10"], "cpu_s cpus_used") == (cpu_s, (cpu_s - 20) / 10)
+    machine.restart_agent()
+    assert machine.jobs()["cn1:10"].cpu_s == cpu_s
+
+
+def test_a_terminal_is_not_charged_for_a_session_that_it_reaps(machine):
+    machine.process(10, "tmux")
+    machine.process(11, "bash", parent=10, reaped=100)
+    machine.process(12, parent=11, session=11, cpu=3000)
+    machine.take()
+    machine.remove("proc/11")
+    machine.remove("proc/12")
+    machine.process(10, "tmux", reaped=3100)
+    assert [values(job, "id cpu_s cpus_used") for job in machine.take().jobs] == [("cn1:10", 0, 0)]
+
+
+def test_a_session_keeps_its_life_without_its_leader_and_a_reused_number_does_not(machine):
+    machine.process(10, cpu=5)
+    machine.process(11, parent=10, session=10, start=2000)
+    since = machine.jobs()["cn1:10"].since
+    machine.remove("proc/10")
+    machine.restart_agent()
+    assert values(machine.jobs()["cn1:10"], "since cpu_s") == (since, 5)
+    machine.remove("proc/11")
+    machine.process(10, cpu=1, start=5000)
+    assert values(machine.jobs()["cn1:10"], "since cpu_s cpus_used") == (50_000, 1, None)
+
+
+def test_an_idle_compute_node_has_no_jobs_and_counts_strays_once_a_minute(machine):
+    machine.process(5, "slurmd", uid=0)
+    machine.process(6, "sssd", uid=998)
+    machine.process(10, uid=1500, cpu=100)
+    sample = machine.take()
+    assert sample.jobs == []
+    assert [values(stray, "uid procs mem cpus_used") for stray in sample.strays] == [(1500, 1, MIB, None)]
+    machine.process(10, uid=1500, cpu=130)
+    machine.process(11, uid=1500, cpu=60, start=7000)
+    assert machine.take(after=30).strays[0].procs == 1
+    assert values(machine.take(after=30).strays[0], "procs cpus_used") == (2, 1.5)
+    machine.remove("proc/5")
+    assert machine.take(after=60).jobs == []  # the daemon is being restarted
+
+
+def test_a_process_that_outlives_its_job_brings_no_spike(machine):
+    machine.write(f"{SCOPE}/job_1", {"cgroup.procs": 10, "cpu.stat": "usage_usec 1", "memory.stat": "anon 1"})
+    machine.process(10, cpu=90_000, start=100)
+    machine.process(20, uid=0, start=5000)
+    assert machine.take().strays == []
+    machine.remove(f"{SCOPE}/job_1")
+    assert values(machine.take(after=60).strays[0], "procs cpus_used") == (1, 0)
+
+
+def test_a_user_cannot_turn_a_laptop_into_a_compute_node(machine):
+    machine.process(5, "slurmd", uid=1500)
+    assert list(machine.jobs()) == ["cn1:5"]
+
+
+@pytest.mark.parametrize(("kind", "daemon", "ids"), [("sessions", "slurmd", ["cn1:5"]), ("scheduler", "bash", [])])
+def test_a_setting_forces_the_kind_of_job(machine, kind, daemon, ids):
+    machine.settings["jobs"] = kind
+    machine.process(5, daemon, uid=0)
+    assert list(machine.jobs()) == ids
+
+
+@pytest.mark.parametrize(
+    ("daemon", "title", "files", "job_id"),
+    [
+        ("slurmstepd", "slurmstepd: [31.batch]", {}, "31"),
+        ("pbs_mom", "", {"environ": "PBS_JOBID=12[3].srv\0"}, "12[3]"),
+        ("pbs_mom", "", {"cmdline": "/bin/sh\0/var/spool/pbs/mom_priv/jobs/12.srv.SC\0"}, "12"),
+        ("sbatchd", "", {"environ": "LSB_JOBID=12\0LSB_JOBINDEX=0\0"}, "12"),
+        ("sbatchd", "", {"cmdline": "res\0-d\0/lsf/conf\0/home/a/.lsbatch/1700000000.12.3\0"}, "12[3]"),
+        ("condor_starter", "", {}, "12.0"),
+    ],
+)
+def test_a_daemons_children_are_its_jobs(machine, daemon, title, files, job_id):
+    machine.write("var/lib/condor/execute/dir_5", {".job.ad": "ClusterId = 12\nProcId = 0"})
+    machine.process(5, daemon, uid=0, cpu=999, cmdline=title)
+    machine.process(10, parent=5, cpu=1, **files)
+    machine.process(11, parent=10, cpu=2)
+    assert [values(job, "id uid procs cpu_s") for job in machine.take().jobs] == [(job_id, 1500, 2, 3)]
+    machine.process(11, parent=1, cpu=12)  # it has left the tree
+    assert values(machine.jobs()[job_id], "procs cpus_used") == (2, 1)
+    machine.remove("proc/10")
+    sample = machine.take(after=60)
+    assert (sample.jobs, sample.strays[0].procs) == ([], 1)
+
+
+def test_a_requeued_job_without_a_cgroup_is_a_new_life(machine):
+    machine.process(5, "pbs_mom", uid=0)
+    machine.process(10, parent=5, cpu=50, environ="PBS_JOBID=12.srv\0")
+    machine.take()
+    machine.remove("proc/10")
+    machine.process(20, parent=5, cpu=1, start=4000, environ="PBS_JOBID=12.srv\0")
+    assert values(machine.jobs()["12"], "since cpu_s cpus_used") == (40_000, 1, None)
+
+
+def test_a_grid_engine_spool_that_cannot_be_found_names_the_setting(machine):
+    machine.process(5, "sge_execd", uid=0)
+    sample = machine.take()
+    assert sample.jobs is None and "node.gridengine_spool" in sample.sources["jobs"]
+
+
+BURN_IN_CHILDREN = r"""
+import os, sys, time
+open("/proc/self/comm", "wb").write(b"bad\xff) x")
+for _ in sys.stdin:
+    if not os.fork():
+        while time.process_time() < 0.2: pass
+        os._exit(0)
+    os.wait()
+    print(sum(os.times()[:4]), flush=True)
+"""
+
+
+def test_a_real_session_keeps_the_time_of_children_that_no_sample_saw():
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0, "start_new_session": True}
+    with (
+        Machine("/", jobs="sessions") as machine,
+        subprocess.Popen([sys.executable, "-c", BURN_IN_CHILDREN], **options) as session,
+    ):
+        for _ in range(3):
+            session.stdin.write(b"\n")
+            own_account = float(session.stdout.readline())
+            job = machine.jobs()[f"cn1:{session.pid}"]
+    assert job.cpu_s == pytest.approx(own_account, abs=0.03)
+    assert values(job, "uid name procs") == (os.getuid(), "bad\ufffd) x", 1)
+
+
+def test_the_command_shows_rates_on_a_live_machine(nodetide):
+    sample = json.loads(nodetide.run("sample", env={"NODETIDE_NODE_JOBS": "sessions"}, check=True).stdout)
+    assert 0 <= sample["cpu_busy"] <= 1
+    own = next(job for job in sample["jobs"] if job["id"] == f"{sample['node']}:{os.getsid(0)}")
+    assert own["cpus_used"] >= 0 and own["mem"] > 10 * MIB
+
+
+def test_the_command_names_a_root_that_is_missing(nodetide):
+    result = nodetide.run("sample", "--root", "nowhere")
+    assert result.returncode == 1 and "nowhere is not a folder" in result.stderr
