@@ -92,6 +92,11 @@ def test_efficiency_is_weighted_and_leaves_out_what_was_not_measured(store):
     ]
 
 
+def test_a_process_session_has_cpu_time_and_no_core_hours(store):
+    finish(store, job("laptop:77", "03-01T00:00", "03-01T04:00", cpus=None, cpu_s=1800))
+    assert report(store, "core_hours", "cpu_hours_used", "cpu_efficiency") == [("ana", None, 0.5, None)]
+
+
 def test_suspensions_instant_runs_and_jobs_that_never_started(store):
     finish(
         store,

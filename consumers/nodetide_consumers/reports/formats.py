@@ -20,6 +20,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 _TABLE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "jobs": ("Jobs", "{:,}".format),
     "core_hours": ("Core-hours", "{:,.2f}".format),
+    "cpu_hours_used": ("CPU-h used", "{:,.2f}".format),
     "gpu_hours": ("GPU-hours", "{:,.2f}".format),
     "wait_mean_s": ("Mean wait", duration),
     "cpu_efficiency": ("CPU eff.", percent),
@@ -28,7 +29,7 @@ _TABLE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "cost": ("Cost", "{:,.2f}".format),
     "unpriced_hours": ("Unpriced h", "{:,.2f}".format),
 }
-_SHOWN_ONLY_IF_USED = ("gpu_hours", "cost", "unpriced_hours")
+_SHOWN_ONLY_IF_USED = ("gpu_hours", "wasted_core_hours", "cost", "unpriced_hours")
 
 
 def as_table(report: Report, total: ReportRow) -> Table:

@@ -31,6 +31,7 @@ class Sums(NamedTuple):
     wasted_core_s: float | None
     measured_byte_s: float | None
     peak_byte_s: float | None
+    cpu_s: float | None
     longest_wait_s: float | None
 
 
@@ -67,11 +68,11 @@ WHERE stopped >= since AND CASE WHEN {_IS_POINT} THEN stopped < until ELSE start
 _SUMS = f"""
 WITH slices (since, until, opens_row) AS (VALUES {{slices}})
 SELECT since, {{columns}}, SUM(counted), SUM(CASE WHEN started = 0 THEN task_count END),
-    SUM(seconds * cpus), SUM(seconds * gpus), COUNT(waited), SUM(waited),
+    SUM(CASE WHEN started = 0 THEN 0 ELSE seconds * cpus END), SUM(seconds * gpus), COUNT(waited), SUM(waited),
     SUM(CASE WHEN cpus_busy IS NOT NULL THEN seconds * cpus END), SUM(CASE WHEN cpus > 0 THEN seconds * cpus_busy END),
     SUM(CASE WHEN cpus > cpus_busy THEN seconds * (cpus - cpus_busy) END),
     SUM(CASE WHEN peak IS NOT NULL THEN seconds * mem END), SUM(CASE WHEN mem > 0 THEN seconds * peak END),
-    MAX(waited)
+    SUM(seconds * cpus_busy), MAX(waited)
 FROM ({_PIECES} {{fence}}) AS pieces GROUP BY since, {{columns}}"""
 
 # Keeps a subquery from being merged into its user, which would work each expression out again for every use.

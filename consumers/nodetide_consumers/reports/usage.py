@@ -35,7 +35,7 @@ GROUPS: dict[str, dict[str, str]] = {
     "month": {},
 }
 FIGURES = (
-    "jobs", "jobs_not_started", "core_hours", "gpu_hours", "wait_mean_s", "wait_max_s",
+    "jobs", "jobs_not_started", "core_hours", "cpu_hours_used", "gpu_hours", "wait_mean_s", "wait_max_s",
     "cpu_efficiency", "mem_efficiency", "wasted_core_hours", "cost", "unpriced_hours",
 )  # fmt: skip
 
@@ -141,7 +141,8 @@ class _Tally:
         return {
             "jobs": int(total.jobs or 0),
             "jobs_not_started": int(total.jobs_not_started or 0),
-            "core_hours": _ratio(total.core_s, 3600),
+            "core_hours": _ratio(total.core_s, 3600) if any(s.core_s is not None for s in self.sums) else None,
+            "cpu_hours_used": _ratio(total.cpu_s, 3600) if any(s.cpu_s is not None for s in self.sums) else None,
             "gpu_hours": _ratio(total.gpu_s, 3600),
             "wait_mean_s": _ratio(total.wait_s, total.waits),
             "wait_max_s": max(longest, default=None),
@@ -164,4 +165,5 @@ def _known(row: dict[str, Any]) -> ReportRow:
 
 def _order(row: ReportRow, keys: list[str]) -> tuple[object, ...]:
     """By date, and then the largest first."""
-    return row.get("day", row.get("month", "")), -float(row["core_hours"]), *(row.get(key, "") for key in keys)
+    size = float(row.get("core_hours", row.get("cpu_hours_used", 0)))
+    return row.get("day", row.get("month", "")), -size, *(row.get(key, "") for key in keys)

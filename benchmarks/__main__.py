@@ -1,0 +1,16 @@
+"""Runs the benchmarks one after another: python -m benchmarks [--quick] [NAME...]"""
+
+import subprocess
+import sys
+
+# Speed and memory. The fault and accuracy runs are named where their results are documented.
+BENCHMARKS = ("agent", "agent_memory", "agent_slowdown", "system")
+
+if __name__ == "__main__":
+    flags = [word for word in sys.argv[1:] if word.startswith("-")]
+    failed = []
+    for name in [word for word in sys.argv[1:] if word not in flags] or BENCHMARKS:
+        print(f"\n== {name}", flush=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *flags]).returncode:
+            failed.append(name)
+    sys.exit(f"could not run: {', '.join(failed)}" if failed else 0)
