@@ -7,6 +7,7 @@ import click
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option
 from nodetide_consumers.admin.rejected import REPLAYED, UNREADABLE, Rejection, list_rejected, replay_rejected
+from nodetide_consumers.wording import printable
 from nodetide_schemas.codec import encode
 
 
@@ -42,4 +43,4 @@ def _describe(rejection: Rejection) -> str:
     where = f"{rejection.topic}[{rejection.partition}]@{rejection.offset}"
     line = f"{when}  {rejection.status:10}  {where}  {','.join(rejection.readers)}: {rejection.reason}"
     # A reason may quote the message, which must not drive the terminal.
-    return "".join(character if character.isprintable() else "?" for character in line)
+    return printable(line)

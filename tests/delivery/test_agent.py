@@ -136,6 +136,7 @@ def test_a_node_whose_clock_is_hours_wrong_and_steps_stays_live(nodetide, kafka,
             serve.wait_until(lambda seq=seq: shows(seq + 1), ignore=httpx.TransportError)
 
 
+@pytest.mark.full
 def test_an_agent_started_before_its_topics_says_so_and_loses_nothing(nodetide, kafka, cluster):
     agent = nodetide.start("agent", "--kafka", kafka.address, "--cluster", cluster, "--interval=1")
     agent.wait_for_output("run `nodetide topics`")

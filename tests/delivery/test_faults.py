@@ -1,6 +1,8 @@
 """The database holds every sample that was taken, once, whatever happens on the way."""
 
 import pytest
+from confluent_kafka import murmur2
+from confluent_kafka.admin import AdminClient
 
 from benchmarks.faults import kill_agent_in_outage, plan_faults, run_faults
 from benchmarks.faults_rig import Rig
@@ -32,7 +34,10 @@ def test_three_brokers_lose_one_under_load_and_nothing_is_lost(tmp_path):
         load = rig.commands.start("simulate", *flags, "--nodes=300", "--interval=1")
         rig.agents[0].wait_for_samples(3)
 
-        kafka.brokers[0].kill()
+        admin = AdminClient({"bootstrap.servers": kafka.address, "log_level": 0})
+        metadata = admin.list_topics(timeout=60)
+        leader = metadata.topics[f"nodetide.{rig.cluster}.samples"].partitions[murmur2(b"n0", 12)].leader
+        kafka.brokers[leader - 1].kill()
         rig.agents[0].wait_for_samples(3)
         audit = rig.audit()
 

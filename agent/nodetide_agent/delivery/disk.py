@@ -122,7 +122,8 @@ class DiskSpool:
         self._release_folder()
 
     def _claim_folder(self) -> None:
-        os.makedirs(self._root, exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # a file is in the way, which the next line says more clearly
+            os.makedirs(self._root, exist_ok=True)
         lock = os.open(os.path.join(self._root, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
         try:
             try:

@@ -40,7 +40,7 @@ def create_topics(settings: Settings, replicas: int | None = None) -> list[Topic
     with explained(settings):
         created = _create(admin, {name: topics[name] for name in topics.keys() - metadata.topics.keys()}, replicas)
         layouts = _wait_for_leaders(admin, list(topics))
-        configs = _read_configs(admin, [name for name in topics if name not in created])
+        configs = read_configs(admin, [name for name in topics if name not in created])
     statuses = []
     for name, topic in topics.items():
         partitions = layouts[name].partitions
@@ -106,7 +106,7 @@ def _wait_for_leaders(admin: AdminClient, names: list[str]) -> Any:
         time.sleep(0.1)
 
 
-def _read_configs(admin: AdminClient, names: list[str]) -> dict[str, dict[str, str]]:
+def read_configs(admin: AdminClient, names: list[str]) -> dict[str, dict[str, str]]:
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
     futures = admin.describe_configs(resources, request_timeout=TIMEOUT_S) if resources else {}
     return {
