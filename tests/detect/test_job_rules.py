@@ -126,6 +126,15 @@ def test_a_leak_is_reported_with_the_time_left(step):
     assert finding.evidence["seconds_left"] == pytest.approx(8000 - (finding.opened - START) / 1000, rel=0.2)
 
 
+def test_a_leak_resolves_with_the_kill_though_the_scheduler_still_lists_the_job():
+    scene = Scene()
+    scene.run("7", mem=lambda s: 8 * GIB + s * GIB // 1000)
+    scene.play(1500)
+    scene.end("7", "out_of_memory")
+    assert rules(scene.play(180)) == ["job_oom_killed"]
+    assert rules(scene.resolved) == ["job_memory_growing"]
+
+
 def test_a_leak_from_the_very_start_is_reported_before_the_limit():
     scene = Scene()
     scene.run("7", age=0, mem=lambda s: s * 16 * GIB // 2000)

@@ -200,6 +200,8 @@ class Engine:
         except Exception:
             self._checker.note_failure(rule)
             return None
+        if isinstance(rule, JobRule) and all(watch.facts.is_over for watch in watches):
+            return any(verdicts)  # nothing more will ever be known
         confirmed = sum(map(bool, verdicts))
         if confirmed >= needed:
             return True

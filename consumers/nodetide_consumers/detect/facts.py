@@ -7,6 +7,7 @@ from nodetide_consumers.live.gpus import held_gpus
 from nodetide_consumers.live.joined import JobPart, LiveJob, LiveNode
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
+from nodetide_schemas.scheduler import ACTIVE_STATES
 from nodetide_schemas.state import HeldGpu
 
 _NOTHING_YET = ClusterView({}, None, 0)
@@ -140,6 +141,11 @@ class JobFacts(Facts):
         self.mem = mem if mem == mem else None
         self._fullest, self.mem_share = fullest, None if mem_share < 0 else mem_share
         self.has_gpus = self.has_gpus or has_gpus
+
+    @property
+    def is_over(self) -> bool:
+        """The scheduler has ended it, and no node reports it."""
+        return not self.parts and self.live.scheduled is not None and self.live.scheduled.state not in ACTIVE_STATES
 
     @property
     def fullest(self) -> JobPart:
