@@ -1,7 +1,7 @@
 """The agent's resident memory over 100,000 samples, with jobs coming and going and Kafka away for the middle half.
 
-The agent's own loop, spool and producer run flat out, on a clock that moves 10 s a sample. So the run stands for
-11 days, and the outage for nearly 6. The real command, which also holds its argument parser, is in `agent`.
+The agent's own loop, spool and producer run flat out with 64 jobs, on a clock that moves a second a sample. The outage
+overfills the spool. It takes about five minutes. The real command, with its argument parser, is measured in `agent`.
 """
 
 import itertools
@@ -39,7 +39,7 @@ class FastSampler(Sampler):
             print("samples", seq, len(sample.jobs), flush=True)
         return sample
 
-sampler = FastSampler(settings, "node", spool, lambda: sampler.seq * 10.0)
+sampler = FastSampler(settings, "node", spool, lambda: float(sampler.seq))
 run_agent(settings, threading.Event(), sampler)
 """
 

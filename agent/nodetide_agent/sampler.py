@@ -3,7 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
-from copy import copy
+
+from msgspec.structs import replace
 
 from nodetide_agent.gpus import amd, nvidia
 from nodetide_agent.gpus.readings import attribute_gpus
@@ -65,7 +66,7 @@ class Sampler:
         self._add_gpus(fields, jobs or [])
         if jobs and "energy_j" in fields:
             self._energy.attribute(jobs, fields)
-        strays = self._jobs.strays and [copy(stray) for stray in self._jobs.strays]
+        strays = self._jobs.strays and [replace(stray) for stray in self._jobs.strays]
         for owned in (jobs, strays):
             for each in owned or ():
                 if each.uid is not None:

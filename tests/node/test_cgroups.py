@@ -74,6 +74,15 @@ def test_page_cache_is_not_a_jobs_memory(machine):
     assert values(machine.jobs()["1"], "mem mem_shared mem_cache mem_limit") == (2 * GIB, GIB, 6 * GIB, 8 * GIB)
 
 
+def test_at_short_intervals_memory_follows_the_total_at_once_and_its_parts_within_five_seconds(machine):
+    def mem_after(seconds, anonymous, total):
+        machine.write(f"{SCOPE}/job_1", {"memory.stat": f"anon {anonymous}", "memory.current": total})
+        return machine.jobs(after=seconds)["1"].mem
+
+    assert [mem_after(1, size, size) for size in (1000, 1000, 1020, 500)] == [1000, 1000, 1020, 500]
+    assert [mem_after(1, 300, 500) for _ in range(5)][-1] == 300
+
+
 def test_max_means_no_limit(machine, caplog):
     machine.write(f"{SCOPE}/job_1", {"memory.max": "max", "cpu.max": "max 100000", "memory.current": 2048})
     sample = machine.take()

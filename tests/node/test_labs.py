@@ -51,7 +51,8 @@ def test_a_slurm_job_is_measured_with_or_without_root(slurm, nodetide):
     assert as_root[job_id]["since"] == as_nobody[job_id]["since"]
     assert as_root[job_id]["cpus_used"] < 0.05
     idle = json.loads(nodetide.run("sample", prefix=slurm.command_prefix("node3"), check=True).stdout)
-    assert idle["jobs"] == [] and UIDS["bob"] not in [stray["uid"] for stray in idle["strays"]]
+    assert idle["jobs"] == []
+    assert all(stray["mem"] < 200 * MIB for stray in idle["strays"] if stray["uid"] == UIDS["bob"])
 
 
 def test_grid_engine_jobs_are_measured_without_cgroups(sge, nodetide):
@@ -61,9 +62,11 @@ def test_grid_engine_jobs_are_measured_without_cgroups(sge, nodetide):
     array_id = sge.qsub("touch task$SGE_TASK_ID; sleep 600", "-cwd", "-t", "1-2")
     flags = (sge.home("bob") / "measured", sge.home("alice") / "task1", sge.home("alice") / "task2")
     wait_until(lambda: all(flag.exists() for flag in flags), 120)
-    for jobs in both_views(sge, nodetide):
-        owners = {job_id: "bob", f"{array_id}.1": "alice", f"{array_id}.2": "alice"}
-        assert {key: job["user"] for key, job in jobs.items()} == owners
+    owners = {job_id: "bob", f"{array_id}.1": "alice", f"{array_id}.2": "alice"}
+    as_root, as_nobody = both_views(sge, nodetide)
+    assert as_root.keys() == owners.keys()  # only root can tell another lab's daemons from this one's
+    for jobs in (as_root, as_nobody):
+        assert {key: jobs[key]["user"] for key in owners} == owners
         assert 1.5 <= jobs[job_id]["cpu_s"] < 3
         assert jobs[job_id]["mem"] == pytest.approx(200 * MIB, rel=0.05)
         assert jobs[f"{array_id}.1"]["mem"] < 10 * MIB

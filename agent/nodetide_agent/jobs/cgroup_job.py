@@ -15,6 +15,7 @@ from nodetide_schemas.sample import JobSample
 T = TypeVar("T")
 
 _UNREADABLE = (OSError, ValueError, IndexError, ZeroDivisionError)
+_STEADY_FOR_S = 4.5
 _NOT_A_FAULT = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 
 
@@ -76,19 +77,16 @@ class CgroupReader:
         self._memory = self._v1_memory or self._v2
         self._cpu_file = _existing(cpuacct, "cpuacct.usage") or _existing(self._v2, "cpu.stat")
         self._memory_file = _existing(self._memory, "memory.stat")
+        self.has_cpu, self.has_memory = self._cpu_file is not None, self._memory_file is not None
+        self._charge_name = "memory.usage_in_bytes" if self._v1_memory else "memory.current"
+        self._charge_file = _existing(self._memory, self._charge_name)
+        self._charge = 0
+        self._read_at = self._parts_read_at = float("-inf")
         self._io = TrafficMeter()
         self._step_oom_kills: dict[tuple[str, int], int] = {}
         self.folder = self._memory or cpuacct or f"{mounts[next(iter(cgroup.inodes))]}/{cgroup.path}"
         """Where the job's processes are listed."""
         self.subtree = Subtree(self.folder)
-
-    @property
-    def has_cpu(self) -> bool:
-        return self._cpu_file is not None
-
-    @property
-    def has_memory(self) -> bool:
-        return self._memory_file is not None
 
     @property
     def notices_removal(self) -> bool:
@@ -101,7 +99,7 @@ class CgroupReader:
         """v1 counts a kill only in the victim's own cgroup, which goes when its step ends."""
         return self._v1_memory is not None
 
-    def read_use(self, job: JobSample) -> None:
+    def read_use(self, job: JobSample, now: float) -> None:
         """Read CPU time and memory, which every sample needs afresh."""
         self.use_fault = None
         if self._cpu_file:
@@ -112,14 +110,28 @@ class CgroupReader:
                 self._end_or_note(self._cpu_file.path, error)
         if self._memory_file:
             try:
+                if self._memory_is_steady(job, now):
+                    return
                 stat = self._memory_file.read()
                 job.mem, job.mem_shared, job.mem_cache = formats.parse_memory_stat(stat, v1=bool(self._v1_memory))
                 job.mem_charged = None
                 return
             except _UNREADABLE as error:
                 self._end_or_note(self._memory_file.path, error)
-        charged = self._value(self._memory, "memory.usage_in_bytes" if self._v1_memory else "memory.current", unsigned)
+        self._parts_read_at = float("-inf")
+        charged = self._value(self._memory, self._charge_name, unsigned)
         job.mem, job.mem_shared, job.mem_cache, job.mem_charged = charged, None, None, charged
+
+    def _memory_is_steady(self, job: JobSample, now: float) -> bool:
+        """`memory.stat` is costly for the kernel, so at short intervals the total says if it is worth reading."""
+        interval, self._read_at = now - self._read_at, now
+        if interval >= _STEADY_FOR_S or self._charge_file is None:
+            return False
+        charge = int(self._charge_file.read())
+        if now - self._parts_read_at < _STEADY_FOR_S and abs(charge - self._charge) * 100 <= (job.mem or 0):
+            return True
+        self._charge, self._parts_read_at = charge, now
+        return False
 
     def read_limits(self, job: JobSample, node_cpus: int | None) -> None:
         limit_file = "memory.limit_in_bytes" if self._v1_memory else "memory.max"

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from copy import copy
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from nodetide_agent.jobs.cgroup_job import CgroupReader, JobEnded
 from nodetide_agent.jobs.discovery import Discovery, JobCgroup
@@ -143,7 +144,7 @@ class CgroupJobs:
             job.sample.cpus_used = job.rate.update(job.sample.cpu_s, self._clock(), node.cpus)
 
     def samples(self) -> list[JobSample]:
-        return [copy(job.sample) for job in self.jobs.values()]
+        return [replace(job.sample) for job in self.jobs.values()]
 
     def _scan(self, now: float) -> None:
         self._next_full_scan = now + _FULL_SCAN_EVERY_S
@@ -202,7 +203,8 @@ class CgroupJobs:
         if job.identity.lasts_while and not os.path.exists(job.identity.lasts_while):
             self._left_behind[reader.cgroup.path] = (reader.cgroup.inodes, (sample.cpu_s or 0) + job.life.cpu_before_s)
             raise JobEnded
-        reader.read_use(sample)
+        now = self._clock()
+        reader.read_use(sample, now)
         if not reader.has_cpu:
             return
         if sample.cpu_s is None:
@@ -212,7 +214,7 @@ class CgroupJobs:
             # Totals add up a job's lives, so a counter that was reset starts a new one.
             job.life = self._lives.restart(job.key, reader.cgroup.inodes, now_ms())
             sample.since = job.life.since
-        sample.cpus_used = job.rate.update(sample.cpu_s, self._clock(), node.cpus)
+        sample.cpus_used = job.rate.update(sample.cpu_s, now, node.cpus)
         if job.life.cpu_before_s:
             sample.cpu_s = round(max(sample.cpu_s - job.life.cpu_before_s, 0), 6)
 

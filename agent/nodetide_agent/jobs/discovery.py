@@ -1,5 +1,6 @@
 """Finds job cgroups, and notices cheaply when there may be new ones."""
 
+import contextlib
 import logging
 import os
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ log = logging.getLogger(__name__)
 V2 = "unified"
 _SEARCHED = ("cpuacct", "memory", "freezer", "cpuset", V2, "systemd")
 _V1_CONTROLLERS = {"cpuacct", "memory", "freezer", "cpuset", "systemd", "cpu", "blkio"}
+_MOST_FOLDERS_HELD = 64
 
 Signature = tuple[int, int]
 
@@ -39,7 +41,7 @@ def find_hierarchies(root: str) -> dict[str, str]:
     return mounts
 
 
-def _signature(path: str) -> Signature | None:
+def _signature(path: str | int) -> Signature | None:
     """A cgroup's times do not follow its children, but its link count does."""
     try:
         status = os.stat(path)
@@ -54,6 +56,7 @@ class Discovery:
         self._node = node
         self._only_own_node = only_own_node
         self._watched: dict[str, Signature | None] = {}
+        self._held: dict[str, int] = {}
         self._nodes: set[str] = set()
         self._told_of_other_nodes = False
         self.mounts: dict[str, str] = {}
@@ -63,10 +66,22 @@ class Discovery:
 
     def may_have_changed(self) -> bool:
         """Miss only a job that took the place of another, whose end the caller notices."""
-        for path, signature in self._watched.items():
-            if _signature(path) != signature:
+        for folder, signature in self._watched.items():
+            if _signature(self._held.get(folder, folder)) != signature:
                 return True
         return not self._watched
+
+    def close(self) -> None:
+        while self._held:
+            os.close(self._held.popitem()[1])
+
+    def _hold_parents(self, hierarchy: str, jobs: dict[str, JobCgroup]) -> None:
+        """An open folder is cheaper to check, and one that holds a job cannot be replaced unnoticed."""
+        parents = {f"{self.mounts[hierarchy]}/{path.rpartition('/')[0]}/" for path in jobs}
+        for folder in [each for each in self._watched if any(parent.startswith(each) for parent in parents)]:
+            if len(self._held) < _MOST_FOLDERS_HELD:
+                with contextlib.suppress(OSError):
+                    self._held[folder] = os.open(folder, os.O_PATH)
 
     def scan(self) -> dict[str, JobCgroup]:
         self.mounts = find_hierarchies(self._root)
@@ -83,7 +98,11 @@ class Discovery:
         if any(map(is_live, self.mounts.values())):
             for name in complete[:1] or visited:
                 self._watched.update(visited[name])
-        return self._of_this_node(found)
+        jobs = self._of_this_node(found)
+        self.close()
+        if complete:
+            self._hold_parents(complete[0], jobs)
+        return jobs
 
     def _walk(
         self,

@@ -77,6 +77,7 @@ class JobTracker:
     def close(self) -> None:
         self._lives.close()
         self._cgroups.jobs.clear()
+        self._cgroups.discovery.close()
 
     def _without_cgroups(self) -> set[str]:
         """Return the schedulers whose jobs have to be looked for among the processes."""
