@@ -135,6 +135,12 @@ def test_a_leak_resolves_with_the_kill_though_the_scheduler_still_lists_the_job(
     assert rules(scene.resolved) == ["job_memory_growing"]
 
 
+def test_a_young_job_that_had_levelled_off_gets_no_benefit_of_the_doubt():
+    scene = Scene()
+    scene.run("7", age=0, mem=lambda s: 4 * GIB + max(0, s - 900) * GIB // 250)
+    assert rules(scene.play(900 + 1220)) == ["job_memory_growing"]
+
+
 def test_a_leak_from_the_very_start_is_reported_before_the_limit():
     scene = Scene()
     scene.run("7", age=0, mem=lambda s: s * 16 * GIB // 2000)

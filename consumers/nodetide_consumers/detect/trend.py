@@ -5,12 +5,13 @@ from array import array
 _PARTS = 4
 _POINTS_PER_PART = 3
 _POINTS = _PARTS * _POINTS_PER_PART + 1
+_AT_REST = 1.005
 
 
 class Trend:
     """Keeps the value's lowest point in each of a few steps, since a floor that rises tells a leak from a sawtooth."""
 
-    __slots__ = ("_floors", "_low", "_step_ends", "_step_ms", "rates")
+    __slots__ = ("_floors", "_low", "_step_ends", "_step_ms", "level", "rates")
 
     def __init__(self, window: float) -> None:
         # Growth that begins at any moment fills all the steps within one window.
@@ -20,6 +21,8 @@ class Trend:
         self._step_ends = 0
         self.rates: list[float] | None = None
         """The change a second in each quarter of the window, oldest first. None until a window has been seen."""
+        self.level = 0.0
+        """The highest value at which it rested for two steps, at the start of the window or earlier."""
 
     def add(self, now: int, value: float) -> None:
         if now >= self._step_ends:
@@ -39,5 +42,7 @@ class Trend:
             del floors[:-_POINTS]
         self._step_ends = (now // step_ms + 1) * step_ms
         if len(floors) == _POINTS:
+            if floors[2] <= floors[0] * _AT_REST:
+                self.level = max(self.level, floors[2])
             ends, seconds = floors[::_POINTS_PER_PART], _POINTS_PER_PART * step_ms / 1000
             self.rates = [(ends[part + 1] - ends[part]) / seconds for part in range(_PARTS)]

@@ -13,6 +13,8 @@ from nodetide_schemas.settings import detect
 _LEAST_RISE = 0.02
 # A job that is still filling its memory at this share of the limit gets no more benefit of the doubt.
 _TOO_FULL = 0.88
+# One that has rested at this share had filled its memory, and what follows is something else.
+_FILLED = 0.15
 
 
 class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
@@ -65,6 +67,8 @@ class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
     def _is_filling(self, job: JobFacts) -> bool:
         """A young job that has climbed ever since it began looks like any that loads its data."""
         share = job.mem_share or 0
+        if job.notes[self.name].level >= _FILLED:
+            return False
         return job.age < self.limits.warm_up and share < _TOO_FULL and share <= 1.1 * self._rate(job) * job.age + 0.05
 
     def _rate(self, job: JobFacts) -> float:
