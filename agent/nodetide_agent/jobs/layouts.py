@@ -1,6 +1,7 @@
 """Where each scheduler puts a job's cgroup."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -47,7 +48,8 @@ LAYOUTS = (
 )
 
 
-def job_paths(proc_cgroup: bytes) -> set[str]:
+@lru_cache(maxsize=256)  # most processes share their cgroups with others
+def job_paths(proc_cgroup: bytes) -> frozenset[str]:
     """Return the job cgroups that a process is in, given its /proc/PID/cgroup."""
     found = set()
     for path in {line.split(":", 2)[-1] for line in proc_cgroup.decode(errors="surrogateescape").splitlines()}:
@@ -58,4 +60,4 @@ def job_paths(proc_cgroup: bytes) -> set[str]:
             for start in range(1, len(names) - depth + 1):
                 if all(map(re.Pattern.fullmatch, layout.folders, names[start:])):
                     found.add("/".join(names[start : start + depth]))
-    return found
+    return frozenset(found)
