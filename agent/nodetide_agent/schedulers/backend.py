@@ -17,7 +17,7 @@ class Sources(NamedTuple):
     """The readers of one poll. They run at the same time, in threads, and each fails alone.
 
     A reader returns everything or raises SchedulerError: a failure must never look like an empty cluster.
-    None means that the scheduler has no such thing.
+    None, or raising NotProvided, means that the scheduler has no such thing.
     """
 
     nodes: Callable[[], list[Node]]
@@ -48,6 +48,9 @@ class Backend(ABC):
     @abstractmethod
     def sources(self) -> Sources:
         """Return the readers for a new poll, without waiting for anything."""
+
+    def prepare_single_poll(self) -> None:  # noqa: B027
+        """Learn now what a long-lived poller would learn over its first few polls."""
 
     @abstractmethod
     def finished_runs(self, since: int, until: int) -> Iterable[Job]:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.schedulers.errors import SchedulerError, TimedOut
 
 _CHUNK_BYTES = 1 << 20
 _STDERR_BYTES = 64 << 10
@@ -87,7 +87,7 @@ class Commands:
             raise SchedulerError(f"{program} was ended because nodetide is stopping")
         left = deadline - time.monotonic()
         if left <= 0:
-            raise SchedulerError(f"{program} did not finish within {self.timeout:g} s (poll.timeout), and was ended")
+            raise TimedOut(f"{program} did not finish within {self.timeout:g} s (poll.timeout), and was ended")
         return min(left, _STOP_CHECK_S)
 
 

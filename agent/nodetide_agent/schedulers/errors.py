@@ -7,5 +7,13 @@ class SchedulerError(NodetideError):
     """The scheduler gave no answer that can be trusted. The text names the cause and, if there is one, the cure."""
 
 
-class NoAccounting(SchedulerError):
-    """The scheduler keeps no records of finished jobs, which is a choice of the site and not a fault."""
+class TimedOut(SchedulerError):
+    """The answer took longer than `poll.timeout`."""
+
+
+class NotProvided(SchedulerError):
+    """The scheduler has no such source as it is set up here, which is a choice of the site and not a fault."""
+
+
+class NoAccounting(NotProvided):
+    """The scheduler keeps no records of finished jobs."""

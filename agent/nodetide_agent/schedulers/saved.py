@@ -7,8 +7,10 @@ import sys
 import zlib
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from itertools import groupby
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from nodetide_agent.schedulers.checking import within_bounds
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import HEAD_CHARACTERS, BadRow, ClusterNamed, SavedFormat, SavedRecord
 from nodetide_agent.schedulers.registry import SAVED_FORMATS
@@ -55,9 +57,14 @@ def read_saved(path: str | os.PathLike[str], timezone: str | None = None) -> Sav
                 cluster = item.name or None
             else:
                 saved.by_cluster.setdefault(cluster, []).append(item)
-    except SchedulerError as error:
+        saved.by_cluster = {name: _checked(records) for name, records in saved.by_cluster.items()}
+    except (SchedulerError, ValueError) as error:
         raise NodetideError(f"{path} ({saved_format.description}): {error}") from None
     return saved
+
+
+def _checked(records: list[SavedRecord]) -> list[SavedRecord]:
+    return [record for _, alike in groupby(records, type) for record in within_bounds(list(alike))]
 
 
 def _zone(name: str | None) -> tzinfo | None:

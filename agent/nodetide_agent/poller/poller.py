@@ -1,0 +1,131 @@
+"""Asking the scheduler for a snapshot."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple
+
+from nodetide_agent.schedulers.checking import within_bounds
+from nodetide_agent.schedulers.commands import Commands
+from nodetide_agent.schedulers.errors import NotProvided, SchedulerError
+from nodetide_agent.schedulers.registry import BACKENDS
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.record import clean_text, now_ms
+from nodetide_schemas.scheduler import Snapshot, SourceStatus
+from nodetide_schemas.secrets import redact
+from nodetide_schemas.settings import Settings
+
+log = logging.getLogger("nodetide.poller")
+
+_LEAST_PATIENCE_S = 10.0
+# A source may run a few commands in turn.
+_TIMEOUTS_PER_SOURCE = 4
+
+
+def choose_scheduler(settings: Settings) -> str:
+    known = ", ".join(BACKENDS)
+    if named := settings.poll.scheduler:
+        if named not in BACKENDS:
+            raise NodetideError(f"poll.scheduler is {named!r}, and must be one of {known}")
+        return named
+    for name, backend in BACKENDS.items():
+        if backend.detect(settings):
+            return name
+    raise NodetideError(f"no scheduler was found: put its commands on PATH, or set poll.scheduler to one of {known}")
+
+
+def next_status(source: str, previous: SourceStatus | None, read_at: int, error: Exception | None) -> SourceStatus:
+    """Return a source's status after an attempt, and log a change in it."""
+    previous = previous or SourceStatus()
+    if error is None:
+        if previous.error:
+            log.info("%s can be read again", source)
+        return SourceStatus(read_at=read_at)
+    expected = isinstance(error, NodetideError)
+    reason = clean_text(redact(str(error) if expected else f"unexpected {type(error).__name__}: {error}"))
+    if reason != previous.error:
+        log.warning("cannot read %s: %s", source, reason, exc_info=None if expected else error)
+    return SourceStatus(read_at=previous.read_at, error=reason)
+
+
+class _Attempt(NamedTuple):
+    started: int
+    outcome: Future[Any]
+
+
+class Poller:
+    """Reads all sources at once. One that fails keeps its last good value, and is marked."""
+
+    def __init__(self, settings: Settings, stop: threading.Event | None = None) -> None:
+        self._settings = settings.poll
+        self._stop = stop or threading.Event()
+        self.scheduler = choose_scheduler(settings)
+        self.backend = BACKENDS[self.scheduler](settings, Commands(settings.poll.timeout, self._stop))
+        self._values: dict[str, Any] = {}
+        self._statuses: dict[str, SourceStatus] = {}
+        self._attempts: dict[str, _Attempt] = {}
+
+    def poll(self) -> Snapshot:
+        """Return the newest of all that is known. Never change it: later snapshots may share its records."""
+        started = now_ms()
+        # Readers count a snapshot as current for three intervals, so a slow source must not hold up the others.
+        patience = max(2 * self._settings.interval, _LEAST_PATIENCE_S)
+        if not self._statuses:
+            patience += _TIMEOUTS_PER_SOURCE * self._settings.timeout
+        self._collect_finished()
+        for name, read in self.backend.sources()._asdict().items():
+            if read and name not in self._attempts:
+                self._attempts[name] = _Attempt(started, _in_thread(name, read))
+        self._wait(time.monotonic() + patience)
+        self._collect_finished()
+        if not self._stop.is_set():
+            for name in self._attempts:
+                self._mark(name, started, SchedulerError("the scheduler has not answered yet"))
+        return Snapshot(
+            scheduler=self.scheduler,
+            scheduler_version=self.backend.version and clean_text(self.backend.version),
+            ts=started,
+            interval=self._settings.interval,
+            sources=dict(self._statuses),
+            **self._values,
+        )
+
+    def _wait(self, deadline: float) -> None:
+        outcomes = [attempt.outcome for attempt in self._attempts.values()]
+        while time.monotonic() < deadline and not self._stop.is_set() and wait(outcomes, 0.5).not_done:
+            pass
+
+    def _collect_finished(self) -> None:
+        for name, (started, outcome) in list(self._attempts.items()):
+            if not outcome.done() or self._stop.is_set():
+                continue
+            del self._attempts[name]
+            try:
+                self._values[name] = outcome.result()
+            except NotProvided:
+                self._statuses.pop(name, None)
+                self._values.pop(name, None)
+            except Exception as error:
+                self._mark(name, started, error)
+            else:
+                self._mark(name, started, None)
+
+    def _mark(self, name: str, started: int, error: Exception | None) -> None:
+        self._statuses[name] = next_status(name, self._statuses.get(name), started, error)
+
+
+def _in_thread(name: str, read: Callable[[], Any]) -> Future[Any]:
+    """An executor's threads would keep the process alive while a reader is stuck."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            value = read()
+            outcome.set_result(within_bounds(value) if isinstance(value, list) else value)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name=f"poll-{name}", daemon=True).start()
+    return outcome

@@ -1,0 +1,177 @@
+"""Rows of sacct, by column name, as runs. Any column but an id and the state may be missing."""
+
+import re
+from collections.abc import Callable
+from datetime import tzinfo
+from typing import NamedTuple, TypeVar
+
+from nodetide_agent.schedulers.slurm import jobs, values
+from nodetide_agent.schedulers.slurm.resources import Resources, parse_gpus, parse_tres
+from nodetide_agent.schedulers.slurm.runs import Step, accounting_state, settle_run
+from nodetide_schemas.scheduler import Job
+
+T = TypeVar("T")
+
+_JOB_ID = re.compile(r"(\d+)(?:_(\d+)|_\[([^\]]*)\]?|\+(\d+))?")
+_USED_MEMORY = re.compile(r"(?:^|,)mem=([^,]+)")
+
+
+class Row(dict[str, str]):
+    """Values by lower-case column name. A missing one reads as empty."""
+
+    def __missing__(self, column: str) -> str:
+        return ""
+
+    def read(self, column: str, parse: Callable[[str], T]) -> T:
+        try:
+            return parse(self[column])
+        except ValueError as error:
+            raise ValueError(f"in column {column}, {error}") from None
+
+
+class _Run(NamedTuple):
+    job: Job
+    allocated: Resources
+    requested: Resources
+    steps: dict[str, Step]
+    cluster: str
+
+
+class RunCollector:
+    """Joins each job's row to those of its steps. A repeated row replaces the earlier one."""
+
+    def __init__(self, zone: tzinfo | None = None, user_name: Callable[[int], str] = str) -> None:
+        self._zone = zone
+        self._user_name = user_name
+        self._runs: dict[tuple[str, str, int | None, int | None], _Run] = {}
+        self._latest: dict[tuple[str, str], dict[str, Step]] = {}
+        self._early_steps: dict[tuple[str, str], dict[str, Step]] = {}
+
+    def add(self, row: Row) -> None:
+        """Take a row, or raise ValueError."""
+        job_id, dot, step_name = (row["jobidraw"] or row["jobid"]).partition(".")
+        if not _JOB_ID.fullmatch(job_id):
+            raise ValueError(f"{job_id[:40]!r} is not a job id")
+        owner = (row["cluster"], job_id)
+        if dot:
+            steps = self._latest[owner] if owner in self._latest else self._early_steps.setdefault(owner, {})
+            steps[step_name] = self._step(step_name, row)
+            return
+        self._latest[owner] = {}  # if this row is bad, its steps must not go to an earlier run
+        job = self._job(job_id, row)
+        run = _Run(job, row.read("alloctres", parse_tres), row.read("reqtres", parse_tres), {}, row["cluster"])
+        jobs.plain_allocations(job)  # a bad list of nodes must fail here, where the line is known
+        key = (run.cluster, job.id, job.submit, job.start)
+        run.steps.update(self._runs[key].steps if key in self._runs else self._early_steps.pop(owner, {}))
+        self._runs[key] = run
+        self._latest[owner] = run.steps
+
+    def finish(self) -> list[tuple[str, Job]]:
+        """Return each run with the cluster that its row names."""
+        for run in self._runs.values():
+            settle_run(run.job, run.allocated, run.requested, list(run.steps.values()))
+        return [(run.cluster, run.job) for run in self._runs.values()]
+
+    def _moment(self, row: Row, column: str, not_before: float | None = None) -> int | None:
+        return row.read(column, lambda value: values.moment(value, self._zone, not_before))
+
+    def _job(self, job_id: str, row: Row) -> Job:
+        state, _, canceller = row["state"].partition(" by ")
+        job = Job(
+            id=job_id,
+            name=row.get("jobname"),
+            user=row["user"] or row["uid"] or None,
+            uid=row.read("uid", values.count),
+            gid=row.read("gid", values.count),
+            account=values.text(row["account"]),
+            qos=values.text(row["qos"]),
+            queues=jobs.queue_list(row["partition"]),
+            state=accounting_state(state.removesuffix("+")),
+            submit=self._moment(row, "submit"),
+            time_limit=values.minutes(row.read("timelimitraw", values.count)) or row.read("timelimit", values.duration),
+            time_used=_first(row.read("elapsedraw", _seconds), row.read("elapsed", values.duration)),
+            time_suspended=row.read("suspended", values.duration),
+            restarts=row.read("restarts", values.count) or None,
+            cpus=row.read("alloccpus", values.count) or row.read("ncpus", values.count),
+            nodes=row.read("allocnodes", values.count) or row.read("nnodes", values.count),
+            gpus=parse_gpus(row["allocgres"]).total or None,
+            cpus_req=row.read("reqcpus", values.count),
+            nodes_req=row.read("reqnodes", values.count),
+            node_list=values.text(row["nodelist"]),
+            cpu_s=_cpu_seconds(row),
+            failed_node=values.text(row["failednode"]),
+            admin_comment=row["admincomment"] or None,
+        )
+        job.eligible = self._moment(row, "eligible", job.submit)
+        job.start = self._moment(row, "start", job.submit)
+        job.end = self._moment(row, "end", job.start and job.start + (job.time_used or 0) * 1000)
+        # Some releases give a job that was cancelled while pending a start, at the moment of its end.
+        if row["nodelist"] == "None assigned" or (row.get("alloctres") == "" and job.start == job.end):
+            job.start = None
+        job.mem_req = row.read("reqmem", lambda value: _requested_memory(value, job))
+        job.exit_code, job.signal = row.read("exitcode", values.exit_of_text)
+        if canceller.isdecimal():
+            job.cancelled_by = canceller_name(int(canceller), job, self._user_name)
+        _set_display_id(job, row["jobid"])
+        return job
+
+    def _step(self, name: str, row: Row) -> Step:
+        mem_task = row.read("maxrss", values.size)
+        if match := _USED_MEMORY.search(row["tresusageintot"]):
+            mem_total = values.size(match[1])
+        else:
+            tasks, mean = row.read("ntasks", values.count), row.read("averss", values.size)
+            one_task = tasks == 1 or name == "batch"
+            mem_total = mem_task if one_task else (tasks * mean if tasks and mean else None)
+        return Step(
+            name=name,
+            state=accounting_state(row["state"].partition(" ")[0].removesuffix("+")),
+            start=self._moment(row, "start"),
+            end=self._moment(row, "end"),
+            signal=row.read("exitcode", values.exit_of_text)[1],
+            cpu_s=_cpu_seconds(row),
+            mem_total=mem_total,
+            mem_task=mem_task,
+        )
+
+
+def canceller_name(uid: int, job: Job, user_name: Callable[[int], str]) -> str | None:
+    if not 0 <= uid < values.NO_VALUE:
+        return None
+    return job.user if uid == job.uid else "root" if uid == 0 else user_name(uid)
+
+
+def _set_display_id(job: Job, shown: str) -> None:
+    if not shown:
+        return
+    if not (match := _JOB_ID.fullmatch(shown)):
+        raise ValueError(f"{shown[:40]!r} is not a job id")
+    if tasks := match[2] or match[3]:
+        jobs.set_array(job, match[1], tasks)
+        if match[3] and job.id == shown:
+            job.id = match[1]
+    elif match[4]:
+        jobs.set_heterogeneous(job, match[1], match[4])
+        if job.id == shown:
+            job.id = str(int(match[1]) + int(match[4]))
+
+
+def _first(*found: float | None) -> float | None:
+    return next((value for value in found if value is not None), None)
+
+
+def _seconds(value: str) -> float | None:
+    seconds = values.count(value)
+    return None if seconds is None else float(seconds)
+
+
+def _cpu_seconds(row: Row) -> float | None:
+    parts = (row.read(column, values.duration) or 0 for column in ("usercpu", "systemcpu"))
+    return row.read("totalcpu", values.duration) or sum(parts) or None
+
+
+def _requested_memory(value: str, job: Job) -> int | None:
+    """Before 21.08, the amount is for each CPU (`4Gc`) or each node (`4Gn`)."""
+    times = {"c": job.cpus_req or job.cpus, "n": job.nodes_req or job.nodes}.get(value[-1:], 1)
+    amount = values.size(value.rstrip("cn?") if value[:1].isdecimal() else value, values.MIB)
+    return amount * times if amount and times else None

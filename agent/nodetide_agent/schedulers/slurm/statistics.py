@@ -1,0 +1,92 @@
+"""The controller's own figures (sdiag) and accounts' fair shares (sshare)."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_schemas.scheduler import FairShare
+
+_MICROSECONDS = 1_000_000
+
+
+class _Figure(NamedTuple):
+    section: str
+    label: str
+    json_name: str
+    per_unit: int = 1
+
+
+_FIGURES = {
+    "threads": _Figure("", "Server thread count", "server_thread_count"),
+    "agent_queue_size": _Figure("", "Agent queue size", "agent_queue_size"),
+    "dbd_queue_size": _Figure("", "DBD Agent queue size", "dbd_agent_queue_size"),
+    "last_cycle_s": _Figure("Main", "Last cycle", "schedule_cycle_last", _MICROSECONDS),
+    "mean_cycle_s": _Figure("Main", "Mean cycle", "schedule_cycle_mean", _MICROSECONDS),
+    "cycles_per_minute": _Figure("Main", "Cycles per minute", "schedule_cycle_per_minute"),
+    "backfill_last_cycle_s": _Figure("Backfilling", "Last cycle", "bf_cycle_last", _MICROSECONDS),
+    "backfill_mean_cycle_s": _Figure("Backfilling", "Mean cycle", "bf_cycle_mean", _MICROSECONDS),
+    "backfill_depth_mean": _Figure("Backfilling", "Depth Mean", "bf_depth_mean"),
+    "backfilled_since_start": _Figure(
+        "Backfilling", "Total backfilled jobs (since last slurm start)", "bf_backfilled_jobs"
+    ),
+    "backfilled_since_reset": _Figure(
+        "Backfilling", "Total backfilled jobs (since last stats cycle start)", "bf_last_backfilled_jobs"
+    ),
+    "backfilled_heterogeneous": _Figure(
+        "Backfilling", "Total backfilled heterogeneous job components", "bf_backfilled_het_jobs"
+    ),
+}
+
+
+def parse_sdiag(output: str) -> dict[str, float]:
+    """Read the figures that sdiag printed. Its main and backfill sections use the same labels."""
+    printed = {}
+    section = ""
+    for line in output.splitlines():
+        label, _, value = (part.strip() for part in line.partition(":"))
+        if label.startswith(("Main schedule statistics", "Backfilling stats")):
+            section = label.split()[0]
+        elif value.isdecimal():
+            printed[section, label] = float(value)
+    figures = {
+        name: printed[figure.section, figure.label] / figure.per_unit
+        for name, figure in _FIGURES.items()
+        if (figure.section, figure.label) in printed
+    }
+    return _required(figures)
+
+
+def statistics_of_json(statistics: Mapping[str, object]) -> dict[str, float]:
+    figures = {
+        name: value / figure.per_unit
+        for name, figure in _FIGURES.items()
+        if isinstance(value := statistics.get(figure.json_name), int) and 0 <= value < 2**64
+    }
+    return _required(figures)
+
+
+def _required(figures: dict[str, float]) -> dict[str, float]:
+    if "threads" not in figures:
+        raise SchedulerError("the answer holds none of sdiag's figures")
+    return figures
+
+
+def parse_sshare(output: str) -> list[FairShare]:
+    """Read `sshare -nP -o Account,User,FairShare`. Under Fair Tree only users have a factor."""
+    shares = []
+    for line in output.splitlines():
+        if line.count("|") != 2:
+            continue
+        account, user, factor = line.split("|")
+        if not user:
+            name = account.lstrip()
+            shares.append(FairShare(account=name, depth=len(account) - len(name), factor=share_factor(factor)))
+    if not shares:
+        raise SchedulerError("sshare listed no account")
+    return shares
+
+
+def share_factor(value: str | float | None) -> float | None:
+    factor = float(value) if value not in ("", None) else math.nan
+    return factor if 0 <= factor <= 1 else None
