@@ -3,7 +3,9 @@
 from typing import Generic, Literal, TypeVar
 
 from nodetide_schemas.findings import Finding
+from nodetide_schemas.history import Run
 from nodetide_schemas.record import ClusterName, Name, Record, Time
+from nodetide_schemas.review import JobReview
 from nodetide_schemas.sample import Gpu, JobSample, Sample
 from nodetide_schemas.scheduler import Job, Node
 
@@ -118,7 +120,7 @@ class JobState(Record, kw_only=True):
     mem_alloc: int | None = None
     """Memory that it holds or asks for, by the scheduler or else its cgroups."""
     mem_used: int | None = None
-    """Memory that cannot be reclaimed."""
+    """Memory that cannot be reclaimed. Once it has ended, the peak of that."""
     mem_cache: int | None = None
     """Page cache."""
     mem_efficiency: float | None = None
@@ -269,12 +271,14 @@ class JobDetail(Record, kw_only=True):
     """Its parts on each node, while it runs."""
     tasks: list[JobState] = []
     """For an array, each task or folded range of tasks."""
-    runs: list[Job] = []
-    """Its finished runs in the store, oldest first. For an array, those of all its tasks."""
+    runs: list[Run] = []
+    """Its runs in the store, oldest first, with what was measured. For an array, the last 1,000 of its tasks'."""
     findings: list[Finding] = []
     """Its findings."""
     node_findings: list[Finding] = []
     """Findings on its nodes while it ran."""
+    review: JobReview | None = None
+    """How it went, and what to ask for next time."""
 
 
 class SourceHealth(Record, kw_only=True):

@@ -3,6 +3,7 @@
 from nodetide_consumers.live.gpus import gpus_used, held_gpus
 from nodetide_consumers.live.joined import JobPart, LiveJob
 from nodetide_consumers.live.sums import ratio, total
+from nodetide_schemas.history import Run
 from nodetide_schemas.scheduler import Allocation, Job
 from nodetide_schemas.state import JobState, PartState
 
@@ -24,6 +25,28 @@ def job_state(job: LiveJob) -> JobState:
         _add_measured(state, job)
     elif job.scheduled is not None and job.scheduled.end is not None:
         _add_accounted(state, job.scheduled)
+    return state
+
+
+def run_state(run: Run) -> JobState:
+    """Summarise a stored run. Accounting's CPU time wins over what agents measured."""
+    job, usage = run.job, run.usage
+    if job is not None:
+        state = _scheduled_state(job)
+    else:
+        state = JobState(id=run.id, name=run.name, state="unknown", nodes=len(run.by_node))
+    state.user = run.user
+    if usage is not None:
+        state.start = state.start or usage.first_taken
+        state.end = state.end if job else usage.last_taken
+        state.nodes_reporting, state.cpus_alloc = len(run.by_node), state.cpus_alloc or usage.cpus
+        state.cpus_used, state.cpu_s, state.mem_used = usage.cpus_used, usage.cpu_s, usage.mem_peak
+        state.gpu_mem, state.energy_j, state.oom_kills = usage.gpu_mem_peak, usage.energy_j, usage.oom_kills
+        if state.nodes_reporting >= (state.nodes or 1):
+            state.cpu_efficiency = ratio(state.cpus_used, state.cpus_alloc)
+            state.mem_efficiency = ratio(state.mem_used, state.mem_alloc)
+    if job is not None and job.cpu_s is not None:
+        _add_accounted(state, job)
     return state
 
 

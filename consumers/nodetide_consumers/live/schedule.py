@@ -70,6 +70,15 @@ class Schedule:
         return {job.id: job for job in self.snapshot.jobs if job.state in ACTIVE_STATES}
 
     @cached_property
+    def aliases(self) -> dict[str, list[str]]:
+        """The canonical ids that a display id, an array's id or a heterogeneous job's id stands for."""
+        ids: dict[str, list[str]] = defaultdict(list)
+        for job in self.jobs.values():
+            for alias in filter(None, {job.display_id, job.array_id, job.het_id}):
+                ids[alias].append(job.id)
+        return dict(ids)
+
+    @cached_property
     def inactive_states(self) -> dict[str, JobState]:
         """The pending and ended jobs, which stay as they are until the next snapshot."""
         return {
@@ -94,13 +103,13 @@ class Schedule:
         if (node := self.nodes.get(host)) is not None:
             return node
         host = host.lower()
-        whole_names, short_names = self._aliases
+        whole_names, short_names = self._node_names
         if host in whole_names:
             return whole_names[host]
         return whole_names.get(host.partition(".")[0]) if "." in host else short_names.get(host)
 
     @cached_property
-    def _aliases(self) -> tuple[dict[str, Node | None], dict[str, Node | None]]:
+    def _node_names(self) -> tuple[dict[str, Node | None], dict[str, Node | None]]:
         """Nodes by whole and by short name. A name that several nodes share leads to None."""
         whole_names: dict[str, Node | None] = {}
         short_names: dict[str, Node | None] = {}

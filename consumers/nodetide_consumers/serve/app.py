@@ -1,0 +1,92 @@
+"""The table of routes."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from nodetide_consumers.metrics.text import CONTENT_TYPE
+from nodetide_consumers.serve import history_routes, job_route, live_routes, lrms_route
+from nodetide_consumers.serve.access import Gate, for_anyone, for_users, viewer
+from nodetide_consumers.serve.answers import explain_errors, respond
+from nodetide_consumers.serve.asking import Asking
+from nodetide_consumers.serve.exposition import metrics_text
+from nodetide_consumers.serve.live import Live
+from nodetide_consumers.serve.stores import Stores
+from nodetide_consumers.web.routes import add_web_routes
+from nodetide_schemas.codec import encode
+
+Answer = Callable[[Asking], object]
+
+# Each of these limits itself to what `Asking` lets its user see.
+_LIVE_ROUTES: dict[str, Answer] = {
+    "cluster": live_routes.cluster,
+    "nodes": live_routes.nodes,
+    "nodes/{name}": live_routes.node,
+    "users": partial(live_routes.groups, "user"),
+    "users/{name}": partial(live_routes.group, "user"),
+    "accounts": partial(live_routes.groups, "account"),
+    "accounts/{name}": partial(live_routes.group, "account"),
+    "queues": partial(live_routes.groups, "queue"),
+    "queues/{name}": partial(live_routes.group, "queue"),
+    "jobs": live_routes.jobs,
+    "findings": live_routes.findings,
+    "findings/{name:.+}": live_routes.finding,
+}
+_STORE_ROUTES: dict[str, Answer] = {
+    "jobs/{name}": job_route.job,
+    "nodes/{name}/history": history_routes.node_history,
+    "users/{name}/history": history_routes.user_history,
+    "jobs/{name}/history": history_routes.job_history,
+    "jobs/{name}/runs": history_routes.job_runs,
+    "report": history_routes.report,
+}
+
+
+def make_app(live: Live, gate: Gate) -> web.Application:
+    app = web.Application(middlewares=[explain_errors, gate.middleware()])
+    stores = Stores(live.settings)
+    # Apart, so that neither a slow database nor many browsers can hold up a scrape.
+    workers = {name: ThreadPoolExecutor(size, name) for name, size in (("metrics", 1), ("live", 2), ("store", 4))}
+
+    async def metrics(request: web.Request) -> web.Response:
+        return await respond(request, workers["metrics"], partial(metrics_text, live), CONTENT_TYPE)
+
+    async def clean_up(_: web.Application) -> None:
+        for executor in workers.values():
+            executor.shutdown(wait=False, cancel_futures=True)
+        # Closing waits for any query that is running.
+        threading.Thread(target=stores.close, daemon=True).start()
+
+    app.on_cleanup.append(clean_up)
+    app.router.add_get("/healthz", probe(lambda: live.is_turning, "the loop that reads Kafka is stuck"))
+    app.router.add_get("/readyz", probe(lambda: live.ready, "still reading Kafka, or waiting for it or its topics"))
+    app.router.add_get("/metrics", metrics)
+    for routes, executor in ((_LIVE_ROUTES, workers["live"]), (_STORE_ROUTES, workers["store"])):
+        for path, answer in routes.items():
+            app.router.add_get(f"/api/v1/{path}", for_users(_handler(answer, live, stores, executor)))
+    lrms_info = _handler(lrms_route.lrms_info, live, stores, workers["live"])
+    app.router.add_get("/api/v1/lrms-info", lrms_info)
+    app.router.add_post("/api/v1/lrms-info", lrms_info)
+    add_web_routes(app)
+    return app
+
+
+def probe(is_well: Callable[[], bool], complaint: str) -> Handler:
+    @for_anyone
+    async def handle(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if is_well() else web.Response(status=503, text=f"{complaint}\n")
+
+    return handle
+
+
+def _handler(answer: Answer, live: Live, stores: Stores, workers: Executor) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        query = {name: request.query.getall(name) for name in request.query}
+        asking = Asking(live, stores, viewer(request), request.match_info.get("name", ""), query, await request.read())
+        return await respond(request, workers, lambda: encode(answer(asking)))
+
+    return handle

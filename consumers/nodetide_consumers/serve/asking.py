@@ -1,0 +1,58 @@
+"""One API request, and all that its asker may see. Routes get at jobs and findings only through this."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from nodetide_consumers.live.view import ClusterView, UserView
+from nodetide_consumers.serve.listing import Query
+from nodetide_consumers.serve.live import Live
+from nodetide_consumers.serve.stores import Stores
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.history import Run
+
+# Findings about hardware, which name no user. Any other is shown only to its own user, so a new rule starts private.
+_PUBLIC_RULES = frozenset(
+    {"node_silent", "node_memory_exhausted", "node_clock_wrong", "node_novelty"}
+    | {"node_gpu_missing", "node_gpu_throttled", "node_gpu_errors"}
+)
+
+
+class Asking:
+    def __init__(self, live: Live, stores: Stores, viewer: str | None, name: str, query: Query, body: bytes) -> None:
+        self.live = live
+        self.stores = stores
+        self.viewer = viewer
+        """The user to whose jobs the answer is limited, or None."""
+        self.name = name
+        """The NAME or ID in the path."""
+        self.query = query
+        self.body = body
+
+    @cached_property
+    def view(self) -> ClusterView:
+        return self.limited(self.live.view())
+
+    def limited(self, view: ClusterView) -> ClusterView:
+        return view if self.viewer is None else UserView(view, self.viewer)
+
+    def may_see(self, user: str | None) -> bool:
+        return self.viewer is None or user == self.viewer
+
+    def runs(self, job: str) -> list[Run]:
+        return [run for run in self.stores.get().job_runs(job) if self.may_see(run.user)]
+
+    def visible(self, findings: Iterable[Finding]) -> list[Finding]:
+        if self.viewer is None:
+            return list(findings)
+        return [
+            self._with_own_jobs(finding)
+            for finding in findings
+            if finding.user == self.viewer or (finding.rule in _PUBLIC_RULES and not (finding.user or finding.job))
+        ]
+
+    def _with_own_jobs(self, finding: Finding) -> Finding:
+        if finding.job is not None:
+            return finding  # they are the tasks of the user's own array
+        return replace(finding, jobs=[job for job in finding.jobs if self.view.find_job(job)])

@@ -1,0 +1,40 @@
+"""The body of /metrics: the server's own health, and then the cluster."""
+
+from collections.abc import Iterator
+
+from nodetide_consumers.metrics.native import native_families
+from nodetide_consumers.metrics.slurm_exporter import slurm_text
+from nodetide_consumers.metrics.text import Family, family, label, render, series
+from nodetide_consumers.serve.live import Live
+from nodetide_schemas.version import __version__
+
+
+def metrics_text(live: Live) -> bytes:
+    own = render(own_families(live))
+    if not live.ready:
+        return own  # totals over the part that has been read would be wrong, and look right
+    view, settings = live.view(), live.settings
+    native = render(native_families(view, live.findings.open(), settings.cluster, settings.serve.job_metrics))
+    schedule = view.schedule
+    is_slurm = settings.serve.slurm_metrics and schedule is not None and schedule.snapshot.scheduler == "slurm"
+    return b"".join([own, native, slurm_text(schedule) if schedule and is_slurm else b""])
+
+
+def own_families(live: Live) -> Iterator[Family]:
+    cluster, feed = label("cluster", live.settings.cluster), live.feed
+    about = f"{cluster},{label('version', __version__)},{label('replica', live.replica)}"
+    yield family("nodetide_serve_info", "The server's release, host and process.", series([(about, 1)]))
+    for name, value, help_text in (
+        ("ready", live.ready, "1 once the server has read what Kafka held at its start."),
+        ("leader", feed.ownership.owns_fleet, "1 on exactly one replica of a cluster."),
+        ("partitions", len(feed.ownership.partitions), "Partitions whose keys this replica publishes."),
+        ("connected", feed.connected, "1 if Kafka answers and has the cluster's topics."),
+        ("lag_messages", feed.lag_messages, "Messages that the server has yet to read."),
+        ("lag_seconds", feed.lag_seconds, "How far the server is behind the newest samples."),
+        ("messages_total", feed.messages, "Messages read."),
+        ("unreadable_messages_total", feed.unreadable, "Messages that could not be read."),
+        ("refused_samples_total", live.state.samples_refused, "Samples from nodes past `serve.max_nodes`."),
+        ("kafka_errors_total", feed.errors, "Errors in reading from Kafka."),
+        ("state_errors_total", live.state_errors, "Failures to write the state topic."),
+    ):
+        yield family(f"nodetide_serve_{name}", help_text, series([(cluster, value)]))

@@ -1,0 +1,68 @@
+"""The API's answers that come from the store."""
+
+from dataclasses import fields
+
+import msgspec
+from aiohttp import web
+
+from nodetide_consumers.reports.usage import ReportRequest, usage_report
+from nodetide_consumers.serve.asking import Asking
+from nodetide_consumers.serve.listing import refuse_unknown, whole_number
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.history import History, Run
+
+_PERIOD = ("since", "until", "points")
+_MAX_POINTS = 5000
+
+
+def node_history(asking: Asking) -> History:
+    # The store knows a node by its agent's name.
+    node = asking.live.view(for_one_node=True).find_node(asking.name)
+    name = node.reading.sample.node if node and node.reading else asking.name
+    return asking.stores.get().node_history(name, **_period(asking))
+
+
+def user_history(asking: Asking) -> History:
+    if not asking.may_see(asking.name):
+        raise web.HTTPForbidden(text="you may see only your own history")
+    return asking.stores.get().user_history(asking.name, **_period(asking))
+
+
+def job_history(asking: Asking) -> History:
+    store, period = asking.stores.get(), _period(asking)
+    if asking.viewer is not None:
+        runs = [run for run in store.job_runs(asking.name) if run.usage]
+        own = [run.usage for run in runs if run.usage and asking.may_see(run.user)]
+        if not own:
+            return History(step=0, times=[], values={})
+        if len(own) < len(runs):  # the id has been someone else's too
+            period |= {"since": own[-1].first_taken, "until": own[-1].last_taken}
+    return store.job_history(asking.name, **period)
+
+
+def job_runs(asking: Asking) -> list[Run]:
+    return asking.runs(asking.name)
+
+
+def report(asking: Asking) -> object:
+    refuse_unknown(asking.query, [field.name for field in fields(ReportRequest)])
+    options: dict[str, object] = {name: values[-1] for name, values in asking.query.items()}
+    if "by" in options:
+        options["by"] = asking.query["by"]
+    if asking.viewer is not None and options.setdefault("user", asking.viewer) != asking.viewer:
+        raise web.HTTPForbidden(text="you may see only your own usage")
+    try:
+        request = msgspec.convert(options, ReportRequest, strict=False)
+    except msgspec.ValidationError as error:
+        raise NodetideError(f"bad parameter: {error}") from None
+    return usage_report(asking.stores.get(), request, asking.live.settings.report).rows
+
+
+def _period(asking: Asking) -> dict[str, int]:
+    refuse_unknown(asking.query, _PERIOD)
+    period = {name: whole_number(asking.query, name) or 0 for name in asking.query}
+    if not 1 <= period.get("points", 1) <= _MAX_POINTS:
+        raise NodetideError(f"points must be from 1 to {_MAX_POINTS}")
+    if "since" in period and period["since"] >= period.get("until", period["since"] + 1):
+        raise NodetideError("since must be before until; both are Unix milliseconds")
+    return period

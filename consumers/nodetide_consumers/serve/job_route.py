@@ -1,0 +1,127 @@
+"""One job or array, from live state while it waits or runs and from the store once it has finished."""
+
+import re
+from collections.abc import Iterable
+
+from aiohttp import web
+
+from nodetide_consumers.advice.review import review_job
+from nodetide_consumers.live.job_totals import job_state, run_state
+from nodetide_consumers.live.joined import LiveJob
+from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.serve.asking import Asking
+from nodetide_consumers.store import StoreUnavailable
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.history import Run
+from nodetide_schemas.state import JobDetail, JobState
+
+_MAX_RUNS = 1000
+_TASK = re.compile(r"(.+)[_.\[]([0-9]{1,9})\]?")
+_TASK_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
+# A node's fault is often found a little after the job that it ended.
+_FINDING_DELAY_MS = 300_000
+
+
+def job(asking: Asking) -> JobDetail:
+    live_jobs = _find_live(asking.view, asking.name)
+    runs, store_error = _find_stored(asking)
+    if not live_jobs and not runs:
+        if store_error is not None:
+            raise store_error
+        hint = "" if asking.live.settings.store else " now, and this server has no store of finished ones"
+        raise web.HTTPNotFound(text=f"no job {asking.name!r} is known{hint}")
+
+    latest_runs = {run.id: run for run in runs}
+    tasks = {run.id: run_state(run) for run in latest_runs.values()}
+    for live_job in live_jobs:
+        if not _is_superseded(live_job, latest_runs.get(live_job.id)):
+            tasks[live_job.id] = job_state(live_job)
+            latest_runs.pop(live_job.id, None)
+    ordered = sorted(tasks.values(), key=lambda task: (task.start is None, task.start, task.id))
+    is_array = len(ordered) > 1 or ordered[0].array_id == asking.name
+    detail = JobDetail(job=ordered[0], tasks=ordered if is_array else [], runs=runs[-_MAX_RUNS:])
+    if (run := latest_runs.get(detail.job.id)) is not None:
+        detail.scheduled = run.job
+        nodes = {*run.by_node, *(held.node for held in (run.job.allocations if run.job else ()))}
+    else:
+        first = next(each for each in live_jobs if each.id == detail.job.id)
+        detail.scheduled, detail.parts = first.scheduled, asking.view.parts_of(first)
+        held_before = first.scheduled.allocations if first.scheduled else ()
+        nodes = {*(part.node for part in detail.parts), *(held.node for held in held_before)}
+    _add_findings(asking, detail, ordered, nodes, use_store=bool(runs))
+    view = asking.view
+    detail.review = review_job(detail, view.schedule.health(view.now) if view.schedule else None, view.now)
+    return detail
+
+
+def _find_live(view: ClusterView, name: str) -> list[LiveJob]:
+    aliases = view.schedule.aliases if view.schedule else {}
+    found = list(filter(None, map(view.find_job, dict.fromkeys([name, *aliases.get(name, ())]))))
+    if not found and (task := _TASK.fullmatch(name)):
+        # A task that has not started has no record of its own.
+        folded = filter(None, map(view.find_job, aliases.get(task[1], ())))
+        return [each for each in folded if _folds_task(each, task[1], int(task[2]))]
+    return found
+
+
+def _folds_task(job: LiveJob, array: str, task: int) -> bool:
+    if job.scheduled is None or job.scheduled.count == 1:
+        return False
+    ranges = (job.scheduled.display_id or "").removeprefix(array).partition("%")[0]
+    return any(
+        task in range(int(first), int(last or first) + 1, int(step or 1))
+        for first, last, step in _TASK_RANGE.findall(ranges)
+    )
+
+
+def _find_stored(asking: Asking) -> tuple[list[Run], StoreUnavailable | None]:
+    """A job that is running can still be shown while the store is away."""
+    if not asking.live.settings.store:
+        return [], None
+    try:
+        return asking.runs(asking.name), None
+    except StoreUnavailable as error:
+        return [], error
+
+
+def _is_superseded(live_job: LiveJob, run: Run | None) -> bool:
+    """The scheduler lists a job for a while after its end, but by then the store knows more about it."""
+    scheduled = live_job.scheduled
+    if run is None or run.job is None or run.job.end is None or scheduled is None or live_job.parts:
+        return False
+    return scheduled.state != "pending" and (run.job.start or 0) >= (scheduled.start or 0)
+
+
+def _add_findings(asking: Asking, detail: JobDetail, tasks: list[JobState], nodes: set[str], use_store: bool) -> None:
+    ids = {task.id for task in tasks} | ({asking.name} if detail.tasks else set())
+    since = min(task.submit or task.start or 0 for task in tasks)  # the id may have been another job's before
+    start, until = detail.job.start, (detail.job.end or asking.view.now) + _FINDING_DELAY_MS
+    candidates = asking.live.findings.all()
+    if use_store:
+        store = asking.stores.get()
+        candidates = [
+            *store.findings(jobs=ids, since=since),
+            *store.findings(nodes=nodes, since=start, until=until),
+            *candidates,
+        ]
+    findings = _distinct(candidates)
+    detail.findings = asking.visible(
+        each
+        for each in findings
+        if each.job is not None
+        and (each.job in ids or not ids.isdisjoint(each.jobs))
+        and (each.resolved or until) >= since
+    )
+    if start is not None:
+        detail.node_findings = asking.visible(
+            each
+            for each in findings
+            if each.job is None
+            and not nodes.isdisjoint(each.nodes)
+            and each.opened <= until
+            and (each.resolved or until) >= start
+        )
+
+
+def _distinct(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted({(each.id, each.opened): each for each in findings}.values(), key=lambda each: each.opened)

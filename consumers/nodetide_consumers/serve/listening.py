@@ -1,0 +1,106 @@
+"""Runs an aiohttp application in a thread of its own, on the addresses that the settings name."""
+
+import asyncio
+import ipaddress
+import logging
+import os
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from aiohttp import web
+
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.settings.serve import ServeSettings
+
+log = logging.getLogger(__name__)
+
+
+def split_address(address: str) -> tuple[str | None, int]:
+    """Return the host and the port. No host, as in `:8080`, means every interface."""
+    host, colon, port = address.rpartition(":")
+    if not colon or not port.isascii() or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise NodetideError(f"the address to listen on must be HOST:PORT, not {address!r}")
+    return host.strip("[]") or None, int(port)
+
+
+def check_exposure(settings: ServeSettings, authenticates: bool) -> None:
+    """Refuse to show every job to the network unless the settings ask for just that."""
+    if _is_loopback(settings.listen) or settings.insecure:
+        return
+    if not authenticates:
+        raise NodetideError(
+            f"listening on {settings.listen} would show every job to anyone who can connect: "
+            "set serve.token_file, or serve.username and serve.password_file, or else serve.insecure = true"
+        )
+    if not settings.tls_cert_file:
+        log.warning("credentials will cross the network unencrypted: set serve.tls_cert_file")
+
+
+@contextmanager
+def listening(app: web.Application, settings: ServeSettings) -> Iterator[None]:
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="http", daemon=True)
+    thread.start()
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
+    try:
+        asyncio.run_coroutine_threadsafe(_start(runner, settings), loop).result()
+        yield
+    finally:
+        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+async def _start(runner: web.AppRunner, settings: ServeSettings) -> None:
+    host, port = split_address(settings.listen)
+    tls = _tls_context(settings)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+    except OSError as error:
+        raise NodetideError(f"cannot listen on {settings.listen}: {error.strerror}") from None
+    if settings.socket:
+        try:
+            _refuse_if_in_use(settings.socket)
+            await web.UnixSite(runner, settings.socket).start()
+            os.chmod(settings.socket, 0o666)
+        except OSError as error:
+            raise NodetideError(f"cannot listen on serve.socket {settings.socket}: {error.strerror or error}") from None
+    log.info("listening on %s://%s", "https" if tls else "http", settings.listen)
+
+
+def _refuse_if_in_use(path: str) -> None:
+    """asyncio replaces whatever socket is there, which would cut off a server that is running."""
+    with socket.socket(socket.AF_UNIX) as probe, suppress(FileNotFoundError, ConnectionRefusedError):
+        probe.settimeout(1)
+        probe.connect(path)
+        raise NodetideError(f"another server is listening on serve.socket {path}")
+
+
+def _is_loopback(address: str) -> bool:
+    host, port = split_address(address)
+    if host is None:
+        return False
+    try:
+        return all(ipaddress.ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(host, port))
+    except (OSError, UnicodeError) as error:
+        raise NodetideError(f"cannot listen on {address}: {error}") from None
+
+
+def _tls_context(settings: ServeSettings) -> ssl.SSLContext | None:
+    if not settings.tls_cert_file:
+        if settings.tls_key_file:
+            raise NodetideError("serve.tls_key_file is set without serve.tls_cert_file")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # The empty password stops OpenSSL from asking for one on the terminal.
+        context.load_cert_chain(settings.tls_cert_file, settings.tls_key_file, password="")
+    except OSError as error:
+        files = " and ".join(filter(None, (settings.tls_cert_file, settings.tls_key_file)))
+        raise NodetideError(f"cannot load a PEM certificate and its unencrypted key from {files}: {error}") from None
+    return context

@@ -1,0 +1,80 @@
+"""What the server knows, kept up to date by one thread and read by the others."""
+
+import logging
+import os
+import socket
+import time
+
+from nodetide_consumers.live.findings import FindingBoard
+from nodetide_consumers.live.fold import ClusterState
+from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.streams.feed import Feed
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_TIDY_EVERY_S = 30.0
+_STUCK_AFTER_S = 300.0
+_FAR_FUTURE_MS = 600_000
+# A view is shared for a time in proportion to what it costs to sum: one second at this size.
+_NODES_A_SECOND = 10_000
+
+
+class Live:
+    def __init__(self, settings: Settings, feed: Feed) -> None:
+        self.settings = settings
+        self.feed = feed
+        self.state = ClusterState(settings.serve.max_nodes)
+        self.findings = FindingBoard()
+        self.replica = f"{socket.gethostname()}:{os.getpid()}"
+        self.ready = False
+        """All that Kafka held at the start has been folded."""
+        self.state_errors = 0
+        self._views: dict[bool, tuple[float, ClusterView]] = {}
+        self._last_step = self._last_tidied = time.monotonic()
+        self._refusals_logged = 0
+
+    @property
+    def is_turning(self) -> bool:
+        return time.monotonic() - self._last_step < _STUCK_AFTER_S
+
+    def step(self) -> None:
+        """Fold the next messages, waiting a moment if there are none."""
+        add_sample = self.state.add_sample
+        for message, appended in self.feed.poll():
+            if isinstance(message, Sample):
+                add_sample(message, appended)
+            elif isinstance(message, Finding):
+                self.findings.add(message)
+            else:
+                self.state.add_part(message, appended)
+        self._last_step = time.monotonic()
+        if self.feed.caught_up and not self.ready:
+            self._tidy()
+            self.ready = True
+            log.info("caught up with cluster %s", self.settings.cluster)
+        elif self._last_step - self._last_tidied > _TIDY_EVERY_S:
+            self._tidy()
+
+    def view(self, *, for_one_node: bool = False) -> ClusterView:
+        """Return a recent view, whose sums all requests share. One node needs no sums, so its view is fresher."""
+        expires, view = self._views.get(for_one_node, (0.0, None))
+        if view is None or time.monotonic() >= expires:
+            view = self.state.view(self.feed.now())
+            lifetime = len(view.readings) / _NODES_A_SECOND / (4 if for_one_node else 1)
+            self._views[for_one_node] = time.monotonic() + lifetime, view
+        return view
+
+    def _tidy(self) -> None:
+        self._last_tidied = time.monotonic()
+        self._views = {}  # an idle server would otherwise hold a second, old copy of the cluster
+        now = self.feed.now()
+        self.state.forget(now)
+        self.state.forget_future(now + _FAR_FUTURE_MS)
+        self.findings.forget(now)
+        if self.state.samples_refused > self._refusals_logged:
+            self._refusals_logged = self.state.samples_refused
+            limit = self.settings.serve.max_nodes
+            log.warning("left out %d samples of nodes past serve.max_nodes (%d)", self._refusals_logged, limit)

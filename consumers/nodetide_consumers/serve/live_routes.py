@@ -1,0 +1,113 @@
+"""The API's answers that come from live state alone."""
+
+from collections import Counter
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from nodetide_consumers.live.node_totals import node_state
+from nodetide_consumers.live.waiting import WHOLE_CLUSTER
+from nodetide_consumers.serve.asking import Asking
+from nodetide_consumers.serve.listing import Listing
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.sample import SOURCE_OK, Sample
+from nodetide_schemas.state import ClusterSummary, GroupState, JobState, NodeDetail, NodeState
+from nodetide_schemas.version import __version__
+
+_NODES = Listing(NodeState, ("name", "host", "state", "reason", "queues", "flags"), ("name",))
+_JOBS = Listing(JobState, ("id", "display_id", "name", "user", "account", "queues", "state", "reason"), ("id",))
+_GROUPS = Listing(GroupState, ("name",), ("name",))
+_FINDINGS = Listing(Finding, ("rule", "summary", "job", "user", "nodes"), ("-severity", "-opened", "id"))
+# An error's text may quote a job's record or path.
+_HIDDEN_ERROR = "failed"
+
+
+def cluster(asking: Asking) -> ClusterSummary:
+    live, view = asking.live, asking.view
+    scheduler = view.schedule.health(view.now) if view.schedule else None
+    if scheduler is not None and asking.viewer is not None:
+        for source in scheduler.sources.values():
+            source.error = source.error and _HIDDEN_ERROR
+    return ClusterSummary(
+        cluster=live.settings.cluster,
+        now=view.now,
+        version=__version__,
+        replica=live.replica,
+        ready=live.ready,
+        connected=live.feed.connected,
+        lag=live.feed.lag_seconds,
+        has_history=bool(live.settings.store),
+        viewer=asking.viewer,
+        capacity=view.capacity,
+        jobs=replace(view.groups["cluster"][WHOLE_CLUSTER], name=live.settings.cluster),
+        scheduler=scheduler,
+        findings=dict(Counter(finding.severity for finding in asking.visible(live.findings.open()))),
+    )
+
+
+def nodes(asking: Asking) -> object:
+    return _NODES.answer(asking.view.node_states.values(), asking.query)
+
+
+def node(asking: Asking) -> NodeDetail:
+    view = asking.limited(asking.live.view(for_one_node=True))
+    found = view.find_node(asking.name)
+    if found is None:
+        raise web.HTTPNotFound(text=f"no node is called {asking.name!r}")
+    state = node_state(found)
+    findings = [each for each in asking.live.findings.all() if state.name in each.nodes or state.host in each.nodes]
+    return NodeDetail(
+        node=state,
+        sample=found.sample and _without_jobs(asking, found.sample),
+        scheduled=found.scheduled,
+        parts=view.parts_on(found),
+        findings=asking.visible(findings),
+    )
+
+
+def _without_jobs(asking: Asking, sample: Sample) -> Sample:
+    sample = replace(sample, jobs=None)
+    if asking.viewer is not None:
+        sample.strays = sample.strays and [use for use in sample.strays if use.user == asking.viewer]
+        health = (sample.sources or {}).items()
+        sample.sources = {name: text if text == SOURCE_OK else _HIDDEN_ERROR for name, text in health}
+    return sample
+
+
+def jobs(asking: Asking) -> object:
+    query, view = dict(asking.query), asking.view
+    states = view.job_states
+    if node_names := query.pop("node", None):
+        found = filter(None, map(view.find_node, node_names))
+        states = {part.job: states[part.job] for each in found for part in view.parts_on(each) if part.job in states}
+    return _JOBS.answer(states.values(), query)
+
+
+def groups(kind: str, asking: Asking) -> object:
+    return _GROUPS.answer(asking.view.groups[kind].values(), asking.query)
+
+
+def group(kind: str, asking: Asking) -> GroupState:
+    found = asking.view.groups[kind].get(asking.name)
+    if found is None:
+        raise web.HTTPNotFound(text=f"no {kind} called {asking.name!r} has running or pending jobs")
+    return found
+
+
+def findings(asking: Asking) -> object:
+    query = dict(asking.query)
+    resolved = query.pop("resolved", ["false"])[-1]
+    if resolved not in ("true", "false", "any"):
+        raise NodetideError(f"resolved must be true, false or any, not {resolved!r}")
+    board = asking.live.findings
+    found = board.open() if resolved == "false" else board.all()
+    if resolved == "true":
+        found = [each for each in found if each.resolved is not None]
+    return _FINDINGS.answer(asking.visible(found), query)
+
+
+def finding(asking: Asking) -> Finding:
+    for found in asking.visible(each for each in asking.live.findings.all() if each.id == asking.name):
+        return found
+    raise web.HTTPNotFound(text=f"no open or recent finding has the id {asking.name!r}")

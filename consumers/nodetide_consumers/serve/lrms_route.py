@@ -1,0 +1,35 @@
+"""The batch system as ARC's LRMSInfo describes it, with measured CPU time and memory."""
+
+import msgspec
+from aiohttp import web
+
+from nodetide_consumers.serve.asking import Asking
+from nodetide_consumers.serve.listing import refuse_unknown
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.lrms import Measured, options_from_query, parse_options
+from nodetide_schemas.lrms_describe import describe
+
+_LISTS = ("queue", "user", "job")
+
+
+def lrms_info(asking: Asking) -> object:
+    view, query = asking.view, asking.query
+    refuse_unknown(query, _LISTS)
+    if view.schedule is None:
+        raise web.HTTPServiceUnavailable(text="there is no snapshot of the scheduler: is `nodetide poll` running?")
+    snapshot = view.schedule.snapshot
+    if asking.body:
+        try:
+            options = parse_options(msgspec.json.decode(asking.body))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise NodetideError(f"the options are not valid JSON: {error}") from None
+    else:
+        lists = (list(query.get(name, ())) for name in _LISTS)
+        options = options_from_query(snapshot.scheduler, *lists)
+    states = view.active_job_states
+    measured = {
+        job_id: Measured(states[job_id].cpu_s, states[job_id].mem_used)
+        for job_id, job in view.jobs.items()
+        if job.parts and job.is_whole
+    }
+    return describe(snapshot, options, measured)

@@ -1,0 +1,34 @@
+"""The server's read-only connections to the history store."""
+
+import threading
+
+from aiohttp import web
+
+from nodetide_consumers.store import Store, StoreUnavailable, open_store
+from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.settings import Settings
+
+
+class Stores:
+    """One connection for each worker thread, opened on first use: the sink may not have made the store yet."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._by_thread: dict[int, Store] = {}
+
+    def get(self) -> Store:
+        settings, thread = self._settings, threading.get_ident()
+        if not settings.store:
+            raise web.HTTPNotFound(text="this server has no history: start it with --store URL")
+        if thread not in self._by_thread:
+            try:
+                self._by_thread[thread] = open_store(
+                    settings.store, settings.cluster, read_only=True, password_file=settings.sink.password_file
+                )
+            except NodetideError as error:
+                raise StoreUnavailable(str(error)) from None
+        return self._by_thread[thread]
+
+    def close(self) -> None:
+        for store in list(self._by_thread.values()):
+            store.close()
