@@ -134,7 +134,7 @@ def _size_cpus(request: Request, runs: Sequence[RunUse]) -> None:
         return
     cpus = max(1, math.ceil(needed - _CPU_NOISE))
     tasks_here = math.ceil((request.tasks or 1) / request.nodes)
-    if cpus > tasks_here:
+    if cpus > tasks_here or tasks_here <= request.cpus * _WORTH_CUTTING:  # cut threads before tasks
         cpus = math.ceil(cpus / tasks_here) * tasks_here
     if cpus <= request.cpus * _WORTH_CUTTING:
         used = f"It used {amount(mean)} of its {counted(runs[-1].cpus_alloc or request.cpus, 'CPU')} on average."
@@ -185,7 +185,8 @@ def _size_memory(request: Request, runs: Sequence[RunUse], telling: Sequence[Run
     needed = highest(map(_memory_needed, telling))
     if any(run.ran_out_of_memory for run in runs):
         mem = _round_memory(request.mem * 2)
-        request.change("mem", mem, f"It needed more than {had}, and how much more is unknown. Try {size(mem)}.")
+        reason = f"It needed more than {had}, and how much more is unknown. Try {size(mem)}, if nodes have that much."
+        request.change("mem", mem, reason)
     elif needed:
         mem = _round_memory(needed * _MEMORY_HEADROOM)
         if needed >= request.mem * _NEARLY_ALL:
@@ -201,7 +202,7 @@ def _size_time(request: Request, runs: Sequence[RunUse]) -> None:
         return
     if any(run.job.state == "timeout" for run in runs):
         longer = _round_time(limit * 2)
-        reason = f"It needed more than {duration(limit)}. Try {duration(longer)}, or have it save its work and resume."
+        reason = f"It needed more than {duration(limit)}. Try {duration(longer)}, if the queue allows that."
         request.change("time_limit", longer, reason)
     elif all(run.job.end for run in runs) and any(run.job.state == "completed" for run in runs):
         longest = max(run.elapsed for run in runs)

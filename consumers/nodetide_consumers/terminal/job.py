@@ -150,7 +150,11 @@ def _memory(nodes: Sequence[NodeUse], width: int) -> Iterator[RenderableType]:
 
 
 def _tasks(tasks: Sequence[JobState], now: int, width: int) -> Iterator[RenderableType]:
-    return _some_rows(_TASK_COLUMNS, sorted(tasks, key=lambda task: task.state not in FAILED_STATES), now, width)
+    def failed_first(task: JobState) -> tuple[bool, int, str]:
+        name = task.display_id or task.id
+        return task.state not in FAILED_STATES, len(name), name
+
+    return _some_rows(_TASK_COLUMNS, sorted(tasks, key=failed_first), now, width)
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[RenderableType]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rich.console import Console, Group, RenderableType
+from rich.control import Control
 from rich.text import Text
 
 from nodetide_consumers.client.api import ApiClient
@@ -57,7 +58,9 @@ def watch(client: ApiClient, selection: Selection, interval: float, console: Con
             heading = _heading(answer, problem)
             rows = max(1, console.height - len(heading) - _LINES_AROUND_ROWS)
             if drawn != (drawing := (answer, problem, selection, console.size)):
-                screen.update(_screen(heading, answer, selection, rows, console.width))
+                with console:  # one write, so that nothing flickers
+                    console.control(Control.home())
+                    screen.update(_screen(heading, answer, selection, rows, console.width))
                 drawn = drawing
             before = selection
             for key in read_keys(terminal, _RESIZE_CHECK_S):

@@ -5,6 +5,7 @@
 import { current, href } from "./address.js";
 import { get, Refusal } from "./api.js";
 import { h, printable, render } from "./dom.js";
+import { capital } from "./format.js";
 import { frame } from "./frame.js";
 import { finding } from "./page-finding.js";
 import { job } from "./page-job.js";
@@ -47,7 +48,8 @@ function refreshIfSeen() {
 function content(address, page) {
   const back = h("a", { href: href("") }, "Go to the overview");
   if (!page) return empty("There is no such page", back);
-  if (shown.refusal) return empty(shown.refusal.status === 404 ? "Not found" : "Not shown", shown.refusal.message, back);
+  const { refusal } = shown;
+  if (refusal) return empty(refusal.status === 404 ? "Not found" : "Not shown", `${capital(refusal.message)}.`, back);
   if (shown.data) return page.view(shown.data, address, shown.cluster);
   return shown.lost ? empty("Nothing to show until the server answers") : h("p.loading", "Loading…");
 }

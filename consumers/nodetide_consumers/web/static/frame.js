@@ -58,7 +58,7 @@ function streamNotice({ connected, ready, lag, capacity }) {
   if (!ready) return { status: "Starting", title: "Starting.", text: "The server is still reading, so totals may be low." };
   if (lag > BEHIND_S) return stale(`The server is ${duration(lag)} behind the stream.`);
   if (capacity.nodes && !capacity.nodes_up) {
-    return stale("No node is reporting, so use is unknown. Run nodetide doctor on a node to learn why.");
+    return stale("No node is reporting, so use is unknown. On a node, “nodetide doctor” says why.");
   }
   return null;
 }

@@ -36,7 +36,7 @@ export function paint(canvas, { cells, labels, side, width, height }) {
   const colour = (name) => style.getPropertyValue(`--${name}`);
   const shades = Array.from({ length: SHADES }, (_, shade) => colour(`heat${shade}`));
   const inks = { low: colour("heat-ink-low"), high: colour("heat-ink-high"), bad: colour("bad"), off: colour("muted") };
-  const [blank, flag, surface] = [colour("sunken"), colour("flag"), colour("surface")];
+  const [blank, flag, alarm] = [colour("page"), colour("flag"), colour("alarm")];
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
   canvas.style.height = `${height}px`;
@@ -50,9 +50,9 @@ export function paint(canvas, { cells, labels, side, width, height }) {
   pen.textBaseline = "middle";
   pen.lineWidth = side >= 14 ? 1.5 : 1;
   for (const { x, y, value, silence, flagged } of cells) {
-    pen.fillStyle = value == null ? (silence ? surface : blank) : shades[shadeOf(value)];
+    pen.fillStyle = value == null ? (silence === "bad" ? alarm : blank) : shades[shadeOf(value)];
     pen.fillRect(x, y, side, side);
-    if (silence) strike(pen, x, y, side, inks[silence], silence === "bad");
+    if (silence && value == null) strike(pen, x, y, side, inks[silence], silence === "bad");
     if (value != null && side >= NUMBERED_FROM) {
       pen.fillStyle = shadeOf(value) < SHADES / 2 ? inks.low : inks.high;
       pen.fillText(Math.round(value * 100), x + side / 2, y + side / 2 + 1);

@@ -6,14 +6,21 @@ import { counted, percent } from "./format.js";
 import { layOut, paint, shadeOf, SHADES } from "./heatmap-paint.js";
 import { sorted } from "./table.js";
 import { theme } from "./theme.js";
-import { card, choices, nodeCondition, note, searchBox } from "./widgets.js";
+import { card, choices, nodeCondition, note, searchBox, share } from "./widgets.js";
 
-export const NODE_FIELDS = ["name", "host", "up", "available", "state", "flags", "queues", "cpu_busy", "mem_share", "gpus", "gpu_busy"];
+export const NODE_FIELDS = "name host up available state flags queues cpus cpus_alloc cpu_busy mem_share gpus gpu_busy".split(" ");
 
+// A metric with `has` is offered where the cluster has that total, and shows only the nodes that have it.
 const METRICS = {
-  cpu: { label: "CPU", field: "cpu_busy" },
-  memory: { label: "Memory", field: "mem_share" },
-  gpu: { label: "GPU", field: "gpu_busy" },
+  cpu: { label: "CPU", meaning: "CPU busy", of: (node) => node.cpu_busy },
+  memory: { label: "Memory", meaning: "Memory used", of: (node) => node.mem_share },
+  gpu: { label: "GPU", meaning: "GPU busy", of: (node) => node.gpu_busy, has: (totals) => totals.gpus > 0 },
+  allocated: {
+    label: "Allocated",
+    meaning: "CPUs allocated",
+    of: (node) => share(node.cpus_alloc, node.cpus),
+    has: (totals) => totals.cpus_alloc != null,
+  },
 };
 const MOST_TILES = 32;
 const MOST_GROUPS = 12;
@@ -22,22 +29,23 @@ let painted = null; // what is on the canvas: {canvas, nodes, key, layout}
 let chosenName = null;
 
 /** `flagged` holds the names of the nodes that have an open finding. */
-export function heatMap(nodes, flagged, query, hasGpus) {
-  const offered = Object.keys(METRICS).filter((name) => name !== "gpu" || hasGpus);
+export function heatMap(nodes, flagged, query, capacity) {
+  const offered = Object.keys(METRICS).filter((name) => METRICS[name].has?.(capacity) ?? true);
   const metric = METRICS[offered.includes(query.metric) ? query.metric : "cpu"];
   const tools = h(".tools",
     nodes.length > MOST_TILES && searchBox("Find nodes", query),
     nodes.length > 1 && choices("Order", "order", { name: "By name", value: "By value" }, query),
     choices("Metric", "metric", Object.fromEntries(offered.map((name) => [name, METRICS[name].label])), query));
   const search = (query.search ?? "").trim().toLowerCase();
-  const matching = nodes.filter((node) => node.name.toLowerCase().includes(search) && (metric !== METRICS.gpu || node.gpus));
-  const cells = () => (query.order === "value" ? sorted(matching, `-${metric.field}`) : matching).map((node) => ({
+  const matching = nodes.filter((node) => node.name.toLowerCase().includes(search) && (metric.has?.(node) ?? true));
+  const cell = (node) => ({
     node,
-    value: node[metric.field],
+    value: metric.of(node),
     silence: node.up ? null : nodeCondition(node).tone,
     flagged: flagged.has(node.name) || flagged.has(node.host),
-  }));
-  const key = [metric.field, query.order, search, theme(), devicePixelRatio].join();
+  });
+  const cells = () => (query.order === "value" ? sorted(matching.map(cell), "-value") : matching.map(cell));
+  const key = [metric.label, query.order, search, theme(), devicePixelRatio].join();
   const map = matching.length > MOST_TILES ? grid(nodes, key, cells, metric) : h(".node-tiles", cells().map(nodeTile));
   return card("Nodes", tools, h(".heatmap", matching.length ? map : note("No node matches."), legend(metric)));
 }
@@ -46,10 +54,10 @@ function nodeTile({ node, value, silence, flagged }) {
   const shade = value == null ? null : shadeOf(value);
   return h("a.node-tile", {
     href: href("nodes", node.name),
-    class: [silence, flagged && "flagged", shade >= SHADES / 2 && "high"].filter(Boolean).join(" "),
+    class: [value == null && silence, flagged && "flagged", shade >= SHADES / 2 && "high"].filter(Boolean).join(" "),
     style: shade == null ? null : `background: var(--heat${shade})`,
     title: printable(describe(node, flagged).join(" · ")),
-  }, h("span", node.name), silence ? h("small", nodeCondition(node).text) : h("b", percent(value)));
+  }, h("span", node.name), value == null && silence ? h("small", nodeCondition(node).text) : h("b", percent(value)));
 }
 
 function describe(node, flagged) {
@@ -79,7 +87,7 @@ function grid(nodes, key, cells, metric) {
     paint(canvas, painted.layout);
     if (chosenName) queueMicrotask(redraw); // the chosen cell may have moved
   };
-  const label = `Heat map of nodes by ${metric.label} use. The arrow keys choose a node, and Enter opens it.`;
+  const label = `Heat map of nodes: ${metric.meaning}. The arrow keys choose a node, and Enter opens it.`;
   return h(".grid",
     h("canvas", { tabindex: 0, role: "application", "aria-label": label, rendered, ...GRID_EVENTS }),
     h("", { "aria-live": "polite" }, marker()));
@@ -147,7 +155,7 @@ const GRID_EVENTS = {
 function legend(metric) {
   const shades = Array.from({ length: SHADES }, (_, shade) => h("i", { style: `background: var(--heat${shade})` }));
   return h("ul.legend",
-    h("li", `${metric.label} used: 0`, h("span.ramp", shades), "100%"),
+    h("li", `${metric.meaning}: 0`, h("span.ramp", shades), "100%"),
     h("li", h("i.mark.flagged"), "has a finding"),
     h("li", h("i.mark.bad"), "not reporting"),
     h("li", h("i.mark.off"), "off or drained"));

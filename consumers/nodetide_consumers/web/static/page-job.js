@@ -1,14 +1,14 @@
 // One job or array. Its outcome, efficiency and advice are the server's, and so the same as in `nodetide job`.
 
 import { get, getHistory } from "./api.js";
-import { fitting, JOB_COLUMNS, linked, metered, number } from "./columns.js";
+import { clipped, fitting, JOB_COLUMNS, linked, metered, number } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, counted, duration, moment, percent, rate, size } from "./format.js";
 import { area, limit, line, plotsCard } from "./plot.js";
-import { localTable } from "./table.js";
-import { bar, card, commas, facts, findingsCard, heading, jobState, link, note, queueLink, tile } from "./widgets.js";
+import { localTable, sorted } from "./table.js";
+import { bar, card, commas, facts, findingsCard, heading, jobLink, jobState, link, note, queueLink, tile } from "./widgets.js";
 
-const RESOURCES = { cpu: "CPU efficiency", memory: "Memory", gpu: "GPU efficiency", time: "Time limit" };
+const RESOURCES = { cpu: "CPUs", memory: "Memory", gpu: "GPUs", time: "Time limit" };
 const MOST_NAMED_NODES = 6;
 
 const NODE_COLUMNS = [
@@ -25,6 +25,10 @@ const NODE_COLUMNS = [
   number("Kernel peak", "mem_kernel_peak", size),
 ];
 const GPU_COLUMNS = [number("GPUs", "gpus_alloc"), metered("GPU efficiency", "gpu_efficiency")];
+const TASK_COLUMNS = [
+  { title: "Task", field: "display_id", cell: jobLink },
+  ...JOB_COLUMNS.filter((column) => !["id", "name", "user"].includes(column.field)),
+];
 
 export const job = {
   title: ({ name }) => `Job ${name}`,
@@ -49,16 +53,10 @@ export const job = {
       !review.failed && onItsNodes,
       history && plotsCard(history, null, (values) => plots(values, history, review.nodes ?? []), omitted(history)),
       review.nodes && nodesCard(review.nodes),
-      tasks && card("Tasks", null, localTable("Tasks", fitting(TASK_COLUMNS, cluster), tasks, cluster.now)),
+      tasks && card("Tasks", null, localTable("Tasks", fitting(TASK_COLUMNS, cluster), sorted(tasks, "display_id"), cluster.now)),
     ];
   },
 };
-
-// An array's first or last task may have the array's own id, so a task is linked by its display id.
-const TASK_COLUMNS = [
-  { title: "Task", field: "display_id", cell: (task) => (task.count > 1 ? task.display_id : link("jobs", task.display_id ?? task.id)) },
-  ...JOB_COLUMNS.filter((column) => !["id", "name", "user"].includes(column.field)),
-];
 
 function about({ job, tasks, scheduled }) {
   const asks = job.state === "pending" && [
@@ -75,7 +73,7 @@ function about({ job, tasks, scheduled }) {
     ["QOS", scheduled?.qos],
     ["Array", !tasks && link("jobs", job.array_id)],
     ["Asks for", asks && asks.filter(Boolean).join(", ")],
-    ["Nodes", !tasks && scheduled?.node_list],
+    ["Nodes", !tasks && scheduled?.node_list && clipped(scheduled.node_list)],
     ["Submitted", moment(job.submit)],
     ["Started", moment(job.start)],
     ["Ended", !tasks && moment(job.end)],

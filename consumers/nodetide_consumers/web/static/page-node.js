@@ -1,18 +1,23 @@
 // One node.
 
 import { get, getHistory } from "./api.js";
-import { clipped, fitting, JOB_COLUMNS, linked, metered, number } from "./columns.js";
+import { clipped, fitting, JOB_COLUMNS, metered, number } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, duration, percent, rate, since, size, UNKNOWN, watts, words } from "./format.js";
 import { area, limit, line, periodChoices, periodSeconds, plotsCard } from "./plot.js";
 import { localTable, table } from "./table.js";
 import { card, commas, facts, findingsCard, heading, nodeState, note, queueLink, resourceTile } from "./widgets.js";
 
-const TRAFFIC = { net: "Network", infiniband: "InfiniBand", disk: "Local disks", lustre: "Lustre", nfs: "NFS" };
+const TRAFFIC = [
+  ["net", "Network", "Received", "Sent"],
+  ["infiniband", "InfiniBand", "Received", "Sent"],
+  ["disk", "Local disks", "Read", "Written"],
+  ["lustre", "Lustre", "Read", "Written"],
+  ["nfs", "NFS", "Read", "Written"],
+];
 
 const PART_COLUMNS = [
-  ...JOB_COLUMNS.filter((column) => ["id", "name", "start", "nodes"].includes(column.field)),
-  linked("User", "user", "users"),
+  ...JOB_COLUMNS.filter((column) => ["id", "name", "user", "start", "nodes"].includes(column.field)),
   number("CPUs here", "cpus_alloc"),
   number("Used", "cpus_used"),
   metered("CPU efficiency", "cpu_efficiency"),
@@ -46,11 +51,10 @@ export const node = {
   },
 
   view({ node, sample, parts = [], findings, jobs, history }, { query }, cluster) {
-    const rows = parts.map((part) => ({
-      ...jobs.get(part.job),
-      ...{ id: part.job, user: part.user, cpus_alloc: part.cpus_alloc, mem_alloc: part.mem_alloc, gpus_alloc: part.gpus_alloc },
-      ...{ cpu_efficiency: part.cpu_efficiency, cpus_used: part.measured?.cpus_used, mem: part.measured?.mem },
-    }));
+    const rows = parts.map(({ job: id, user, cpus_alloc, cpu_efficiency, mem_alloc, gpus_alloc, measured }) => {
+      const here = { cpus_alloc, cpu_efficiency, mem_alloc, gpus_alloc, cpus_used: measured?.cpus_used, mem: measured?.mem };
+      return { ...jobs.get(id), id, user, ...here };
+    });
     const noJobs = cluster.viewer ? "You have no job here." : node.up ? "No job is running here." : "No job is known here.";
     return [
       heading("Node", node.name, nodeState(node), node.reason && h("span.muted", node.reason)),
@@ -97,10 +101,10 @@ function plots(values) {
     format,
     series: [area("Used", used), line("Allocated", allocated), limit("Total", total)],
   });
-  const traffic = ([kind, title]) => ({
+  const traffic = ([kind, title, inward, outward]) => ({
     title,
     format: rate,
-    series: [area("In", values[`${kind}_read_rate`]), line("Out", values[`${kind}_write_rate`])],
+    series: [area(inward, values[`${kind}_read_rate`]), line(outward, values[`${kind}_write_rate`])],
   });
   return [
     resource("CPUs", amount, times(values.cpu_busy, values.cpus), values.cpus_alloc, values.cpus),
@@ -108,7 +112,7 @@ function plots(values) {
     values.gpus && resource("GPUs", amount, times(values.gpu_util, values.gpus), values.gpus_alloc, values.gpus),
     { title: "Load", format: amount, series: [area("Over a minute", values.load1), limit("CPUs", values.cpus)] },
     { title: "Waiting for I/O", format: percent, series: [area("Share of CPU time", values.cpu_iowait)] },
-    ...Object.entries(TRAFFIC).map(traffic),
+    ...TRAFFIC.map(traffic),
     { title: "Power", format: watts, series: [area("CPUs and memory", values.power_w), line("GPUs", values.gpu_power_w)] },
   ].filter(Boolean);
 }

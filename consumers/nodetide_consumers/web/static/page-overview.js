@@ -39,7 +39,7 @@ export const overview = {
       tiles(cluster),
       h(".columns",
         h(".stack",
-          heatMap(nodes, flagged, query, cluster.capacity.gpus > 0),
+          heatMap(nodes, flagged, query, cluster.capacity),
           queues.length > 0 && card("Queues", null, localTable("Queues", QUEUE_COLUMNS, queues, cluster.now)),
           usersCard(users, cluster)),
         h(".stack", findingsCard(findings, cluster.now), cluster.scheduler && waitingCard(cluster.jobs))),

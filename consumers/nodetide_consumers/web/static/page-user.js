@@ -3,7 +3,7 @@
 import { get, getHistory } from "./api.js";
 import { fitting, JOB_COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
-import { amount, size } from "./format.js";
+import { amount, counted, size } from "./format.js";
 import { area, line, periodChoices, periodSeconds, plotsCard } from "./plot.js";
 import { offsetOf, PAGE_SIZE, pagedTable } from "./table.js";
 import { card, empty, findingsCard, heading, note, resourceTile, searchBox, tile } from "./widgets.js";
@@ -33,7 +33,7 @@ export const user = {
     return [
       heading("User", name),
       totals && tiles(totals),
-      totals?.jobs_partial > 0 && h("p.notice", `Not every node of ${amount(totals.jobs_partial)} of these jobs reports, so use may be higher than shown.`),
+      totals?.jobs_partial > 0 && h("p.notice", `Nodes are not reporting for ${counted(totals.jobs_partial, "job")}, so use may be higher than shown.`),
       findingsCard("Open findings", findings, cluster.now),
       plotsCard(history, periodChoices(query), plots),
       card("Jobs", searchBox("Search jobs", query),
@@ -45,9 +45,9 @@ export const user = {
 function tiles(totals) {
   return h(".tiles",
     tile("Jobs", amount(totals.jobs_running ?? 0), "running", null, totals.jobs_pending != null && `${amount(totals.jobs_pending)} pending`),
-    resourceTile("CPUs", amount, { used: totals.cpus_used, allocated: totals.cpus_alloc || null }),
-    resourceTile("Memory", size, { used: totals.mem_used, allocated: totals.mem_alloc || null }),
-    totals.gpus_alloc > 0 && resourceTile("GPUs", amount, { used: totals.gpus_used, allocated: totals.gpus_alloc }));
+    resourceTile("CPUs", amount, { used: totals.cpus_used, allocated: totals.cpus_alloc || null, efficiency: totals.cpu_efficiency }),
+    resourceTile("Memory", size, { used: totals.mem_used, allocated: totals.mem_alloc || null, efficiency: totals.mem_efficiency }),
+    totals.gpus_alloc > 0 && resourceTile("GPUs", amount, { used: totals.gpus_used, allocated: totals.gpus_alloc, efficiency: totals.gpu_efficiency }));
 }
 
 function plots(values) {

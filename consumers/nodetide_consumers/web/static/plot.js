@@ -1,6 +1,6 @@
 // Plots over time. All plots on a page share one cursor, which the pointer or the arrow keys move.
 //
-// A plot is {title, format, series, top}. A series is {name, values, style}, where the style is "area", "line",
+// A plot is {title, format, series}. A series is {name, values, style}, where the style is "area", "line",
 // "limit" or "faint". Lines differ by their dashes as well as their colour.
 
 import { h, redraw } from "./dom.js";
@@ -34,9 +34,9 @@ export function plotsCard(history, tools, describe, footnote = null) {
   return card("Over time", tools, h(".plots", plots.map((plot) => figure(plot, history))), footnote && note(footnote));
 }
 
-function figure({ title, format, series, top }, { times, step }) {
+function figure({ title, format, series }, { times, step }) {
   const highest = Math.max(...series.map(({ values }) => Math.max(...values.map((value) => value ?? 0))));
-  const levels = levelsUpTo(Math.max(highest, top ?? 0), format === size || format === rate);
+  const levels = levelsUpTo(highest, format === size || format === rate);
   const x = (time) => (times.length > 1 ? (time - times[0]) / (times.at(-1) - times[0]) : 0.5);
   const y = (value) => 1 - value / levels.at(-1);
   const at = times.indexOf(cursor);
@@ -45,7 +45,7 @@ function figure({ title, format, series, top }, { times, step }) {
   const points = (values) => values.map((value, index) => value != null && [x(times[index]) * WIDTH, y(value) * HEIGHT]);
   const reading = ({ values }) => format(at < 0 ? values.findLast((value) => value != null) : values[at]);
   return h("figure.plot",
-    h("figcaption", h("h3", title), h("span.muted", at < 0 ? "latest" : moment(cursor))),
+    h("figcaption", h("h3", title), h("span.muted", at >= 0 && moment(cursor))),
     h(".canvas", { tabindex: 0, role: "img", "aria-label": `${title} over time. The arrow keys move through it.`, ...cursorEvents(times) },
       levels.map((level) => h("span.level", { style: `top: ${y(level) * 100}%` }, h("span", level ? format(level) : "0"))),
       ticks(times).map(([time, label]) => h("span.tick", { style: `left: ${x(time) * 100}%` }, label)),
@@ -78,7 +78,7 @@ function shape(series, parts) {
 function levelsUpTo(highest, isBytes) {
   const rough = (highest || 1) / 4;
   const decade = 10 ** Math.floor(Math.log10(rough));
-  const decimal = [1, 2, 2.5, 5, 10].map((factor) => factor * decade).find((step) => step >= rough && (step !== 0.25 || highest === 1));
+  const decimal = [1, 2, 5, 10].map((factor) => factor * decade).find((step) => step >= rough);
   const step = isBytes ? 2 ** Math.max(0, Math.ceil(Math.log2(rough))) : Math.max(0.1, decimal);
   return Array.from({ length: Math.ceil((highest || 1) / step - 1e-9) + 1 }, (_, index) => index * step);
 }

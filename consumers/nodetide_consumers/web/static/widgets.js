@@ -7,12 +7,17 @@ import { amount, capital, percent, asTitle, since, UNKNOWN, words } from "./form
 const BAD_STATES = new Set(["failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "deadline"]);
 
 export const link = (section, name, text = name) => (name == null ? UNKNOWN : h("a", { href: href(section, name) }, text));
-export const jobLink = (job) => link("jobs", job.id, job.display_id ?? job.id);
 export const queueLink = (name) => h("a", { href: href("jobs", "", { queues: name }) }, name);
 export const commas = (items) => items.map((item, index) => [index > 0 && ", ", item]);
 export const note = (...text) => h("p.note", text);
 export const empty = (title, ...lines) => h(".empty", h("h1", title), lines.map((line) => h("p", line)));
 export const share = (part, whole) => (part != null && whole ? part / whole : null);
+
+/** One task may have its array's own id, so a task is linked by its display id. A folded range leads to its array. */
+export function jobLink(job) {
+  const shown = job.display_id ?? job.id;
+  return link("jobs", job.count > 1 || /_\[/.test(shown) ? (job.array_id ?? job.id) : shown, shown);
+}
 
 export function card(title, tools, ...content) {
   return h("section.card", { "aria-label": title }, h("header", h("h2", title), tools), content);
@@ -70,12 +75,12 @@ export function tile(label, figure, unit, graphic, ...lines) {
     h("h2", label), h("p.figure", figure, " ", h("small", unit)), graphic, h("p.detail", lines));
 }
 
-/** Show what is used against what is allocated, out of `total` if there is one. */
-export function resourceTile(label, format, { used, allocated, total }) {
+/** Show what is used against what is allocated, out of a `total` or else with the API's `efficiency`. */
+export function resourceTile(label, format, { used, allocated, total, efficiency }) {
   const whole = total ?? allocated;
   if (whole == null) return used != null && tile(label, format(used), "used", null);
-  const ofWhat = total == null ? "of allocated is used" : `used, of ${format(total)}`;
-  const figure = used == null ? [format(whole), total == null ? "allocated" : "in all"] : [percent(share(used, whole)), ofWhat];
+  let figure = efficiency == null ? [format(whole), "allocated"] : [percent(efficiency), "efficiency"];
+  if (total != null) figure = used == null ? [format(total), "in all"] : [percent(share(used, total)), `used, of ${format(total)}`];
   return tile(label, ...figure, bar(share(used, whole), share(allocated, whole)),
     h("span.key.used", used == null ? "use not measured" : `${format(used)} used`),
     allocated != null && h("span.key.allocated", `${format(allocated)} allocated`));
