@@ -31,6 +31,7 @@ def test_flags_beat_variables_which_beat_the_file(load):
     [
         ("[agent]\nintervall = 5", "agent.intervall", "agent.interval"),
         ("[kafak]\nbrokers = 'a:1'", "kafak", "kafka"),
+        ("[[detect.exempt]]\nusrs = ['ana']", "detect.exempt.usrs", "detect.exempt.users"),
         ("brokers = 'a:1'", "brokers", "kafka.brokers"),
         ("[kafka]\ncluster = 'hpc'", "kafka.cluster", "cluster"),
     ],

@@ -164,6 +164,10 @@ class Process:
     def send_signal(self, number):
         self.popen.send_signal(number)
 
+    def signal_group(self, number):
+        """Signal its children too, as a terminal does on Ctrl-C."""
+        os.killpg(self.pid, number)
+
     def freeze(self):
         self.send_signal(signal.SIGSTOP)
 

@@ -32,7 +32,7 @@ def test_up_shows_this_machine_stops_on_ctrl_c_and_keeps_its_history(nodetide, t
     # With no flags, the other commands find what it runs.
     assert "nodetide.default.samples" not in nodetide.run("rejected", check=True).stdout
     last_seen = get(url, f"nodes/{node['name']}")["sample"]["seq"]
-    os.killpg(up.pid, signal.SIGINT)  # as a terminal does
+    up.signal_group(signal.SIGINT)
     assert up.wait() == 0
     assert "Traceback" not in up.output()
     first_life = query(database, "SELECT epoch, seq FROM node_samples ORDER BY seq")

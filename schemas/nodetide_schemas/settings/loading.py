@@ -1,7 +1,7 @@
 """Layers a TOML file, NODETIDE_* variables and flags into checked settings."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -79,13 +79,16 @@ def _check_keys(value: object, expected: inspect.Type, keys: tuple[str, ...], pa
             _check_keys(item, fields[key], (*keys, key), path)
 
 
-def _suggest(table: tuple[str, ...], key: str, siblings: Iterable[str]) -> str:
+def _suggest(table: tuple[str, ...], key: str, siblings: Collection[str]) -> str:
     """Offer a near name in the same table, or else the same name in another table."""
     every_name = [".".join(keys) for keys, _ in _leaves(inspect.type_info(Settings))]
     sibling = _nearest(key, siblings, cutoff=0.7)
     moved = next((name for name in every_name if name.rpartition(".")[2] == key), None)
-    best = ".".join((*table, sibling)) if sibling else moved or _nearest(".".join((*table, key)), every_name)
-    return f"; did you mean {best}?"
+    if sibling or moved:
+        return f"; did you mean {'.'.join((*table, sibling)) if sibling else moved}?"
+    return (
+        f"; did you mean {'.'.join((*table, _nearest(key, siblings) or ''))}? The keys here are {', '.join(siblings)}"
+    )
 
 
 def _nearest(name: str, candidates: Iterable[str], cutoff: float = 0.0) -> str | None:
