@@ -6,15 +6,14 @@ import os
 import sys
 import zlib
 from dataclasses import dataclass, field
-from datetime import tzinfo
 from itertools import groupby
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from nodetide_agent.schedulers.checking import within_bounds
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import HEAD_CHARACTERS, BadRow, ClusterNamed, SavedFormat, SavedRecord
 from nodetide_agent.schedulers.registry import SAVED_FORMATS
 from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.zones import find_zone
 
 _GZIP_MAGIC = b"\x1f\x8b"
 
@@ -44,7 +43,7 @@ def read_saved(path: str | os.PathLike[str], timezone: str | None = None) -> Sav
 
     `timezone`, such as `Europe/Oslo`, is that of times written without one. The default is this machine's.
     """
-    zone = _zone(timezone)
+    zone = find_zone(timezone) if timezone else None
     text = _read_text(path)
     saved_format = _recognise(path, text)
     saved = SavedFile(saved_format.scheduler, saved_format.description)
@@ -65,13 +64,6 @@ def read_saved(path: str | os.PathLike[str], timezone: str | None = None) -> Sav
 
 def _checked(records: list[SavedRecord]) -> list[SavedRecord]:
     return [record for _, alike in groupby(records, type) for record in within_bounds(list(alike))]
-
-
-def _zone(name: str | None) -> tzinfo | None:
-    try:
-        return ZoneInfo(name) if name else None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise NodetideError(f"{name!r} is not a time zone: give a name such as UTC or Europe/Oslo") from None
 
 
 def _read_text(path: str | os.PathLike[str]) -> str:

@@ -1,5 +1,7 @@
 """Slurm as a back end of the poller."""
 
+import logging
+import os
 import shutil
 from collections.abc import Iterable
 
@@ -13,6 +15,11 @@ from nodetide_agent.schedulers.slurm.sacct import Sacct
 from nodetide_schemas.scheduler import Job
 from nodetide_schemas.settings import Settings
 
+log = logging.getLogger("nodetide.poller")
+
+_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
+_CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/etc/slurm.conf", "/run/slurm/conf")
+
 
 class SlurmBackend(Backend):
     accounting_step_s = 86_400.0
@@ -25,7 +32,16 @@ class SlurmBackend(Backend):
 
     @classmethod
     def detect(cls, settings: Settings) -> bool:
-        return bool(settings.slurm.rest_url or settings.slurm.database or shutil.which("squeue"))
+        if settings.slurm.rest_url or settings.slurm.database:
+            return True
+        if not (squeue := shutil.which("squeue")):
+            return False
+        prefix = os.path.dirname(os.path.dirname(os.path.realpath(squeue)))
+        # Commands outside /usr/bin were put there on purpose, and may be built to look anywhere.
+        if prefix != "/usr" or any(map(os.environ.get, _VARIABLES)) or any(map(os.path.exists, _CONFIGURATIONS)):
+            return True
+        log.info('Slurm is installed but not configured here, so it is not polled: poll.scheduler = "slurm" insists')
+        return False
 
     @property
     def version(self) -> str | None:  # type: ignore[override]

@@ -15,7 +15,7 @@ ABSENT = frozenset(
 
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)([KMGTP]?)")
-_UNITS = {unit: 1024**power for power, unit in enumerate("KMGTP", 1)}
+_UNITS: dict[str, int] = {unit: 1024**power for power, unit in enumerate("KMGTP", 1)}
 _RANGE = re.compile(r"(\d+)(?:-(\d+)(?::([1-9]\d*))?)?")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d)[-/.](\d\d)[T ](\d\d?)(:\d\d:\d\d.*)")
 _DOTTED_DAY_FIRST = re.compile(r"(\d\d)\.(\d\d)\.(\d{4})[T ](\d\d?)(:\d\d:\d\d.*)")
@@ -45,8 +45,8 @@ def size(value: str, unit: int = 1) -> int | None:
         return None
     if not (match := _SIZE.fullmatch(value)):
         raise ValueError(f"{value[:40]!r} is not a number")
-    number = int(match[1]) if match[1].isdecimal() else float(match[1][:300])
-    return round(number * _UNITS.get(match[2], unit))
+    number: float = int(match[1]) if match[1].isdecimal() else float(match[1][:300])
+    return round(number * (_UNITS[match[2]] if match[2] else unit))
 
 
 @lru_cache(maxsize=4096)
