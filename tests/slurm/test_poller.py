@@ -1,0 +1,63 @@
+"""The poller's promises when a command, Kafka or accounting fails."""
+
+import json
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from nodetide_agent.poller.accounting import RunPublisher
+from nodetide_agent.poller.poller import Poller
+from nodetide_agent.poller.sender import NotDelivered
+from nodetide_agent.schedulers.slurm.privacy import Hidden
+from nodetide_schemas.record import now_ms
+from nodetide_schemas.scheduler import Job
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.settings.poll import PollSettings
+
+
+def test_failed_hung_and_silent_commands_cost_only_their_own_source(tmp_path, monkeypatch):
+    scripts = {"sinfo": "exec sleep 600", "squeue": "", "sshare": "exit 1", "sdiag": "echo Server thread count: 3"}
+    for name, script in {**scripts, "scontrol": "exit 1"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    poller = Poller(Settings(poll=PollSettings(scheduler="slurm", timeout=3)))
+    first = poller.poll()
+    assert [name for name, status in first.sources.items() if not status.error] == ["statistics"]
+    assert "was ended" in first.sources["nodes"].error
+    for name in ("sinfo", "sdiag"):
+        (tmp_path / name).write_text("#!/bin/sh\nexit 1\n")
+    second = poller.poll()
+    assert second.statistics == {"threads": 3}
+    assert second.sources["statistics"].error and second.sources["statistics"].read_at == first.ts
+
+
+def test_the_checkpoint_waits_for_kafka_and_for_hidden_jobs_and_late_rows_are_caught(tmp_path):
+    path, day_ago = tmp_path / "checkpoint", now_ms() - 86_400_000
+    path.write_text(json.dumps({"v": 1, "cluster": "default", "scheduler": "slurm", "through": day_ago}))
+    rows, sent, faults = [Job(id="1", state="completed", end=day_ago - 1000)], [], {}
+
+    def finished_runs(since, until):
+        if "read" in faults:
+            raise faults.pop("read")
+        return [job for job in rows if since <= job.end <= until]
+
+    def send(messages):
+        if "send" in faults:
+            raise faults.pop("send")
+        sent.extend(key for key, _ in messages)
+
+    backend = SimpleNamespace(accounting_step_s=7200, finished_runs=finished_runs)
+    publisher = RunPublisher(Settings(poll=PollSettings(checkpoint=str(path))), "slurm", backend, send)
+    for place, fault in (("read", Hidden("jobs", "ana")), ("send", NotDelivered("down"))):
+        faults[place] = fault
+        with pytest.raises(type(fault)):
+            publisher.catch_up()
+        assert json.loads(path.read_text())["through"] == day_ago
+    publisher.catch_up()
+    rows.append(Job(id="2", state="completed", end=now_ms() - 60_000))
+    publisher.catch_up()
+    publisher.catch_up()
+    assert sent == ["1/0/0", "2/0/0"]
+    assert json.loads(path.read_text())["through"] > day_ago + 86_000_000
