@@ -1,11 +1,8 @@
 """The API's answers that come from the store."""
 
-from dataclasses import fields
-
-import msgspec
 from aiohttp import web
 
-from nodetide_consumers.reports.usage import ReportRequest, usage_report
+from nodetide_consumers.reports.api import answer_report
 from nodetide_consumers.serve.asking import Asking
 from nodetide_consumers.serve.listing import refuse_unknown, whole_number
 from nodetide_schemas.errors import NodetideError
@@ -45,17 +42,8 @@ def job_runs(asking: Asking) -> list[Run]:
 
 
 def report(asking: Asking) -> object:
-    refuse_unknown(asking.query, [field.name for field in fields(ReportRequest)])
-    options: dict[str, object] = {name: values[-1] for name, values in asking.query.items()}
-    if "by" in options:
-        options["by"] = asking.query["by"]
-    if asking.viewer is not None and options.setdefault("user", asking.viewer) != asking.viewer:
-        raise web.HTTPForbidden(text="you may see only your own usage")
-    try:
-        request = msgspec.convert(options, ReportRequest, strict=False)
-    except msgspec.ValidationError as error:
-        raise NodetideError(f"bad parameter: {error}") from None
-    return usage_report(asking.stores.get(), request, asking.live.settings.report).rows
+    query = {name: ",".join(values) if name == "by" else values[-1] for name, values in asking.query.items()}
+    return answer_report(asking.stores.get(), asking.live.settings, query, asking.viewer)
 
 
 def _period(asking: Asking) -> dict[str, int]:
