@@ -75,7 +75,8 @@ def test_every_source_agrees_with_slurm_under_the_workload(slurm, nodetide):
         port = free_port()
         flags = (f"-listen-address=127.0.0.1:{port}", "-gpus-acct")
         exporter = nodetide.start("slurm-exporter", *flags, prefix=slurm.command_prefix("head"))
-        metrics = exporter.wait_until(lambda: scrape(port), ignore=(httpx.HTTPError,))
+        exporter.wait_until(lambda: scrape(port), ignore=(httpx.HTTPError,))
+        metrics = scrape(port)
         steady = {key: value for key, value in metrics.items() if value and not key[0].startswith("scheduler_")}
         assert steady == expected_metrics(slurm)
         assert len({key[0] for key in metrics}) == 68
@@ -165,3 +166,17 @@ def test_the_controller_the_poller_and_serve_each_recover(slurm, kafka, cluster,
     server.kill()
     serve()
     wait_for_pending(3)
+
+
+@pytest.mark.full
+def test_private_data_in_slurmdbd_fails_accounting(slurm):
+    conf = slurm.directory / "etc" / "slurmdbd.conf"
+    original = conf.read_text()
+    assert "runs" in ask(slurm, "61001")
+    try:
+        conf.write_text(original + "PrivateData=jobs\n")
+        slurm.run("sacctmgr", "-i", "reconfigure")
+        assert "PrivateData hides other users' jobs from alice" in ask(slurm, "61001")["error"]
+    finally:
+        conf.write_text(original)
+        slurm.run("sacctmgr", "-i", "reconfigure")

@@ -31,8 +31,11 @@ def decode_leniently(decode: Callable[[bytes], T], data: bytes) -> T:
     """Slurm passes on bytes that are not UTF-8, and one job's name must not cost the whole answer."""
     try:
         return decode(data)
-    except UnicodeDecodeError:
-        return decode(data.decode(errors="replace").encode())
+    except (UnicodeDecodeError, msgspec.DecodeError):
+        cleaned = data.decode(errors="replace").encode()
+        if cleaned == data:
+            raise
+        return decode(cleaned)
 
 
 def read_jobs(chunks: Iterable[bytes], now_s: int | None = None) -> tuple[list[Job], Envelope]:
