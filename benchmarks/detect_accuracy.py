@@ -122,7 +122,7 @@ def print_score(score: Score) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="run small, only to show that the benchmark works")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[9001, 9002], help="the rules were tuned on 1 to 20")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[7001, 7002], help="by default, two unused in tuning")
     parser.add_argument("--nodes", type=int, default=200)
     parser.add_argument("--hours", type=float, default=6)
     parser.add_argument("--fault-rate", type=float, default=6, help="faults a node a day")

@@ -69,6 +69,18 @@ def test_a_faulty_gpu_is_reported_with_the_jobs_on_it(rule, faulty):
     assert rules(scene.resolved) == [rule]
 
 
+def test_old_gpu_errors_are_not_news_when_their_node_returns():
+    scene = Scene(scheduler=None)
+    scene.readings["n001"]["gpus"] = lambda seconds: [gpu(0, errors=int(seconds > 60))]
+    scene.play(300)
+    scene.silent.add("n001")
+    scene.play(7200)
+    scene.silent.clear()
+    scene.play(300)
+    assert rules(scene.changes) == ["node_gpu_errors"] * 2
+    assert len(scene.resolved) == 1
+
+
 def test_an_agent_that_cannot_read_gpus_has_lost_none():
     scene = Scene()
     scene.listed["n001"].gpus = 2

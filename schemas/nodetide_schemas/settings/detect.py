@@ -121,7 +121,7 @@ class JobGpuHung(RuleSettings, frozen=True):
     window: Window = 600.0
     util: Share = 0.95
     """Utilisation is at least this."""
-    power: Share = 0.35
+    power: Share = 0.4
     """Power is under this share of the GPU's limit."""
     power_swing: Share = 0.01
     """Power moves by no more than this share of the limit."""

@@ -3,6 +3,7 @@
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.live.joined import JobPart
+from nodetide_schemas.findings import Finding
 from nodetide_schemas.settings import detect
 
 _SATURATED = 0.85
@@ -22,6 +23,11 @@ class JobOversubscribed(JobRule[detect.JobOversubscribed]):
             if self._demand(part):
                 return True
         return None if job.cpus_used < _PAUSING * job.cpus else False
+
+    def persists(self, job: JobFacts, _: Finding) -> bool | None:
+        # Its share of the load is an estimate, which dips as neighbours start, but its own waiting is not.
+        waits = (part.measured.pressure.cpu or 0 for part in job.parts if part.measured.pressure)
+        return max(waits, default=0) >= self.limits.pressure or self.check(job)
 
     def describe(self, job: JobFacts) -> Symptom:
         crowded = [(demand, part) for part in job.parts if (demand := self._demand(part))]

@@ -16,6 +16,11 @@ class NodeGpuErrors(NodeRule[detect.NodeGpuErrors]):
     name = "node_gpu_errors"
     advice = "Drain the node and reset or replace the GPU, and do not trust what the jobs on it computed."
 
+    @property
+    def _news_ms(self) -> float:
+        """Only a fresh rise opens a finding, or an old one would again when its node returns from an outage."""
+        return (self.wait + 2 * self.settings.interval) * 1000
+
     def check(self, node: NodeFacts) -> bool | None:
         gpus = node.sample.gpus if node.sample else None
         if gpus is None:
@@ -28,19 +33,22 @@ class NodeGpuErrors(NodeRule[detect.NodeGpuErrors]):
                 counts[gpu.uuid] = gpu.errors, node.now if gpu.errors > count else rose_at if gpu.errors else 0
             elif gpu.uuid in before:
                 counts[gpu.uuid] = before[gpu.uuid]
-        return bool(self._failing(node))
+        return bool(self._failing(node, self._news_ms))
 
     def persists(self, node: NodeFacts, finding: Finding) -> bool | None:
-        gpus = (node.sample and node.sample.gpus) or ()
-        return (node.now - finding.opened < _RECENT_MS and any(gpu.errors for gpu in gpus)) or self.check(node)
+        if node.sample is None or node.sample.gpus is None:
+            return None
+        # A replica that took the finding over did not see the rise.
+        is_young = node.now - finding.opened < _RECENT_MS
+        return (is_young and any(gpu.errors for gpu in node.sample.gpus)) or bool(self._failing(node, _RECENT_MS))
 
     def describe(self, node: NodeFacts) -> Symptom:
-        gpus = self._failing(node)
+        gpus = self._failing(node, self._news_ms)
         errors = sum(gpu.errors or 0 for gpu in gpus)
         what = f"reports {counted(errors, 'uncorrected error')} on {gpu_names(gpus)}"
         return Symptom(what, {"errors": errors, "gpus_failing": len(gpus)}, jobs=jobs_on(node, gpus))
 
-    def _failing(self, node: NodeFacts) -> list[Gpu]:
-        counts = node.notes[self.name]
+    def _failing(self, node: NodeFacts, within_ms: float) -> list[Gpu]:
+        counts = node.notes.get(self.name, {})
         gpus = (node.sample and node.sample.gpus) or ()
-        return [gpu for gpu in gpus if gpu.uuid in counts and node.now - counts[gpu.uuid][1] < _RECENT_MS]
+        return [gpu for gpu in gpus if gpu.uuid in counts and node.now - counts[gpu.uuid][1] < within_ms]
