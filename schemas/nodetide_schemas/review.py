@@ -74,3 +74,5 @@ class JobReview(Record, kw_only=True):
     """Those changes as arguments for the scheduler's submit command."""
     command_line: str | None = None
     """That command with those arguments, quoted for a shell."""
+    caveat: str | None = None
+    """What to check before using them."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from nodetide_consumers.advice.sizing import GIB, MIB, Request
 from nodetide_schemas.state import SchedulerHealth
@@ -106,22 +107,37 @@ def _htcondor(request: Request) -> list[str]:
     return [word for name, command in commands.items() if name in request.changed for word in ("-append", command)]
 
 
-SYNTAXES: dict[str, tuple[str, Callable[[Request], list[str]]]] = {
-    "slurm": ("sbatch", _slurm),
-    "pbs": ("qsub", _pbs),
-    "torque": ("qsub", _torque),
-    "gridengine": ("qsub", _gridengine),
-    "lsf": ("bsub", _lsf),
-    "htcondor": ("condor_submit", _htcondor),
+class Syntax(NamedTuple):
+    program: str
+    options: Callable[[Request], list[str]]
+    caveats: dict[str, str]
+    """What the scheduler's record does not tell, by the start of the option that it affects."""
+
+
+SYNTAXES = {
+    "slurm": Syntax(
+        "sbatch",
+        _slurm,
+        {"--mem=": "Remove any --mem-per-cpu or --mem-per-gpu from the script: Slurm refuses them beside --mem."},
+    ),
+    "pbs": Syntax("qsub", _pbs, {"select=": "Add any other resources that your select statement had."}),
+    "torque": Syntax("qsub", _torque, {"nodes=": "Add any node properties that you had asked for."}),
+    "gridengine": Syntax(
+        "qsub",
+        _gridengine,
+        {
+            "-pe": "Use your own parallel environment's name.",
+            "mem_free=": "Your site may use another name than mem_free.",
+        },
+    ),
+    "lsf": Syntax("bsub", _lsf, {"-M": "This is for each host: divide it if your site counts memory by the slot."}),
+    "htcondor": Syntax("condor_submit", _htcondor, {}),
 }
 
 
-def submit_command(request: Request, scheduler: SchedulerHealth | None) -> list[str]:
-    """Return the program and its options, or nothing if there is no change or no known syntax."""
-    if scheduler is None or scheduler.name not in SYNTAXES:
-        return []
+def syntax_of(scheduler: SchedulerHealth | None) -> Syntax | None:
+    if scheduler is None:
+        return None
     major = (scheduler.version or "").partition(".")[0]
     is_torque = scheduler.name == "pbs" and major.isdecimal() and int(major) < _FIRST_PBS_PRO_RELEASE
-    program, options_for = SYNTAXES["torque" if is_torque else scheduler.name]
-    options = options_for(request)
-    return [program, *options] if options else []
+    return SYNTAXES.get("torque" if is_torque else scheduler.name)

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from nodetide_consumers.advice.efficiency import efficiencies
-from nodetide_consumers.advice.options import submit_command
+from nodetide_consumers.advice.options import Syntax, syntax_of
 from nodetide_consumers.advice.outcome import FAILED_STATES, outcome
-from nodetide_consumers.advice.sizing import next_request
+from nodetide_consumers.advice.sizing import Request, next_request
 from nodetide_consumers.advice.use import RunUse, run_uses
 from nodetide_consumers.wording import counted
 from nodetide_schemas.review import JobReview
@@ -27,10 +27,16 @@ def review_job(detail: JobDetail, scheduler: SchedulerHealth | None, now: int) -
         review.efficiency = efficiencies(started)
     # A process session asked for nothing, so there is nothing to ask for differently.
     if started and (started[-1].cpus_alloc or started[-1].mem_alloc):
-        request = next_request(started)
-        command = submit_command(request, scheduler)
-        review.advice, review.options, review.command_line = request.reasons, command[1:], shlex.join(command) or None
+        _add_advice(review, next_request(started), syntax_of(scheduler))
     return review
+
+
+def _add_advice(review: JobReview, request: Request, syntax: Syntax | None) -> None:
+    review.advice = request.reasons
+    if syntax is not None and (options := syntax.options(request)):
+        review.options, review.command_line = options, shlex.join([syntax.program, *options])
+        caveats = [text for start, text in syntax.caveats.items() if any(word.startswith(start) for word in options)]
+        review.caveat = " ".join(caveats) or None
 
 
 def _task_states(runs: Sequence[RunUse]) -> dict[str, int]:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from rich.table import Table
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from nodetide_consumers.wording import printable
@@ -52,31 +54,48 @@ def number(title: str, field: str, write: Callable[[float], str], drop: int = 0)
     return Column(title, field, lambda record, _: known(write, getattr(record, field)), True, drop)
 
 
-def table(columns: Sequence[Column], records: Sequence[Any], now: int, width: int, sort: str = "") -> Table:
-    """Lay out one line a record, with as many columns as fit. The sorted column always stays."""
-    titles = {each: each.title + {each.field: "↑", f"-{each.field}": "↓"}.get(sort, "") for each in columns}
-    cells = {each: [_as_text(each.cell(record, now)) for record in records] for each in columns}
-    widths = {each: max([len(titles[each]), *(cell.cell_len for cell in cells[each])]) for each in columns}
-    shown = list(columns)
-
-    def spare(least: bool) -> int:
-        needs = (min(widths[c], _LEAST_FLEXIBLE_WIDTH) if least and c.is_flexible else widths[c] for c in shown)
-        return width + _GAP - sum(need + _GAP for need in needs)
-
-    for column in sorted(columns, key=lambda each: -each.drop):
-        if column.drop and column.field != sort.removeprefix("-") and spare(least=True) < 0:
-            shown.remove(column)
-    for column in sorted((each for each in shown if each.is_flexible), key=lambda each: -widths[each]):
-        widths[column] = max(min(widths[column], _LEAST_FLEXIBLE_WIDTH), widths[column] + min(0, spare(least=False)))
-    laid_out = Table(box=None, pad_edge=False, header_style="bold")
-    for each in shown:
-        laid_out.add_column(
-            titles[each], justify="right" if each.is_number else "left", width=widths[each], no_wrap=True
-        )
-    for row in zip(*(cells[each] for each in shown), strict=True):
-        laid_out.add_row(*row)
-    return laid_out
+def table(columns: Sequence[Column], records: Sequence[Any], now: int, width: int, sort: str = "") -> Segments:
+    """Lay out one line a record. rich's own Table would take minutes over a large cluster's jobs."""
+    arrows = {sort: "↑", sort[1:]: "↓"} if sort.startswith("-") else {sort: "↑"}
+    cells = {
+        column: [Segment(column.title + arrows.get(column.field, ""), Style(bold=True))]
+        + [_as_segment(column.cell(record, now)) for record in records]
+        for column in columns
+    }
+    needs = {column: max(cell.cell_length for cell in cells[column]) for column in columns}
+    widths = _fit(needs, width, kept=sort.removeprefix("-"))
+    segments = []
+    for row in zip(*(cells[column] for column in widths), strict=True):
+        gap = 0
+        for cell, (column, room) in zip(row, widths.items(), strict=True):
+            text = cell.text if cell.cell_length <= room else set_cell_size(cell.text, room - 1) + "…"
+            spare = room - cell_len(text)
+            before, after = (spare, 0) if column.is_number else (0, spare)
+            if text:
+                segments.append(Segment(" " * (gap + before) + text, cell.style))
+            gap = (after if text else gap + room) + _GAP
+        segments.append(Segment.line())
+    return Segments(segments)
 
 
-def _as_text(cell: str | Text | None) -> Text:
-    return cell if isinstance(cell, Text) else plain(cell)
+def _fit(needs: dict[Column, int], width: int, kept: str) -> dict[Column, int]:
+    """Return the columns that fit, with their widths. That of the field `kept` always stays."""
+    widths = {
+        column: min(need, _LEAST_FLEXIBLE_WIDTH) if column.is_flexible else need for column, need in needs.items()
+    }
+
+    def spare() -> int:
+        return width + _GAP - sum(each + _GAP for each in widths.values())
+
+    for column in sorted(needs, key=lambda column: -column.drop):
+        if column.drop and column.field != kept and spare() < 0:
+            del widths[column]
+    for column in sorted(widths, key=needs.__getitem__):
+        widths[column] = min(needs[column], widths[column] + max(0, spare()))
+    return widths
+
+
+def _as_segment(cell: str | Text | None) -> Segment:
+    if isinstance(cell, Text):
+        return Segment(cell.plain, Style.parse(str(cell.style or "none")))
+    return Segment(UNKNOWN if cell is None else printable(cell))

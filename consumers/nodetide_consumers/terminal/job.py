@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -66,9 +65,18 @@ def print_job(detail: JobDetail, review: JobReview, history: History | None, now
         if parts := list(content):
             console.print(Text(f"\n{title}" if title else "", "bold"))
             for part in parts:
-                console.print(Padding(part, (0, 0, 0, _INDENT), expand=False))
+                _print_indented(part, console)
     if review.command_line:
         console.print(Text("\n  ") + plain(review.command_line, "bold cyan"), soft_wrap=True)  # one line, to be copied
+        if review.caveat:
+            _print_indented(plain(review.caveat, "dim"), console)
+
+
+def _print_indented(part: RenderableType, console: Console) -> None:
+    for segments in console.render_lines(part, console.options.update_width(console.width - _INDENT), pad=False):
+        line = Text.assemble(" " * _INDENT, *((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        console.print(line)
 
 
 def _title(detail: JobDetail) -> Text:

@@ -44,7 +44,7 @@ def print_once(client: ApiClient, selections: Sequence[Selection], limit: int, c
         shown, total = len(answer.page.items), answer.page.total
         count = f"{shown:,} of {total:,}" if shown < total else f"{total:,}"
         console.print(Text(f"\n{answer.selection.view.capitalize()}: {count}", "bold"))
-        console.print(_rows(answer, shown, console.width))
+        console.print(_rows(answer, shown, console.width), crop=False)
 
 
 def watch(client: ApiClient, selection: Selection, interval: float, console: Console) -> None:

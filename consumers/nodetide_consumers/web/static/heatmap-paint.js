@@ -36,7 +36,7 @@ export function paint(canvas, { cells, labels, side, width, height }) {
   const colour = (name) => style.getPropertyValue(`--${name}`);
   const shades = Array.from({ length: SHADES }, (_, shade) => colour(`heat${shade}`));
   const inks = { low: colour("heat-ink-low"), high: colour("heat-ink-high"), bad: colour("bad"), off: colour("muted") };
-  const [blank, flag, alarm] = [colour("page"), colour("flag"), colour("alarm")];
+  const [blank, surface, flag, alarm] = ["page", "surface", "flag", "alarm"].map(colour);
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
   canvas.style.height = `${height}px`;
@@ -57,7 +57,11 @@ export function paint(canvas, { cells, labels, side, width, height }) {
       pen.fillStyle = shadeOf(value) < SHADES / 2 ? inks.low : inks.high;
       pen.fillText(Math.round(value * 100), x + side / 2, y + side / 2 + 1);
     }
-    if (flagged) corner(pen, x + side, y, Math.max(Math.min(side, 5), side * 0.36), flag);
+    if (flagged) {
+      const length = Math.max(Math.min(side, 5), side * 0.36);
+      corner(pen, x + side, y, Math.min(side, length + 2), surface); // a gap, so that it shows on a like shade
+      corner(pen, x + side, y, length, flag);
+    }
   }
 }
 

@@ -91,10 +91,11 @@ function efficiencyTile({ resource, share, text }) {
   return tile(RESOURCES[resource], percent(share), share != null && "used", bar(share), text);
 }
 
-function adviceCard({ advice, command_line: command }) {
+function adviceCard({ advice, command_line: command, caveat }) {
   return advice && card("Next time", null,
     h("ul.advice", advice.map((text) => h("li", text))),
-    command && h("pre.command", { tabindex: 0 }, command));
+    command && h("pre.command", { tabindex: 0 }, command),
+    caveat && note(caveat));
 }
 
 function nodesCard(nodes) {

@@ -1,0 +1,54 @@
+"""How long the overview takes to load in Chromium, at 10,000 simulated nodes that keep reporting."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+from benchmarks.measure import parse_arguments, report
+from tests.services.chromium import chromium
+from tests.services.command import Nodetide
+from tests.system.running import get, start_up
+
+# The heat map sets its own height when it has been painted. The next frame shows it.
+PAINTED = """() => document.querySelector("canvas")?.style.height && performance.now()"""
+TRANSFERRED = """() => performance.getEntriesByType("resource").reduce((sum, each) => sum + each.transferSize, 0)"""
+PAUSE_S = 1.7  # so that the server has to build its view anew, and loads fall all over the sampling interval
+
+
+def load_times(browser, nodes: int, loads: int) -> tuple[list[float], list[float]]:
+    """Return the seconds and the KiB of each load, from an empty cache."""
+    with tempfile.TemporaryDirectory() as folder, Nodetide(Path(folder)) as nodetide:
+        up, url = start_up(nodetide, "--simulate", str(nodes))
+
+        def is_reporting() -> bool:
+            cluster = get(url, "cluster")
+            return cluster["ready"] and cluster["capacity"]["nodes_up"] >= nodes * 0.9
+
+        up.wait_until(is_reporting, 180, "the fleet to report", ignore=(httpx.HTTPError,))
+        seconds, sizes = [], []
+        for _ in range(loads):
+            time.sleep(PAUSE_S)
+            page = browser.new_page(viewport={"width": 1440, "height": 900})
+            page.goto(url)
+            page.locator("canvas").wait_for(timeout=120_000)
+            seconds.append(page.evaluate(f"new Promise(requestAnimationFrame).then({PAINTED})") / 1000)
+            sizes.append(page.evaluate(TRANSFERRED) / 1024)
+            page.close()
+        return seconds, sizes
+
+
+def main() -> None:
+    nodes, loads = (1000, 3) if parse_arguments(__doc__).quick else (10_000, 11)
+    with chromium() as browser:
+        small, _ = load_times(browser, 100, 3)
+        large, sizes = load_times(browser, nodes, loads)
+    report("overview at 100 nodes", small, "s")
+    report(f"overview at {nodes:,} nodes", large, "s", at_most=2)
+    report(f"{nodes:,} nodes against 100", [seconds / sorted(small)[1] for seconds in large], "times")
+    report(f"transferred at {nodes:,} nodes", sizes, "KiB")
+
+
+if __name__ == "__main__":
+    main()
