@@ -21,5 +21,7 @@ def command(file: str, timezone: str | None) -> None:
     sys.stdout.buffer.flush()
     for row in sorted(saved.bad_rows):
         click.echo(f"{file}, line {row.line}: {row.reason}", err=True)
+    if not saved.by_cluster and not saved.bad_rows:
+        click.echo(f"{file} was read as {saved.description}, and holds no node, queue or job", err=True)
     if saved.bad_rows:
         raise NodetideError(f"{len(saved.bad_rows):,} of the rows in {file} could not be read")

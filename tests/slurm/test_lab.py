@@ -20,7 +20,7 @@ def ask(lab, *uid, **slurm):
 
 def without(records, *fields):
     kept = [{name: value for name, value in record.items() if name not in fields} for record in records]
-    return sorted(kept, key=lambda record: (record.get("id", ""), record.get("submit", 0), record["name"]))
+    return {(record.get("id"), record.get("submit"), record["name"]): record for record in kept}
 
 
 def run_of(job):

@@ -53,6 +53,8 @@ class RunCollector:
         if not _JOB_ID.fullmatch(job_id):
             raise ValueError(f"{job_id[:40]!r} is not a job id")
         owner = (row["cluster"], job_id)
+        if step_name == "0" and row["user"] and owner not in self._latest:
+            raise ValueError(f"{job_id}.0 has a user, so it is no step: a spreadsheet may have added the .0")
         if dot:
             steps = self._latest[owner] if owner in self._latest else self._early_steps.setdefault(owner, {})
             steps[step_name] = self._step(step_name, row)

@@ -74,7 +74,7 @@ def _required(figures: dict[str, float]) -> dict[str, float]:
 
 def parse_sshare(output: str) -> list[FairShare]:
     """Read `sshare -nP -o Account,User,FairShare`. Under Fair Tree only users have a factor."""
-    shares = []
+    shares: list[FairShare] = []
     for line in output.splitlines():
         if line.count("|") != 2:
             continue
@@ -82,6 +82,9 @@ def parse_sshare(output: str) -> list[FairShare]:
         if not user:
             name = account.lstrip()
             shares.append(FairShare(account=name, depth=len(account) - len(name), factor=share_factor(factor)))
+        elif shares and account == f" {shares[0].account}":
+            # The root has no standing of its own, and prometheus-slurm-exporter gives it that of its user.
+            shares[0].factor = share_factor(factor)
     if not shares:
         raise SchedulerError("sshare listed no account")
     return shares
