@@ -41,13 +41,17 @@ def require_current(db: Database) -> StoreIdentity:
     return identity
 
 
+def read_script(name: str) -> str:
+    return files(__package__).joinpath("migrations", name).read_text()
+
+
 def migrate(db: Database) -> StoreIdentity:
     with db.transaction():
         db.lock("migrate")
         found = read_identity(db)
         identity = found or StoreIdentity(0, secrets.token_hex(6), now_ms())
         for name in MIGRATIONS[identity.version :]:
-            db.run_migration(files(__package__).joinpath("migrations", name).read_text())
+            db.run_migration(read_script(name))
         if found is None:
             db.insert("nodetide_store", StoreIdentity._fields, [identity])
         if identity.version < len(MIGRATIONS):

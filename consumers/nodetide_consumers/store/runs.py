@@ -53,12 +53,11 @@ def write_finished(db: Database, cluster: str, runs: Iterable[FinishedRun]) -> i
             rows[row[:4]] = row
     job_ids = {key[1] for key in rows}
     wanted, ids = db.one_of(job_ids)
-    sql = f"SELECT {', '.join(COLUMNS)} FROM runs WHERE cluster = ? AND job {wanted} AND source = 'accounting'"
-    known = {row[:4]: row for row in db.query(sql, (cluster, ids))}
-    changed = [row for key, row in rows.items() if key not in known or _differs(row, known[key])]
-    db.insert("runs", COLUMNS, changed, _CORRECTS)
-    reconcile_runs(db, cluster, {row[1] for row in changed})
-    return len(rows.keys() - known.keys())
+    sql = f"SELECT {', '.join(KEYS)} FROM runs WHERE cluster = ? AND job {wanted} AND source = 'accounting'"
+    known = db.query(sql, (cluster, ids))
+    if db.insert("runs", COLUMNS, list(rows.values()), _CORRECTS):
+        reconcile_runs(db, cluster, job_ids)
+    return len(rows.keys() - known)
 
 
 def _estimated_end(run: FinishedRun) -> int:
@@ -66,10 +65,6 @@ def _estimated_end(run: FinishedRun) -> int:
     if job.start is None:
         return job.submit or run.ts
     return min(job.start + int((job.time_used or 0) * 1000), max(run.ts, job.start))
-
-
-def _differs(row: Row, stored: Row) -> bool:
-    return row[:_RECORDED] != stored[:_RECORDED] or row[_RECORDED + 1 :] != stored[_RECORDED + 1 :]
 
 
 def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str, seen: int, seen_before: int) -> None:

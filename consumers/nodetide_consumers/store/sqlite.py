@@ -81,6 +81,8 @@ class SqliteDatabase(Database):
             self.close()
             if getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB":
                 raise NodetideError(f"{self._path} is not a SQLite database") from error
+            if str(error).endswith("already exists"):
+                raise NodetideError(f"cannot set up {self._path}: {error}; give nodetide a file of its own") from error
             raise StoreUnavailable(f"cannot use {self._path}: {error}") from error
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:

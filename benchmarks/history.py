@@ -1,0 +1,117 @@
+"""One job's history and a month's report with 10 million job samples stored, and the bytes that a node-day takes.
+
+An hour of a simulated fleet goes through the store. SQL then copies it to other hours of the month under other job
+ids, which is many times quicker. One more job runs on 32 nodes for a day.
+"""
+
+import time
+from contextlib import closing
+
+from benchmarks.measure import parse_arguments, report
+from nodetide_agent.simulator.fleet import Fleet
+from nodetide_consumers.reports.api import answer_report
+from nodetide_consumers.store import open_database, open_store
+from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES
+from nodetide_schemas.record import now_ms
+from nodetide_schemas.sample import JobSample, Sample
+from nodetide_schemas.scheduler import FinishedRun
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.settings.simulate import SimulateSettings
+from tests.services.postgres import Postgres
+from tests.services.processes import open_directory
+
+CLUSTER = "sim-history"
+HOUR_MS = 3_600_000
+START = (now_ms() // DAY_MS - 31) * DAY_MS
+COPIED = ("node_samples", "job_samples", *ROLLUP_TABLES, "job_lives", "runs")
+TIMES = {"ts", "taken", "first_taken", "last_taken", "submitted", "started", "ended", "measured_until"}
+
+
+def store_an_hour(store, nodes):
+    settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0, job_length=1800)
+    messages = [m for _, m in Fleet(settings, CLUSTER, START, interval=10, poll_interval=600).messages(3599)]
+    store.write_runs(m for m in messages if isinstance(m, FinishedRun))
+    store.write_samples((m, m.ts) for m in messages if isinstance(m, Sample))
+    store.roll_up()
+
+
+def copy_the_hour(url, copies):
+    shifts = [(copy * 719 // copies) * HOUR_MS for copy in range(1, copies + 1)]
+    with closing(open_database(url)) as db:
+        db.make_room(RAW_TABLES + ROLLUP_TABLES, [START + shift for shift in shifts])
+        for table in COPIED:
+            with db.transaction():
+                db.execute(f"CREATE TEMPORARY TABLE hour AS SELECT * FROM {table}")
+                for shift in shifts:
+                    changed = {name: f"{name} + {shift}" for name in TIMES} | {"job": f"'{shift // HOUR_MS}' || job"}
+                    values = ", ".join(changed.get(name, name) for name in db.columns(table))
+                    db.execute(f"INSERT INTO {table} SELECT {values} FROM hour")
+                db.execute("DROP TABLE hour")
+
+
+def store_a_wide_job(store, hours):
+    jobs = [JobSample(id="wide", user="ana", since=START, cpus_used=60.0, mem=2**35, mem_limit=2**36)]
+    common = {"v": 1, "cluster": CLUSTER, "epoch": "e", "interval": 10.0, "jobs": jobs}
+    for hour in range(hours):
+        seqs = range(hour * 360, (hour + 1) * 360)
+        samples = (Sample(**common, node=f"w{n}", seq=seq, ts=START + seq * 10_000) for seq in seqs for n in range(32))
+        store.write_samples((sample, sample.ts) for sample in samples)
+        store.roll_up()
+
+
+def stored_bytes(store, url, tables):
+    names = f"({', '.join(map(repr, tables))})"
+    if url.startswith("sqlite"):
+        sql = f"SELECT SUM(pgsize) FROM dbstat WHERE name IN (SELECT name FROM sqlite_master WHERE tbl_name IN {names})"
+    else:
+        sql = (
+            f"SELECT SUM(pg_total_relation_size(inhrelid)) FROM pg_inherits WHERE inhparent::regclass::text IN {names}"
+        )
+    return store.query(sql)[0][0]
+
+
+def seconds(read):
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        assert read(), "the read found nothing"
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def measure(name, url, quick):
+    with open_store(url, CLUSTER) as store:
+
+        def count(table):
+            return store.query(f"SELECT COUNT(*) FROM {table}")[0][0]
+
+        store_an_hour(store, 10 if quick else 100)
+        copy_the_hour(url, 2 if quick else 10_000_000 // count("job_samples"))
+        node_days, jobs_a_node = count("node_samples") / 8640, count("job_samples") / count("node_samples")
+        for kind, tables in (("samples", RAW_TABLES), ("roll-ups", ROLLUP_TABLES)):
+            size = stored_bytes(store, url, tables) / node_days
+            report(f"{name}, {kind} of a node with {jobs_a_node:.1f} jobs", [size], "bytes a node-day")
+        store_a_wide_job(store, 1 if quick else 24)
+        print(f"{name} holds {count('job_samples'):,} job samples and {count('runs'):,} runs")
+        ((job,),) = store.query("SELECT job FROM job_lives WHERE job <> 'wide' ORDER BY samples DESC LIMIT 1")
+        month = {"since": str(START), "until": str(START + 30 * DAY_MS)}
+        reads = {
+            "a one-node job's history": lambda: store.job_history(job).values,
+            "a 32-node job's history": lambda: store.job_history("wide").values,
+            "a month's report by user": lambda: answer_report(store, Settings(), month | {"by": "user"}, None),
+            "a month's report by day": lambda: answer_report(store, Settings(), month | {"by": "day"}, None),
+        }
+        for what, read in reads.items():
+            report(f"{name}, {what}", seconds(read), "s", at_most=1)
+
+
+def main():
+    quick = parse_arguments(__doc__).quick
+    with open_directory("history") as directory:
+        measure("SQLite", f"sqlite:///{directory}/history.db", quick)
+        with Postgres(directory, settings={"max_wal_size": "4GB"}) as postgres:
+            measure("PostgreSQL", postgres.create_database(), quick)
+
+
+if __name__ == "__main__":
+    main()
