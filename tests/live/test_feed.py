@@ -146,3 +146,19 @@ def test_old_messages_do_not_turn_the_clock_back():
         clock.observe(10**12 - 3_600_000)
 
     assert clock.now() == 10**12 + 20_000
+
+
+def test_pausing_a_partition_that_runs_ahead_loses_and_repeats_nothing(settings, publisher, monkeypatch):
+    monkeypatch.setattr("nodetide_consumers.streams.merge._PAUSE_AT_BYTES", 2000)
+    monkeypatch.setattr("nodetide_consumers.streams.merge._RELEASE_ABOUT", 300)
+    for seq in range(3000):
+        value = msgspec.json.encode(sample(f"n{seq % 3}", seq, cluster=settings.cluster))
+        publisher.producer.produce(SAMPLES.name(settings.cluster), value, f"n{seq % 3}")
+        if seq % 100 == 99:
+            publisher.producer.flush(60)
+
+    with Feed(settings, "test", lookback=600, ordered=True) as feed:
+        events = backlog(feed)
+
+    assert sorted(message.seq for message, _ in events) == list(range(3000))
+    assert [appended for _, appended in events] == sorted(appended for _, appended in events)

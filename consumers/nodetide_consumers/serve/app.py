@@ -50,7 +50,7 @@ def make_app(live: Live, gate: Gate) -> web.Application:
     app = web.Application(middlewares=[explain_errors, gate.middleware()])
     stores = Stores(live.settings)
     # Apart, so that neither a slow database nor many browsers can hold up a scrape.
-    workers = {name: ThreadPoolExecutor(size, name) for name, size in (("metrics", 1), ("live", 2), ("store", 4))}
+    workers = {name: ThreadPoolExecutor(size, name) for name, size in (("metrics", 1), ("live", 4), ("store", 4))}
 
     async def metrics(request: web.Request) -> web.Response:
         return await respond(request, workers["metrics"], partial(metrics_text, live), CONTENT_TYPE)

@@ -8,6 +8,7 @@ from confluent_kafka import Message
 from nodetide_consumers.streams.partitions import PartitionReader, Place
 
 _PAUSE_AT_BYTES = 8 * 2**20
+_RELEASE_ABOUT = 3000
 
 
 class TimeMerge:
@@ -29,7 +30,11 @@ class TimeMerge:
         return bool(held and (held[0][1].offset() or 0) < offset)
 
     def release(self, until: int) -> list[Message]:
-        """Return, in order, the messages stamped up to `until`."""
+        """Return, in order, the earliest of the messages stamped up to `until`."""
+        # A decoded message is several times its own size, so a replay is let out a little at a time.
+        waiting = [held for held in self._held.values() if held]
+        share = _RELEASE_ABOUT // max(1, len(waiting))
+        until = min([until, *(held[share][0] for held in waiting if len(held) > share)])
         released = []
         for place, held in self._held.items():
             while held and held[0][0] <= until:
