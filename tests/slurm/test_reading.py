@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 import re
 
 import pytest
@@ -11,6 +12,7 @@ from nodetide_agent.schedulers.slurm import sinfo, values
 from nodetide_agent.schedulers.slurm.hostlist import expand_hosts
 from nodetide_agent.schedulers.slurm.json_stream import read_jobs
 from nodetide_agent.schedulers.slurm.resources import parse_gpus, parse_tres
+from nodetide_schemas.errors import NodetideError
 
 
 def sinfo_nodes(*rows):
@@ -81,3 +83,50 @@ def test_a_stream_of_json_survives_any_name_but_not_a_cut():
     assert [job.id for job in read_jobs(chunks)[0]] == [str(number) for number in range(1000)]
     with pytest.raises(ValueError, match="truncated"):
         read_jobs(chunks[:-1])
+
+
+@pytest.mark.parametrize("name", ["sacct-pipe.txt", "sacct-us-epoch.txt", "sacct.json"])
+def test_each_form_of_accounting_gives_the_known_runs(shared, name):
+    runs = read_saved(shared / "lab/captures/slurm-22.05/finished" / name, "UTC").records
+    jobs = {job.id: job for job in runs}
+    assert sorted(job.state for job in runs if job.id == "39") == ["completed", "requeued"]
+    assert (jobs["40"].time_used, jobs["40"].time_suspended) == (19, 31)
+    assert (jobs["32"].display_id, jobs["41"].cancelled_by, jobs["17"].failed_step) == ("31+1", "alice", "0")
+    assert (jobs["25"].gpu_models, jobs["25"].time_limit, jobs["12"].time_limit) == ({"a100": 2}, None, 60)
+    assert jobs["13"].cpu_s == pytest.approx(15, abs=0.5)
+    assert jobs["15"].mem_peak == pytest.approx(300 << 20, rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["text-26.05.2/scontrol_nodes.txt", "text-misc/scontrol_nodes.txt"])
+def test_saved_nodes_have_the_totals_in_their_text(shared, name):
+    path = shared / "corpus/slurm" / name
+    nodes = read_saved(path).records
+    assert [node.cpus_alloc for node in nodes] == list(map(int, re.findall(r"CPUAlloc=(\d+)", path.read_text())))
+    assert not any(node.available for node in nodes if "drain" in node.flags)
+
+
+def test_saved_accounting_survives_line_breaks_and_bytes_that_are_not_utf8(shared):
+    folder = shared / "corpus/slurm/text-gcm"
+    broken, garbled = (read_saved(folder / f"sacct-{name}.txt") for name in ("multiple-multiline", "invalid-utf8"))
+    assert not broken.bad_rows + garbled.bad_rows
+    assert [(job.id, job.gpus) for job in broken.records] == [("201729", 1024), ("201844", 256)]
+    assert [(job.id, job.mem_peak_task) for job in garbled.records] == [
+        ("3557891", 2176 << 10),
+        ("3557892", 2434024 << 10),
+    ]
+
+
+@pytest.mark.parametrize("name", ["sacct-pipe.txt", "scontrol-job.txt", "scontrol-node.txt", "sinfo.json"])
+def test_a_damaged_file_gives_bad_rows_or_a_named_cause(shared, tmp_path, name):
+    whole = (shared / "lab/captures/slurm-22.05/busy" / name).read_bytes()[:9000]
+    chance = random.Random(1)
+    complaints = 0
+    for _ in range(100):
+        at = chance.randrange(len(whole))
+        junk = chance.choice([b"", b"|", b"\n", b"[", b"9" * 30, b"-", b"\xff"])
+        (tmp_path / name).write_bytes(whole[:at] + junk + whole[at + chance.randrange(60) :])
+        try:
+            complaints += len(read_saved(tmp_path / name).bad_rows)
+        except NodetideError:
+            complaints += 1
+    assert complaints

@@ -50,13 +50,15 @@ def _queue(fields: dict[str, str]) -> Queue:
 def _node(fields: dict[str, str]) -> Node:
     name = fields["NodeList"]
     state = parse_node_state(fields["StateComplete"])
-    allocated, _, _, total = fields["CPUsState"].split("/")
+    allocated, _, unusable, total = fields["CPUsState"].split("/")
+    # sinfo calls a draining node allocated however few of its CPUs are.
+    partly_used = state.base == "allocated" and "drain" in state.flags and unusable != "0"
     return Node(
         name=name,
         hostname=other_name(fields["NodeHost"], name),
         address=other_name(fields["NodeAddr"], name),
         available=state.available,
-        state=state.base,
+        state="mixed" if partly_used else state.base,
         flags=state.flags,
         native_state=fields["StateLong"],
         reason=values.text(fields["Reason"]),
