@@ -29,7 +29,7 @@ TIMES = {"ts", "taken", "first_taken", "last_taken", "submitted", "started", "en
 
 def store_an_hour(store, nodes):
     settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0, job_length=1800)
-    messages = [m for _, m in Fleet(settings, CLUSTER, START, interval=10, poll_interval=600).messages(3599)]
+    messages = [m for _, m in Fleet(settings, cluster=CLUSTER, start_ms=START, interval=10, poll_interval=600).messages(3599)]
     store.write_runs(m for m in messages if isinstance(m, FinishedRun))
     store.write_samples((m, m.ts) for m in messages if isinstance(m, Sample))
     store.roll_up()

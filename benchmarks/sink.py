@@ -47,7 +47,7 @@ START = (now_ms() // 300_000 - 2) * 300_000
 def five_minutes(nodes):
     """Return the first snapshot, and one roll-up's worth of samples with about 8 jobs each."""
     settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0)
-    messages = [m for _, m in Fleet(settings, CLUSTER, START, interval=10, poll_interval=600).messages(299)]
+    messages = [m for _, m in Fleet(settings, cluster=CLUSTER, start_ms=START, interval=10, poll_interval=600).messages(299)]
     return next(m for m in messages if isinstance(m, Snapshot)), [m for m in messages if isinstance(m, Sample)]
 
 

@@ -15,7 +15,7 @@ KEYS = ("cluster", "job", "submitted", "started")
 _AS_IS = (
     "array_task", "uid", "gid", "priority", "eligible", "time_limit", "time_used", "time_suspended", "time_waited",
     "restarts", "cpus", "mem", "gpus", "nodes", "tasks", "cpus_req", "mem_req", "gpus_req", "nodes_req",
-    "cpu_s", "mem_peak", "mem_peak_task", "signal",
+    "cpu_time_limit", "cpu_s", "mem_peak", "mem_peak_task", "signal",
 )  # fmt: skip
 _TEXTS = (
     "state", "array_id", "het_id", "name", "account", "qos", "reason", "failed_step", "failed_node", "cancelled_by",

@@ -115,7 +115,7 @@ CREATE TABLE runs (
     display_id TEXT, array_id TEXT, array_task BIGINT, task_count BIGINT NOT NULL, het_id TEXT, name TEXT,
     user_name TEXT, uid BIGINT, gid BIGINT, account TEXT, qos TEXT, queue TEXT, reason TEXT, priority DOUBLE PRECISION,
     eligible BIGINT, time_limit DOUBLE PRECISION, time_used DOUBLE PRECISION, time_suspended DOUBLE PRECISION,
-    time_waited DOUBLE PRECISION, restarts BIGINT,
+    time_waited DOUBLE PRECISION, cpu_time_limit DOUBLE PRECISION, restarts BIGINT,
     cpus BIGINT, mem BIGINT, gpus BIGINT, nodes BIGINT, tasks BIGINT,
     cpus_req BIGINT, mem_req BIGINT, gpus_req BIGINT, nodes_req BIGINT,
     cpu_s DOUBLE PRECISION, mem_peak BIGINT, mem_peak_task BIGINT,
