@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from nodetide_consumers.sinks.monster_nodes import KnownNode, labels, match_nodes
 from nodetide_consumers.sinks.monster_rows import JOB_COLUMNS, job_row, jobs_by_node, node_values
 from nodetide_consumers.sinks.target import Received
@@ -34,6 +36,8 @@ class MonsterTarget:
 
     def __init__(self, settings: Settings) -> None:
         self._cluster = settings.cluster
+        self._listed: dict[str, Job] = {}
+        """The jobs of the last snapshot stored. Most are the same in the next."""
         password = read_secret("sink.password", None, settings.sink.password_file)
         self._db = PostgresDatabase(settings.store or "", read_only=False, password=password)
 
@@ -68,18 +72,20 @@ class MonsterTarget:
                     db.query(f"SELECT create_hypertable('slurm.{name}', 'timestamp')")
 
     def write(self, records: Sequence[Received]) -> Written:
+        listed = dict(self._listed)
         with self._db.transaction():
             self._db.lock("monster")
             for content, taken in records:
                 if isinstance(content, Snapshot):
-                    self._write_snapshot(content, taken // 60_000)
+                    self._write_snapshot(content, taken // 60_000, listed)
             # The part of a job before a resize has ended, but the job has not.
             runs = [content.job for content, _ in records if isinstance(content, FinishedRun)]
             if jobs := [job for job in runs if job.state != "resized"]:
                 self._write_jobs(jobs, labels(self._db))
+        self._listed = listed
         return Written()
 
-    def _write_snapshot(self, snapshot: Snapshot, minute: int) -> None:
+    def _write_snapshot(self, snapshot: Snapshot, minute: int, listed: dict[str, Job]) -> None:
         """The tables have no keys, so the last minute written is kept beside them, in the same transaction."""
         db = self._db
         last_minute = db.query("SELECT last_minute FROM slurm.nodetide_sinks WHERE cluster = ?", (self._cluster,))[0][0]
@@ -105,7 +111,11 @@ class MonsterTarget:
             on_nodes = jobs_by_node(snapshot.jobs)
             busy = [(timestamp, nodes[name].nodeid, *arrays) for name, arrays in on_nodes.items() if name in nodes]
             db.insert("slurm.node_jobs", ("timestamp", "nodeid", "jobs", "cpus"), busy)
-            self._write_jobs(snapshot.jobs, {name: row.os_ip_addr or name for name, row in nodes.items()})
+            current = {job.id: replace(job, time_used=None, time_waited=None) for job in snapshot.jobs}
+            changed = [job for job in current.values() if job != listed.get(job.id)]
+            listed.clear()
+            listed.update(current)
+            self._write_jobs(changed, {name: row.os_ip_addr or name for name, row in nodes.items()})
 
     def _last_minute_of_monster(self, nodes: dict[str, KnownNode]) -> int:
         """Kafka may hold snapshots from when MonSTer's own collector was still running."""

@@ -43,6 +43,11 @@ class GroupReader:
             "queued.max.messages.kbytes": 32 * 1024,
         }
         self._consumer = new_client(Consumer, consumer_config(settings.kafka, "sink", group, overrides))
+        if settings.kafka.embedded:
+            # That broker makes a topic when asked about it, and never assigns one made after the group formed.
+            for name in self._names:
+                with suppress(KafkaException):
+                    self._consumer.list_topics(name, timeout=1)
         self._consumer.subscribe(self._names, on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def read(self, timeout: float) -> Iterator[tuple[Message, Partition, int]]:
