@@ -19,7 +19,8 @@ def poll(settings: Settings, stop: threading.Event) -> None:
     since = None
     if settings.kafka.embedded:  # what that broker acknowledged may never have been stored
         with store_of(settings, read_only=True) as store:
-            since = store.newest_run_end()
+            newest = store.newest_run_end()
+        since = newest and newest - int(settings.poll.overlap * 1000)
     run_poller(settings, stop, since=since)
 
 
