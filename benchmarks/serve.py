@@ -1,6 +1,7 @@
 """`serve` on real Kafka: its rate beside a loop that only consumes, its growth with the fleet, and its delay."""
 
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -13,6 +14,9 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from benchmarks.measure import cpu_seconds_of, parse_arguments, process_cpu_seconds, report, resident_mib
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_consumers.admin.topics import create_topics
+from nodetide_consumers.live.fold import ClusterState
+from nodetide_consumers.metrics.native import native_families
+from nodetide_consumers.metrics.text import render
 from nodetide_consumers.serve.live import Live
 from nodetide_consumers.streams.feed import Feed
 from nodetide_schemas.codec import encode
@@ -147,10 +151,8 @@ def measure_delay(nodetide: Nodetide, brokers: str, nodes: int, seconds: float) 
     stop = threading.Event()
     browser = threading.Thread(target=browse, args=(client, stop))
     browser.start()
-    delays, peaks, cpu_before = [], [], process_cpu_seconds(process.pid)
-    for _ in range(3):
-        delays += probe_delays(settings, client, seconds / 3)
-        peaks.append(resident_mib(process.pid, "VmHWM"))
+    cpu_before = process_cpu_seconds(process.pid)
+    delays = probe_delays(settings, client, seconds)
     cores = (process_cpu_seconds(process.pid) - cpu_before) / seconds
     stop.set()
     browser.join()
@@ -160,13 +162,32 @@ def measure_delay(nodetide: Nodetide, brokers: str, nodes: int, seconds: float) 
         f"{name}: its 99th percentile", [statistics.quantiles(delays, n=100, method="inclusive")[98]], "s", at_most=2
     )
     report(f"{name}: CPU with scrapes, a page, the state topic and ten probes a second", [cores], "cores")
-    print(f"{name}: peak memory after each third: {', '.join(f'{peak:,.0f}' for peak in peaks)} MiB")
+    report(f"{name}: peak memory", [resident_mib(process.pid, "VmHWM")], "MiB")
     simulator.stop()
     process.stop()
 
 
+def measure_churn(nodes: int, minutes: int) -> None:
+    """In event time, since a snapshot keeps ended jobs for five minutes and so grows for that long."""
+    fleet_settings = SimulateSettings(nodes=nodes, seed=1, job_length=60)
+    before = sys.getallocatedblocks()
+    fleet = Fleet(fleet_settings, cluster="churn", start_ms=now_ms(), interval=30, poll_interval=30)
+    state, blocks = ClusterState(), []
+    for taken, message in fleet.messages(minutes * 60):
+        if isinstance(message, Sample):
+            state.add_sample(message, taken)
+        elif isinstance(message, Snapshot):
+            state.add_snapshot(message, taken)
+            render(native_families(state.view(taken), [], fleet.cluster, 0))
+            blocks.append(sys.getallocatedblocks() - before)
+    third = len(blocks) // 3
+    growth = statistics.mean(blocks[-third:]) / statistics.mean(blocks[third:-third])
+    report(f"{minutes} minutes of job churn: live objects in the last third over the middle one", [growth], at_most=1.1)
+
+
 def main() -> None:
     quick = parse_arguments(__doc__).quick
+    measure_churn(*((50, 20) if quick else (300, 60)))
     with (
         tempfile.TemporaryDirectory() as folder,
         KafkaCluster(Path(folder) / "kafka", quick_start=quick, heap="1g") as kafka,
