@@ -25,7 +25,7 @@ POLL_S = 30
 
 def measure(nodes: int, warm_up_polls: int, polls: int) -> tuple[list[float], float]:
     """Return the CPU microseconds for each node and interval, in each poll period, and the peak MiB gained."""
-    gc.set_threshold(200_000)  # as the command does
+    gc.set_threshold(200_000)  # as the role does
     messages = fleet_messages("sim-scale", nodes, MIXED, START_MS, (warm_up_polls + polls) * POLL_S - 0.001)
     decode_sample, decode_part = MessageDecoder(Sample).decode, MessageDecoder(SnapshotPart).decode
     engine, before, costs = Engine("sim-scale", DetectSettings()), 0.0, []

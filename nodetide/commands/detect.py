@@ -1,7 +1,5 @@
 """`nodetide detect`: findings from the stream."""
 
-import gc
-
 import click
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, stop_on_signals
@@ -27,6 +25,4 @@ def command(
         "detect.alertmanagers": alertmanagers or None,
         "detect.webhook": webhook,
     }
-    # Each evaluation makes a short-lived list for every job, and by default that sets off hundreds of collections.
-    gc.set_threshold(200_000)
     run_detect(command_settings(config, flags), stop_on_signals())

@@ -1,5 +1,6 @@
 """The `detect` role: the feed goes through the engine, and findings go out."""
 
+import gc
 import logging
 import threading
 from collections.abc import Sequence
@@ -32,6 +33,8 @@ _REPUBLISH_MS = 7 * 24 * 3_600_000
 
 def run_detect(settings: Settings, stop: threading.Event, recovered: Sequence[Finding] = ()) -> None:
     """Detect until `stop`. `recovered` are the open findings of an earlier life, which the broker may have lost."""
+    # Each evaluation makes a short-lived list for every job, and by default that sets off hundreds of collections.
+    gc.set_threshold(200_000)
     with HealthServer(settings, "detect") as health, ExitStack() as cleanup:
         detector = _Detector(settings, stop, health, recovered)
         cleanup.callback(detector.close)
