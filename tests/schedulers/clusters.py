@@ -21,7 +21,8 @@ PLAYED = {
         "lsf",
         "lsb.acct",
         {f"{name} *-json": f"{name}.json" for name in ("bjobs", "bhosts", "bqueues")}
-        | {"lshosts -w": "lshosts.txt", "bmgroup -r -w": "bmgroup.txt", "lsid*": "lsid.txt"},
+        | {f"{name} -r -w": f"{name}.txt" for name in ("bmgroup", "bugroup")}
+        | {"bqueues -l": "bqueues-l.txt", "lshosts -w": "lshosts.txt", "lsid*": "lsid.txt"},
     ),
     "htcondor": (
         "htcondor",

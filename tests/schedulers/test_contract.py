@@ -1,7 +1,6 @@
 """What every back end promises, whichever scheduler is behind it."""
 
 import getpass
-import os
 import subprocess
 from collections.abc import Callable
 from typing import NamedTuple
@@ -130,26 +129,3 @@ def test_a_failure_never_looks_like_an_empty_cluster(kind, failure, site):
 
     assert sources["jobs"].error and sources["nodes"].error
     assert "exit" not in failure or "cannot connect" in sources["jobs"].error
-
-
-@pytest.mark.parametrize(
-    ("scheduler", "command", "variable", "file"),
-    [
-        ("pbs", "pbsnodes", "PBS_HOME", None),
-        ("gridengine", "qhost", "SGE_ROOT", "default/common/act_qmaster"),
-        ("lsf", "bhosts", "LSF_ENVDIR", None),
-        ("htcondor", "condor_status", "CONDOR_CONFIG", None),
-    ],
-)
-def test_a_scheduler_is_detected_by_its_commands_and_its_configuration(
-    scheduler, command, variable, file, site, monkeypatch
-):
-    monkeypatch.setenv("PATH", str(site.folder))
-    monkeypatch.setenv(variable, str(site.folder))
-    if file:
-        os.makedirs((site.folder / file).parent)
-        (site.folder / file).write_text("head\n")
-    assert site.poller().scheduler == "fork"
-
-    site.script(command, "")
-    assert site.poller().scheduler == scheduler

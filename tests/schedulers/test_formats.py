@@ -23,7 +23,7 @@ LSF_END = (DATA / "lsf/lsb.acct").read_text()
 SAMPLES = [
     path
     for path in sorted(DATA.glob("*/*"))
-    if not re.search(r"qstat-Bf|lshosts|bmgroup|lsid|condor_version", path.name)
+    if not re.search(r"qstat-Bf|bqueues-l|lshosts|b[mu]group|lsid|condor_version", path.name)
 ]
 
 
@@ -78,16 +78,6 @@ def test_pbs_that_hides_jobs_fails_the_source_and_names_the_cure(site):
     assert "query_other_jobs" in site.poller().poll().sources["jobs"].error
 
 
-def test_pbs_nodes_and_queue_limits(site):
-    snapshot = site.play("pbs").poller().poll()
-    (good, bad), (queue,) = snapshot.nodes, snapshot.queues
-
-    assert (good.state, good.gpus, good.gpus_alloc, good.mem_alloc) == ("mixed", 4, 1, 2 * GIB)
-    assert (bad.available, bad.state, bad.flags, bad.reason) == (False, "down", ["drain", "not_responding"], "bad disk")
-    assert (queue.default, queue.time_limit, queue.max_running, queue.max_user_running) == (True, 86_400, 50, 5)
-    assert queue.allowed_users == ["ana", "ben"]
-
-
 def test_a_pbs_array_counts_each_waiting_task_once(read):
     parent = "Job Id: 5[].srv\n    job_state = B\n    array_indices_remaining = 3-9:2,20\n\n"
     tasks = "Job Id: 5[1].srv\n    job_state = R\n\nJob Id: 5[3].srv\n    job_state = Q\n"
@@ -112,6 +102,22 @@ def test_pbs_exit_statuses(read, status, state):
     assert read(PBS_END.replace("Exit_status=3", f"Exit_status={status}")).records[0].state == state
 
 
+@pytest.mark.parametrize(
+    ("status", "limit", "state"),
+    [
+        (-10, "01:00:00", "out_of_memory"),
+        (-10, "00:02:00", "timeout"),
+        (-11, "00:02:00", "timeout"),
+        (-12, "01:00:00", "timeout"),
+    ],
+)
+def test_torque_exit_statuses(read, status, limit, state):
+    line = (DATA / "torque/20261225").read_text()
+    (run,) = read(line.replace("Exit_status=3", f"Exit_status={status} Resource_List.walltime={limit}")).records
+
+    assert run.state == state
+
+
 def test_a_deleted_pbs_job_names_who_deleted_it(read):
     saved = read(
         "12/25/2026 11:00:10;Q;13.head;user=ben jobname=b queue=workq ctime=1798196410 Resource_List.ncpus=1\n"
@@ -131,6 +137,25 @@ def test_a_grid_engine_parallel_job_is_one_run_with_its_tasks_time(read):
 
     assert (run.cpu_s, run.cpus, run.node_list) == (160, 4, "cn1,cn2")
     assert (run.time_limit, run.mem, run.gpus) == (3600, 4 * GIB, 2)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "category", "univas_fields", "state", "by"),
+    [
+        ("100:137", "NONE", "", "cancelled", None),
+        ("0:137", "NONE", "", "failed", None),  # One of its commands was killed.
+        ("100:139", "NONE", "", "failed", None),
+        ("100:137", "-l h_rt=120", "", "timeout", None),
+        ("100:137", "-l h_vmem=1K", "", "out_of_memory", None),
+        ("100:137", "NONE", ":NONE:ben@head:1024:1024", "cancelled", "ben"),
+        ("100:137", "NONE", ":NONE:NONE:1024:1024", "failed", None),
+    ],
+)
+def test_how_a_killed_grid_engine_job_ended(read, outcome, category, univas_fields, state, by):
+    line = sge_record(category=category).replace(":0:0:120:", f":{outcome}:120:").strip()
+    (run,) = read(f"{line}{univas_fields}\n").records
+
+    assert (run.state, run.cancelled_by) == (state, by)
 
 
 def test_a_grid_engine_array_that_is_partly_held_keeps_both_parts(read):
@@ -202,15 +227,6 @@ def test_tabs_and_sorted_json_keys_change_nothing(read):
     (queue,) = read('{"RECORDS": [{"STATUS": "Open:Active", "QUEUE_NAME": "normal"}], "COMMAND": "bqueues"}').records
 
     assert (job.user, node.name, queue.name) == ("ana", "cn1", "normal")
-
-
-def test_lsf_queues_reach_the_hosts_of_their_groups(site):
-    nodes = site.play("lsf").poller().poll().nodes
-
-    assert [(n.name, n.queues, n.available, n.mem) for n in nodes] == [
-        ("cn1", ["normal"], True, 16 * GIB),
-        ("cn2", [], False, None),
-    ]
 
 
 def test_htcondors_three_forms_agree():

@@ -4,6 +4,7 @@ import pytest
 
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_schemas.record import now_ms
+from tests.schedulers.test_lrms import lrms_info
 from tests.services.processes import wait_until
 
 GIB = 1 << 30
@@ -41,3 +42,24 @@ def test_a_job_across_queues_is_counted_once_with_its_requests_for_each_slot(sge
     runs = wait_until(finished, what="the finished records", ignore=(SchedulerError,))
     assert (runs[wide].cpus, runs[wide].time_limit, runs[wide].signal, runs[gpus].gpus) == (10, 5400, 9, 2)
     assert [(part.node, part.cpus) for part in runs[wide].allocations] == [("node1", 10)]
+    assert runs[wide].state == runs[gpus].state == "cancelled"
+
+
+def test_the_cell_is_detected_and_its_queues_have_their_users_and_preemption(sge, nodetide):
+    changes = {"user_lists": "staff,guests", "xuser_lists": "guests", "subordinate_list": "all.q=4"}
+    sge.run("qconf", "-au", "alice,bob", "staff")
+    sge.run("qconf", "-au", "bob,carol", "guests")
+    try:
+        for attribute, value in changes.items():
+            sge.run("qconf", "-rattr", "queue", attribute, value, "short.q")
+        result = lrms_info(nodetide, "--user", "alice", "--user", "bob", prefix=sge.command_prefix())
+        admitted = [user for user in ("alice", "bob", "carol") if "short.q" in sge.run("qselect", "-U", user).stdout]
+    finally:
+        for attribute in changes:
+            sge.run("qconf", "-rattr", "queue", attribute, "NONE", "short.q")
+
+    general, short = result["queues"]["all.q"], result["queues"]["short.q"]
+    assert result["cluster"]["lrms_type"] == "SGE"
+    assert (general["preemption"], short["preemption"], "acl_users" in general) == (1, 0, False)
+    assert short["acl_users"] == admitted == ["alice"]
+    assert [user["freecpus"] for user in short["users"].values()] == [{"4": 0}, {"0": 0}]

@@ -26,7 +26,7 @@ def test_known_jobs_reach_the_report(sge, kafka, cluster, nodetide):
     nodetide.start("sink", store, *common)
     nodetide.start("serve", "--listen", server, *common)
     nodetide.start("agent", "--interval", "1", *common, prefix=in_lab)
-    nodetide.start("poll", "--scheduler", "gridengine", "--interval", "2", *common, prefix=in_lab)
+    nodetide.start("poll", "--interval", "2", *common, prefix=in_lab)
     flag = sge.inside / "home" / "alice" / cluster
     busy = sge.qsub(WORKER.format(flag=flag), "-P", "physics", "-l", "h_vmem=1G")
     idle = sge.qsub(f"while [ ! -e {flag} ]; do sleep 1; done", "-pe", "smp", "3", "-q", "all.q", user="bob")

@@ -40,6 +40,12 @@ def _mend_token(token: re.Match[str]) -> str:
     return '"' + _JSON_ESCAPE.sub(lambda escape: escape[1] or "\\\\", token[1]) + token[2]
 
 
+def object_lines(text: str, objects: int, outer: int = 0) -> list[int]:
+    """Find the line of each object in a printed JSON list, which lies within `outer` others. Failing that, say 1."""
+    starts = [number for number, line in enumerate(text.split("\n"), 1) if line.strip() == "{"][outer:]
+    return starts if len(starts) == objects else [1] * objects
+
+
 def xml_root_name(head: str) -> str | None:
     match = _XML_ROOT.match(_XML_PROLOGUE.sub("", head).lstrip())
     return match[1] if match else None

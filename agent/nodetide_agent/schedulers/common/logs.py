@@ -44,7 +44,7 @@ def rotations(log: Path | None, scheduler: str, *, named: bool) -> list[Path]:
     return found
 
 
-def recent_lines(paths: Iterable[Path], since: int, end_of_line: EndOfLine | None = None) -> Iterator[str]:
+def recent_lines(paths: Iterable[Path], since: int, end_of_line: EndOfLine) -> Iterator[str]:
     """Give the whole lines written from about `since` on, oldest file first."""
     oldest = since - _DISORDER_MS
     try:
@@ -53,7 +53,7 @@ def recent_lines(paths: Iterable[Path], since: int, end_of_line: EndOfLine | Non
                 continue
             compressed = path.suffix == ".gz"
             with gzip.open(path) if compressed else path.open("rb") as file:
-                if end_of_line and not compressed:
+                if not compressed:
                     _seek_before(file, oldest, end_of_line)
                 # A line with no end is still being written.
                 yield from (line.decode(errors="replace").rstrip("\r\n") for line in file if line.endswith(b"\n"))

@@ -25,10 +25,10 @@ _COLUMNS = {
 }
 _CATEGORY = 39
 _END_TIME = 10
-# A category may hold colons, so it runs up to the fields that follow it. Univa's go on with the peak resident size.
+# A category may hold colons, so it runs up to the fields that follow it. Univa's go on with more.
 _FROM_CATEGORY = re.compile(
     r"(?P<category>.*?):\d+\.\d+:(?P<pe_taskid>[^:]*):(?P<maxvmem>[\d.]+)"
-    r"(?::\d+:\d+(?::[^:]*:[^:]*:(?P<maxrss>\d+))?(?::.*)?)?"
+    r"(?::\d+:\d+(?::[^:]*:(?P<deleted_by>[^:]*):(?P<maxrss>\d+))?(?::.*)?)?"
 )
 _JSON_NAMES = {
     "job_name": "jobname",
@@ -40,6 +40,8 @@ _UNIVA_TIME = re.compile(r"\d\d/\d\d/\d{4} ")
 _RESCHEDULED = {24, 25}
 _LIMIT_ENFORCED = 37
 _HOST_LOST = {18, 19, 21}
+_KILLED = {17, 100}  # The job's own process died of a signal, and not one that it started.
+_SIGKILL = 9
 _SIGNALLED = 128
 _MOST_SIGNALS = 64
 
@@ -177,15 +179,22 @@ def _add_outcome(job: Job, fields: Fields) -> None:
         job.signal = status - _SIGNALLED
     elif job.start:
         job.exit_code = status
-    deleted_by = fields.get("deleted_by", "NONE").partition("@")[0]
+    deleted_by = fields.get("deleted_by", "").partition("@")[0]
+    killed = failed in _KILLED and job.signal == _SIGKILL
+    over_time = job.time_limit is not None and (job.time_used or 0) >= job.time_limit - 1
+    over_memory = bool(job.mem and (job.mem_peak or 0) >= job.mem)
     if failed in _RESCHEDULED:
         job.state = "requeued"
     elif failed == _LIMIT_ENFORCED:
-        in_time = job.time_limit is None or (job.time_used or 0) < job.time_limit - 1
-        job.state = "out_of_memory" if in_time and job.mem and (job.mem_peak or 0) >= job.mem else "timeout"
+        job.state = "out_of_memory" if over_memory and not over_time else "timeout"
     elif failed in _HOST_LOST:
         job.state = "node_fail"
     elif deleted_by not in ("NONE", ""):
         job.state, job.cancelled_by = "cancelled", deleted_by
+    elif killed and over_time:
+        job.state = "timeout"  # as releases before 8 record it
+    elif killed and not deleted_by:
+        # This is all that qdel leaves, where the release does not say who deleted a job.
+        job.state = "out_of_memory" if over_memory else "cancelled"
     else:
         job.state = "failed" if failed or status else "completed"

@@ -2,11 +2,11 @@
 
 import os
 import shutil
-import time
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -15,15 +15,15 @@ from nodetide_agent.schedulers.commands import Commands
 from nodetide_agent.schedulers.common import logs
 from nodetide_agent.schedulers.common.documents import parse_xml_root
 from nodetide_agent.schedulers.common.records import all_or_fail, skip_damaged
+from nodetide_agent.schedulers.common.remembered import Remembered
 from nodetide_agent.schedulers.common.values import seconds_between
-from nodetide_agent.schedulers.gridengine import accounting, jobs, nodes
-from nodetide_agent.schedulers.gridengine.resources import Scopes, parse_scopes
+from nodetide_agent.schedulers.gridengine import accounting, jobs, nodes, policy
+from nodetide_agent.schedulers.gridengine.resources import parse_scopes
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job, Node, Queue
 from nodetide_schemas.settings import Settings
 
 _PACKAGED_ROOTS = ("/var/lib/gridengine", "/opt/sge")
-_SCOPES_KEPT_S = 600
 _PLACES_KEPT_MS = 6 * 3600 * 1000
 # Times are asked for in UTC, which repeats no hour.
 _ENVIRONMENT = {"TZ": "UTC", "SGE_QSTAT_LOAD_AVG": None}
@@ -46,7 +46,8 @@ def _names_a_master(folder: Path) -> bool:
 class GridEngineBackend(Backend):
     def __init__(self, settings: Settings, commands: Commands) -> None:
         super().__init__(settings, commands)
-        self._known_scopes: tuple[float, Scopes] | None = None
+        self._scopes = Remembered(lambda: parse_scopes(self._run("qconf", "-sc")))
+        self._policy = Remembered(lambda: policy.read_policy(partial(self._run, "qconf")))
         self._parallel_runs: dict[tuple[str, int | None], tuple[int, Job]] = {}
 
     @classmethod
@@ -86,11 +87,6 @@ class GridEngineBackend(Backend):
     def _run(self, *argv: str) -> str:
         return self.commands.run(argv, _ENVIRONMENT)
 
-    def _scopes(self) -> Scopes:
-        if self._known_scopes is None or time.monotonic() - self._known_scopes[0] > _SCOPES_KEPT_S:
-            self._known_scopes = (time.monotonic(), parse_scopes(self._run("qconf", "-sc")))
-        return self._known_scopes[1]
-
     def _listing(self) -> Element:
         output = self._run("qstat", "-xml", "-f", "-r", "-u", "*", "-s", "prs", "-F", "h_rt,h_cpu")
         return parse_xml_root(output, "job_info")
@@ -109,7 +105,11 @@ class GridEngineBackend(Backend):
     def _queues(self, listing: Element) -> list[Queue]:
         if self.version is None:
             self.version = self._run("qstat", "-help").strip().partition("\n")[0] or None
-        return all_or_fail("qstat", nodes.read_queues(listing))
+        queues = all_or_fail("qstat", nodes.read_queues(listing))
+        names = [queue.name for queue in queues]
+        for queue in queues:
+            policy.apply_policy(queue, self._policy(names))
+        return queues
 
     def _jobs(self, listed: list[Job], listing: Element) -> list[Job]:
         if not listed:

@@ -2,8 +2,7 @@
 
 import re
 
-from nodetide_agent.schedulers.common.documents import line_of, parse_json, parse_xml
-from nodetide_agent.schedulers.common.records import numbered
+from nodetide_agent.schedulers.common.documents import line_of, object_lines, parse_json, parse_xml
 from nodetide_agent.schedulers.errors import SchedulerError
 
 Ads = list[tuple[int, dict[str, str]]]
@@ -54,8 +53,7 @@ def json_ads(text: str) -> Ads:
     document = parse_json(text) if text.strip() else []
     if not isinstance(document, list) or not all(isinstance(ad, dict) for ad in document):
         raise SchedulerError("the JSON is not a list of ClassAds")
-    starts = [number for number, line in numbered(text.split("\n")) if line == "{"]
-    lines = starts if len(starts) == len(document) else [1] * len(document)
+    lines = object_lines(text, len(document))
     return [(line, _literals(ad)) for line, ad in zip(lines, document, strict=True)]
 
 

@@ -1,19 +1,16 @@
 """Asking an HTCondor pool for its slots, and this host's access point for its jobs."""
 
-import os
 import re
-import shutil
 
 from nodetide_agent.schedulers.backend import Backend, Sources
-from nodetide_agent.schedulers.commands import CommandFailed
+from nodetide_agent.schedulers.commands import CommandFailed, Commands
 from nodetide_agent.schedulers.common.records import all_or_fail, convert_each, skip_damaged
-from nodetide_agent.schedulers.errors import NoAccounting
+from nodetide_agent.schedulers.errors import NoAccounting, SchedulerError
 from nodetide_agent.schedulers.htcondor.ads import Ads, json_ads
 from nodetide_agent.schedulers.htcondor.pool import JOB_ATTRIBUTES, QUEUE, SLOT_ATTRIBUTES, job_from, read_nodes
 from nodetide_schemas.scheduler import Job, Node, Queue
 from nodetide_schemas.settings import Settings
 
-_CONFIG_FILES = ("/etc/condor/condor_config", "/usr/local/etc/condor_config", "~/.condor/user_config")
 # The history is in the order in which jobs left the queue, which can be well after they ended.
 _DISORDER_S = 3600
 
@@ -21,8 +18,12 @@ _DISORDER_S = 3600
 class HtcondorBackend(Backend):
     @classmethod
     def detect(cls, settings: Settings) -> bool:
-        configured = "CONDOR_CONFIG" in os.environ or any(os.path.exists(os.path.expanduser(p)) for p in _CONFIG_FILES)
-        return configured and bool(shutil.which("condor_status"))
+        # The packages always install a configuration. This reads its files, and fails if they name no central manager.
+        try:
+            manager = Commands(settings.poll.timeout).run(["condor_config_val", "COLLECTOR_HOST"])
+        except SchedulerError:
+            return False
+        return bool(manager.strip().partition(":")[0])
 
     def sources(self) -> Sources:
         return Sources(nodes=self._nodes, queues=self._queues, jobs=self._jobs)

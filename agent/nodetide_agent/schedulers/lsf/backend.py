@@ -4,15 +4,17 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC
 from pathlib import Path
+from typing import NamedTuple
 
 from nodetide_agent.schedulers.backend import Backend, Sources, once
-from nodetide_agent.schedulers.commands import CommandFailed
+from nodetide_agent.schedulers.commands import CommandFailed, Commands
 from nodetide_agent.schedulers.common import logs
 from nodetide_agent.schedulers.common.records import Fields, all_or_fail, convert_each, skip_damaged
-from nodetide_agent.schedulers.lsf import accounting, tables
+from nodetide_agent.schedulers.common.remembered import Remembered
+from nodetide_agent.schedulers.lsf import accounting, policy, tables
 from nodetide_schemas.scheduler import Job, Node, Queue
 from nodetide_schemas.settings import Settings
 
@@ -26,27 +28,32 @@ _JOB_FIELDS = (
     "nreq_slot gpu_num gpu_alloc",
 )
 _HOST_FIELDS = ("host_name status max njobs rsv", "ngpus ngpus_alloc")
-_QUEUE_FIELDS = ("queue_name status max jl_u", "max_runlimit default_runlimit max_cpulimit hosts")
+_QUEUE_FIELDS = "queue_name status max jl_u"
 
 
 def _configuration() -> dict[str, str]:
     return logs.read_shell_settings(Path(os.environ.get("LSF_ENVDIR", "/etc"), "lsf.conf"))
 
 
+class Policies(NamedTuple):
+    queues: dict[str, policy.QueuePolicy]
+    host_groups: policy.Groups
+    user_groups: policy.Groups
+
+
 class LsfBackend(Backend):
-    _cluster: str | None = None
+    def __init__(self, settings: Settings, commands: Commands) -> None:
+        super().__init__(settings, commands)
+        self._cluster: str | None = None
+        self._policies = Remembered(self._read_policies)
 
     @classmethod
     def detect(cls, settings: Settings) -> bool:
-        return bool(shutil.which("bhosts")) and ("LSF_ENVDIR" in os.environ or bool(_configuration()))
+        return bool(shutil.which("bhosts")) and bool(_configuration())
 
     def sources(self) -> Sources:
-        queue_rows = once(lambda: self._rows(["bqueues"], _QUEUE_FIELDS))
-        return Sources(
-            nodes=lambda: self._nodes([fields for _, fields in queue_rows()]),
-            queues=lambda: self._queues(queue_rows()),
-            jobs=self._jobs,
-        )
+        queues = once(self._queues)
+        return Sources(nodes=lambda: self._nodes(queues()), queues=queues, jobs=self._jobs)
 
     def finished_runs(self, since: int, until: int) -> Iterator[Job]:
         named = self.settings.schedulers.accounting_log
@@ -83,20 +90,35 @@ class LsfBackend(Backend):
             return []
         return all_or_fail("bjobs", convert_each(rows, lambda fields: tables.job_from(fields, UTC)))
 
-    def _queues(self, rows: list[tuple[int, Fields]]) -> list[Queue]:
+    def _queues(self) -> list[Queue]:
         if self.version is None:
             self._identify()
-        return all_or_fail("bqueues", convert_each(rows, tables.queue_from))
+        rows = tables.json_rows(self.commands.run(["bqueues", "-o", _QUEUE_FIELDS, "-json"], _ENVIRONMENT))
+        queues = all_or_fail("bqueues", convert_each(rows, tables.queue_from))
+        policies = self._policies({queue.name for queue in queues})
+        for queue in queues:
+            policy.apply_policy(queue, policies.queues, policies.user_groups)
+        return queues
 
-    def _nodes(self, queues: list[Fields]) -> list[Node]:
+    def _read_policies(self) -> Policies:
+        queues = policy.read_policies(self.commands.run(["bqueues", "-l"], _ENVIRONMENT))
+
+        def groups(command: str, lists: Iterable[str]) -> policy.Groups:
+            # A group's name ends in a slash. The command fails if it knows none, as when all are Unix groups.
+            if any("/" in text for text in lists):
+                with contextlib.suppress(CommandFailed):
+                    return policy.read_groups(self.commands.run([command, "-r", "-w"]))
+            return {}
+
+        hosts, users = [queue.hosts for queue in queues.values()], [queue.users for queue in queues.values()]
+        return Policies(queues, groups("bmgroup", hosts), groups("bugroup", users))
+
+    def _nodes(self, queues: list[Queue]) -> list[Node]:
         nodes = all_or_fail("bhosts", convert_each(self._rows(["bhosts", "-X"], _HOST_FIELDS), tables.node_from))
         tables.add_host_facts(nodes, self.commands.run(["lshosts", "-w"], _ENVIRONMENT))
-        groups = ""
-        if any("/" in queue.get("HOSTS", "") for queue in queues):
-            with contextlib.suppress(CommandFailed):  # It fails when there are no groups.
-                groups = self.commands.run(["bmgroup", "-r", "-w"])
+        policies = self._policies({queue.name for queue in queues})
         by_name = {node.name: node for node in nodes}
-        for queue in queues:
-            for host in tables.queue_hosts(queue.get("HOSTS", ""), groups, set(by_name)):
-                by_name[host].queues += [queue["QUEUE_NAME"]] if "QUEUE_NAME" in queue else []
+        for name, queue in policies.queues.items():
+            for host in policy.queue_hosts(queue.hosts, policies.host_groups, set(by_name)):
+                by_name[host].queues.append(name)
         return nodes

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import tzinfo
 
 from nodetide_agent.schedulers.common import values
-from nodetide_agent.schedulers.common.documents import parse_json
+from nodetide_agent.schedulers.common.documents import object_lines, parse_json
 from nodetide_agent.schedulers.common.records import Fields, convert_each, flatten, numbered, required
 from nodetide_agent.schedulers.common.values import calendar_time, count, first_known, size
 from nodetide_agent.schedulers.errors import SchedulerError
@@ -19,6 +19,8 @@ _HEADER = re.compile(r"[A-Z_%/]+ *([^\w %/]?)")
 _DOWN = {"unavail", "unreach", "closed_lim", "unlicensed"}
 _CLOSED = {"closed_adm", "closed_lock", "closed_wind", "closed_ego", "closed_rc"}
 _FULL = {"closed_full", "closed_excl", "closed_cu_excl"}
+# A host's type is the site's own word. These are the ones that LSF comes with.
+_MACHINES = {"X86_64": "x86_64", "LINUX_ARM64": "aarch64", "LINUXPPC64LE": "ppc64le", "LINUXPPC64": "ppc64"}
 _PADDED_SUBMIT_TIME = re.compile(r" ([A-Z][a-z]{2} +\d\d? \d\d:\d\d(?::\d\d)?(?: \d{4})?) *$")
 
 
@@ -28,8 +30,7 @@ def json_rows(text: str) -> list[tuple[int, Fields]]:
     records = document.get("RECORDS") if isinstance(document, dict) else None
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise SchedulerError("the JSON has no list of RECORDS")
-    starts = [number for number, line in numbered(text.split("\n")) if line.strip() == "{"][1:]
-    lines = starts if len(starts) == len(records) else [1] * len(records)
+    lines = object_lines(text, len(records), outer=1)
     return [(line, _known(flatten(record))) for line, record in zip(lines, records, strict=True)]
 
 
@@ -162,7 +163,8 @@ def add_host_facts(nodes: list[Node], lshosts: str) -> None:
     rows = {words[0]: words for line in lshosts.split("\n") if len(words := line.split()) > 7}
     for node in nodes:
         if words := rows.get(node.name, []):
-            node.arch = words[1].lower()
+            node.arch = _MACHINES.get(words[1])
+            node.os = "Linux" if node.arch or "LINUX" in words[1] else None
             node.cpus = first_known(node.cpus, count(words[4]))
             node.mem, node.swap = (size(word, bare_unit=1 << 20) for word in words[5:7])
             node.features = " ".join(words[8:]).strip("()").split()
@@ -173,20 +175,7 @@ def queue_from(fields: Fields) -> Queue:
         name=required(fields, "QUEUE_NAME"),
         available=required(fields, "STATUS").lower() == "open:active",
         time_limit=terms.minutes(fields.get("MAX_RUNLIMIT")),
-        default_time_limit=terms.minutes(fields.get("DEFAULT_RUNLIMIT")),
         cpu_time_limit=terms.minutes(fields.get("MAX_CPULIMIT")),
         max_running=count(fields.get("MAX")),
         max_user_running=count(fields.get("JL_U")),
     )
-
-
-def queue_hosts(hosts: str, groups: str, everyone: set[str]) -> set[str]:
-    """Expand a queue's HOSTS, such as `big/ cn7+2 ~cn3`, by the output of `bmgroup -r -w`."""
-    members = {words[0]: words[1:] for line in groups.split("\n") if (words := line.split())}
-    chosen: set[str] = set()
-    excluded: set[str] = set()
-    for word in hosts.split() or ["all"]:
-        name = word.lstrip("~").partition("+")[0].rstrip("/")
-        named = members.get(name, [name])
-        (excluded if word.startswith("~") else chosen).update(everyone if {"all", "others"} & set(named) else named)
-    return (chosen - excluded) & everyone

@@ -1,5 +1,6 @@
 """Asking a PBS server."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -9,36 +10,57 @@ from datetime import UTC
 from pathlib import Path
 
 from nodetide_agent.schedulers.backend import Backend, Sources, once
-from nodetide_agent.schedulers.commands import CommandFailed
+from nodetide_agent.schedulers.commands import CommandFailed, Commands
 from nodetide_agent.schedulers.common import logs
 from nodetide_agent.schedulers.common.records import Fields, all_or_fail, convert_each, skip_damaged
+from nodetide_agent.schedulers.common.remembered import Remembered
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.pbs import listings
 from nodetide_agent.schedulers.pbs.accounting import logged_at, read_accounting
 from nodetide_agent.schedulers.pbs.jobs import read_jobs
 from nodetide_agent.schedulers.pbs.listings import NAME, Entries, text_entries
-from nodetide_agent.schedulers.pbs.nodes import assign_queues, node_from, queue_from
+from nodetide_agent.schedulers.pbs.nodes import read_nodes
+from nodetide_agent.schedulers.pbs.queues import add_preemption, assign_queues, queue_from
 from nodetide_schemas.scheduler import Job, Node, Queue
 from nodetide_schemas.settings import Settings
 
 _TORQUE_HOMES = ("/var/spool/torque", "/var/lib/torque", "/var/spool/pbs")
+_PLACEHOLDER_SERVER = re.compile(r"CHANGE_THIS_TO_.*|torqueserver")  # as the packages install it
+_SCHEDULER_HEADING = re.compile(r"Sched (\S+)\s*")
 _SERVER_HEADING = re.compile(r"Server: (\S+)\s*")
 _DAY_FILE = re.compile(r"\d{8}(?:\.gz)?")
 _FIRST_PRO_RELEASE = 10  # Torque's numbers stop at 7.
 _MOST_RECHECKS = 20
 
 
+def _configured(name: str) -> str | None:
+    return os.environ.get(name) or logs.read_shell_settings(Path(os.environ.get("PBS_CONF_FILE", "/etc/pbs.conf"))).get(
+        name
+    )
+
+
 def _home() -> Path | None:
-    configured = logs.read_shell_settings(Path(os.environ.get("PBS_CONF_FILE", "/etc/pbs.conf")))
-    home = os.environ.get("PBS_HOME") or configured.get("PBS_HOME")
+    home = _configured("PBS_HOME")
     return Path(home) if home else next((Path(h) for h in _TORQUE_HOMES if os.path.exists(f"{h}/server_name")), None)
 
 
+def _names_a_server() -> bool:
+    server = _configured("PBS_SERVER") or os.environ.get("PBS_DEFAULT")
+    if not server and (home := _home()):
+        with contextlib.suppress(OSError):
+            server = (home / "server_name").read_text(errors="replace").strip()
+    return bool(server and not _PLACEHOLDER_SERVER.fullmatch(server))
+
+
 class PbsBackend(Backend):
+    def __init__(self, settings: Settings, commands: Commands) -> None:
+        super().__init__(settings, commands)
+        self._scheduler = Remembered(self._read_scheduler)
+
     @classmethod
     def detect(cls, settings: Settings) -> bool:
         # Slurm ships a pbsnodes of its own, so the command alone proves nothing.
-        return bool(shutil.which("pbsnodes")) and (_home() is not None or "PBS_SERVER" in os.environ)
+        return bool(shutil.which("pbsnodes")) and _names_a_server()
 
     def sources(self) -> Sources:
         server = once(self._server)
@@ -75,19 +97,30 @@ class PbsBackend(Backend):
             if "no node list" not in failure.stderr.lower():
                 raise
             return []
-        nodes = all_or_fail("pbsnodes", convert_each(text_entries(output, listings.NODE_HEADING), node_from))
+        nodes = all_or_fail("pbsnodes", read_nodes(text_entries(output, listings.NODE_HEADING)))
         assign_queues(nodes, [fields for _, fields in queues])
         return nodes
 
     def _queues(self, entries: Entries, server: Fields) -> list[Queue]:
-        queues = all_or_fail("qstat -Q", convert_each(entries, queue_from))
+        # The server's limits hold for a queue that sets none of its own.
+        inherited = {name: value for name, value in server.items() if name.startswith("resources_")}
+        queues = all_or_fail("qstat -Q", convert_each(entries, lambda fields: queue_from({**inherited, **fields})))
         for queue in queues:
             queue.default = queue.name == server.get("default_queue")
+        if not _is_torque(server):
+            add_preemption(queues, [fields for _, fields in entries], self._scheduler())
         return queues
 
+    def _read_scheduler(self) -> Fields:
+        """Give the scheduler's attributes, or none where the poller's user may not list them."""
+        try:
+            listed = text_entries(self._run("qmgr", "-c", "list sched"), _SCHEDULER_HEADING)
+        except SchedulerError:
+            return {}
+        return listed[0][1] if len(listed) == 1 else {}
+
     def _jobs(self, server: Fields) -> list[Job]:
-        release = re.search(r"\d{1,9}", server.get("pbs_version", ""))
-        if release and int(release[0]) < _FIRST_PRO_RELEASE:
+        if _is_torque(server):
             entries = listings.xml_entries(self._run("qstat", "-x", "-t"), "Job")
         else:
             entries = self._pro_entries()
@@ -120,6 +153,11 @@ class PbsBackend(Backend):
             # Asked for alone, the real job comes first.
             entries += text_entries(self._run("qstat", "-f", job_id), listings.JOB_HEADING)[:1]
         return entries
+
+
+def _is_torque(server: Fields) -> bool:
+    release = re.search(r"\d{1,9}", server.get("pbs_version", ""))
+    return release is not None and int(release[0]) < _FIRST_PRO_RELEASE
 
 
 def _short(job_id: str) -> str:

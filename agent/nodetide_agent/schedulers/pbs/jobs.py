@@ -24,6 +24,7 @@ _STATES = {
 # PBS Pro ends a job with these for its wall time, CPU time, memory and virtual memory.
 _LIMIT_EXITS = {-29: "timeout", -28: "timeout", -27: "out_of_memory", -26: "out_of_memory"}
 _TORQUE_LIMIT_EXITS = {-12: "timeout", -11: "timeout", -10: "out_of_memory"}
+_TORQUE_ANY_LIMIT = -10  # Early releases have this one status for every limit.
 _SIGNALLED = 256
 _DELETED_SUBSTATE = "91"
 _NO_PROJECT = "_pbs_project_default"
@@ -171,13 +172,15 @@ def _torque_gpus(exec_gpus: str, hosts: set[str]) -> list[Allocation]:
 def _add_outcome(job: Job, fields: Fields) -> None:
     status = values.integer(fields.get("Exit_status") or fields.get("exit_status"))
     limit_exits = _LIMIT_EXITS if "Resource_List.select" in fields else _LIMIT_EXITS | _TORQUE_LIMIT_EXITS
+    out_of_time = job.time_limit and (job.time_used or 0) >= job.time_limit
     if status is None:
         job.state = "unknown" if job.start else "cancelled"
     elif status > _SIGNALLED:
         job.signal = status - _SIGNALLED
-        out_of_time = job.time_limit and (job.time_used or 0) >= job.time_limit
         deleted = fields.get("substate") == _DELETED_SUBSTATE
         job.state = "timeout" if out_of_time else "cancelled" if deleted else "failed"
     else:
         job.exit_code = status
         job.state = limit_exits.get(status, "failed" if status else "completed")
+        if status == _TORQUE_ANY_LIMIT and job.state == "out_of_memory" and out_of_time:
+            job.state = "timeout"

@@ -1,12 +1,17 @@
-"""PBS node and queue attributes, as nodes and queues."""
+"""PBS node attributes, as nodes."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from nodetide_agent.schedulers.common import values
-from nodetide_agent.schedulers.common.records import Fields, required
-from nodetide_agent.schedulers.common.values import count, duration, first_known, size
-from nodetide_agent.schedulers.pbs.listings import NAME
-from nodetide_schemas.scheduler import Node, Queue
+from nodetide_agent.schedulers.common.records import Fields, convert_each, required
+from nodetide_agent.schedulers.common.values import count, size
+from nodetide_agent.schedulers.formats import BadRow
+from nodetide_agent.schedulers.pbs.listings import NAME, Entries
+from nodetide_schemas.scheduler import Node
 
 _FLAGS = {
     "offline": "drain",
@@ -24,7 +29,37 @@ _FULL = {"job-exclusive", "job-busy", "job-sharing", "busy"}
 _TORQUE_CPUS = re.compile(r"(?<![^,\s])([0-9]{1,9})(?:-([0-9]{1,9}))?(?=[,/])")
 
 
-def node_from(fields: Fields) -> Node:
+def read_nodes(entries: Entries) -> Iterator[Node | BadRow]:
+    """Give a node for each host, since jobs and agents name hosts. PBS may split one into a vnode for each socket."""
+    hosts: defaultdict[str, list[Node]] = defaultdict(list)
+    for vnode in convert_each(entries, _vnode):
+        if isinstance(vnode, BadRow):
+            yield vnode
+        else:
+            hosts[vnode.name.partition("[")[0]].append(vnode)
+    for name, vnodes in hosts.items():
+        yield vnodes[0] if vnodes[0].name == name and len(vnodes) == 1 else _host(name, vnodes)
+
+
+def _host(name: str, vnodes: list[Node]) -> Node:
+    """Add up `cn1[0]`, `cn1[1]` and `cn1`, which usually has no resources of its own."""
+    working = [vnode for vnode in vnodes if vnode.cpus] or vnodes
+    host = replace(next((vnode for vnode in working if vnode.available), working[0]), name=name)
+    host.hostname = None if host.hostname == name else host.hostname
+    host.queues = sorted({queue for vnode in working for queue in vnode.queues})
+    for resource in ("cpus", "cpus_alloc", "mem", "mem_alloc", "gpus", "gpus_alloc"):
+        known = [amount for vnode in vnodes if (amount := getattr(vnode, resource)) is not None]
+        setattr(host, resource, values.total(known))
+    host.logical_cpus = max((vnode.logical_cpus or 0 for vnode in vnodes), default=0) or None
+    if host.logical_cpus and host.logical_cpus < (host.cpus or 0):
+        host.logical_cpus = None  # It was one vnode's.
+    if host.state != "down":
+        full = all(vnode.state == "allocated" for vnode in working)
+        host.state = "allocated" if full else values.node_state(host.cpus, host.cpus_alloc)
+    return host
+
+
+def _vnode(fields: Fields) -> Node:
     native = required(fields, "state")
     words = {word.strip().lower() for word in native.split(",")}
     flags = sorted({_FLAGS[word] for word in words if word in _FLAGS})
@@ -78,42 +113,3 @@ def _add_torque_resources(node: Node, fields: Fields) -> None:
     uname = status.get("uname", "").split()
     if len(uname) > 3:
         node.os, node.arch = f"{uname[0]} {uname[2]}", uname[-1]
-
-
-def queue_from(fields: Fields) -> Queue:
-    required(fields, "queue_type")
-    restricted = fields.get("acl_user_enable", "").lower() == "true"
-    users = [entry.lstrip("+").partition("@")[0] for entry in fields.get("acl_users", "").split(",")]
-    return Queue(
-        name=required(fields, NAME),
-        available=all(fields.get(switch, "").lower() == "true" for switch in ("enabled", "started")),
-        time_limit=duration(fields.get("resources_max.walltime")),
-        min_time_limit=duration(fields.get("resources_min.walltime")),
-        default_time_limit=duration(fields.get("resources_default.walltime")),
-        cpu_time_limit=duration(fields.get("resources_max.cput")),
-        min_cpu_time_limit=duration(fields.get("resources_min.cput")),
-        default_cpu_time_limit=duration(fields.get("resources_default.cput")),
-        max_running=first_known(count(fields.get("max_running")), _limit(fields, "max_run", "o:PBS_ALL")),
-        max_queued=first_known(count(fields.get("max_queuable")), _limit(fields, "max_queued", "o:PBS_ALL")),
-        max_user_running=first_known(count(fields.get("max_user_run")), _limit(fields, "max_run", "u:PBS_GENERIC")),
-        allowed_users=[user for user in users if user and not user.startswith("-")] if restricted else None,
-    )
-
-
-def _limit(fields: Fields, name: str, whose: str) -> int | None:
-    match = re.search(rf"\[{whose}=(\d+)\]", fields.get(name, ""))
-    return count(match[1]) if match else None
-
-
-def assign_queues(nodes: list[Node], queues: list[Fields]) -> None:
-    """Name each node's queues. A queue runs on the nodes tied to it or, with none, on those tied to no queue."""
-    tied = {name for node in nodes for name in node.queues}
-    open_queues = [q for q in queues if q[NAME] not in tied and q.get("queue_type", "").lower().startswith("e")]
-    for node in nodes:
-        if not node.queues:
-            node.queues = [queue[NAME] for queue in open_queues if _suits(node, queue)]
-
-
-def _suits(node: Node, queue: Fields) -> bool:
-    needed = queue.get("resources_default.neednodes")
-    return not needed or needed in node.features

@@ -11,7 +11,8 @@ from nodetide_agent.schedulers.pbs import listings, tables
 from nodetide_agent.schedulers.pbs.accounting import EVENT, read_accounting
 from nodetide_agent.schedulers.pbs.jobs import read_jobs
 from nodetide_agent.schedulers.pbs.listings import json_entries, text_entries, xml_entries
-from nodetide_agent.schedulers.pbs.nodes import node_from, queue_from
+from nodetide_agent.schedulers.pbs.nodes import read_nodes
+from nodetide_agent.schedulers.pbs.queues import queue_from
 
 _JSON = re.compile(r'\{(?:\s*"Jobs"|.*?"pbs_version")\s*:', re.DOTALL)
 _JSON_SECTION = re.compile(r'"(Jobs|nodes|Queue)"\s*:\s*\{')
@@ -24,12 +25,12 @@ def _read_json(text: str, zone: tzinfo | None) -> Iterable[SavedRecord | BadRow]
     entries = json_entries(text, section)
     if section == "Jobs":
         return read_jobs(entries, zone)
-    return convert_each(entries, node_from) if section == "nodes" else convert_each(entries, queue_from)
+    return read_nodes(entries) if section == "nodes" else convert_each(entries, queue_from)
 
 
 def _read_xml(text: str, zone: tzinfo | None) -> Iterator[SavedRecord | BadRow]:
     yield from read_jobs(xml_entries(text, "Job"), zone)
-    yield from convert_each(xml_entries(text, "Node"), node_from)
+    yield from read_nodes(xml_entries(text, "Node"))
 
 
 PBS_FORMATS = (
@@ -55,7 +56,7 @@ PBS_FORMATS = (
         "pbsnodes -a",
         "pbs",
         lambda head: bool(_NODES.match(head)),
-        lambda text, _: convert_each(text_entries(text, listings.NODE_HEADING), node_from),
+        lambda text, _: read_nodes(text_entries(text, listings.NODE_HEADING)),
     ),
     SavedFormat(
         "qstat -f, qstat -Q -f or pbsnodes -a, with -F json", "pbs", lambda h: bool(_JSON.match(h)), _read_json
