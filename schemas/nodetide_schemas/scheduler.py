@@ -109,6 +109,8 @@ class Allocation(Record, kw_only=True):
     """GPUs."""
     gpu_minors: list[Count] | None = None
     """Which GPUs, by device number."""
+    gpu_ids: list[Name] | None = None
+    """Which GPUs, where the scheduler names them by the driver's index or by the start of a UUID."""
 
 
 class Job(Record, kw_only=True, tag_field="kind", tag="job"):

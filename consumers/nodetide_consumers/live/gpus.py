@@ -50,6 +50,12 @@ def _allocated_devices(sample: Sample, part: JobPart) -> list[Gpu]:
     if allocation is None or not allocation.gpus:
         return []
     devices = whole_gpus(sample)
+    if allocation.gpu_ids:
+        # An index is a place in the driver's list, which shifts when a GPU is missing.
+        by_index = enumerate(devices) if scheduled is not None and scheduled.gpus == len(devices) else ()
+        uuids = tuple(name for name in allocation.gpu_ids if not name.isdigit())
+        named = [gpu for gpu in sample.gpus or () if gpu.uuid.startswith(uuids)]
+        return named + [gpu for index, gpu in by_index if str(index) in allocation.gpu_ids]
     if not allocation.gpu_minors:
         return devices if allocation.gpus == len(devices) else []
     if scheduled is not None and scheduled.gpus == len(devices) > max(allocation.gpu_minors):

@@ -1,6 +1,7 @@
 """Turning raw entries into records, so that a damaged entry costs only itself."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -86,6 +87,18 @@ def merge_allocations(parts: Iterable[Allocation]) -> list[Allocation]:
             if (value := getattr(part, resource)) is not None:
                 setattr(held, resource, (getattr(held, resource) or 0) + value)
     return list(by_node.values())
+
+
+def name_gpus(allocations: Iterable[Allocation], devices: Iterable[tuple[str, str]]) -> None:
+    """Set each host's GPUs from (host, id) pairs, in which a device that tasks share comes once for each."""
+    by_host: defaultdict[str, set[str]] = defaultdict(set)
+    for host, device in devices:
+        if host and device.strip():
+            by_host[host].add(device.strip())
+    parts = list(allocations)
+    if any(part.node in by_host for part in parts):
+        for part in parts:
+            part.gpus, part.gpu_ids = len(by_host[part.node]), sorted(by_host[part.node]) or None
 
 
 def node_list(allocations: Iterable[Allocation]) -> str | None:

@@ -19,7 +19,8 @@ JOB_ATTRIBUTES = (
     "CompletionDate,EnteredCurrentStatus,ServerTime,NumJobStarts,HoldReasonCode,RemoveReason,RequestCpus,"
     "RequestMemory,RequestGPUs,CpusProvisioned,MemoryProvisioned,GPUsProvisioned,RemoteHost,RemoteHosts,"
     "LastRemoteHost,LastRemoteHosts,MinHosts,RemoteUserCpu,RemoteSysCpu,ResidentSetSize,ResidentSetSize_RAW,"
-    "ExitCode,ExitBySignal,ExitSignal,AllowedJobDuration,AllowedExecuteDuration,LastVacateTime,TotalSubmitProcs"
+    "ExitCode,ExitBySignal,ExitSignal,AllowedJobDuration,AllowedExecuteDuration,LastVacateTime,TotalSubmitProcs,"
+    "AssignedGPUs"
 )
 SLOT_ATTRIBUTES = (
     "MyType,Name,Machine,SlotType,State,Activity,Offline,Cpus,Memory,GPUs,TotalCpus,TotalMemory,TotalGPUs,"
@@ -38,6 +39,7 @@ _STATES = {
     7: "suspended",
 }
 _ON_THE_SUBMIT_HOST = {7, 12}  # the scheduler and local universes
+_GPU_UUID = re.compile(r"\b(?:GPU|MIG)-[0-9a-f][0-9a-f-]{7,35}")
 _IN_USE = {"Claimed", "Preempting", "Matched"}
 
 
@@ -106,6 +108,9 @@ def _add_run(job: Job, ad: Fields, machines: int) -> None:
     )
     hosts = filter(None, (slot.strip().rpartition("@")[2] for slot in slots.split(",")))
     job.allocations = merge_allocations(Allocation(node=host, cpus=cpus, mem=mem, gpus=gpus) for host in hosts)
+    if len(job.allocations) == machines == 1:
+        # Older releases name a GPU `CUDA0`, in an order that need not be the driver's.
+        job.allocations[0].gpu_ids = _GPU_UUID.findall(ad.get("assignedgpus", "")) or None
     job.nodes, job.node_list = len(job.allocations) or None, node_list(job.allocations)
     user, system = amount(ad.get("remoteusercpu")), amount(ad.get("remotesyscpu"))
     if job.start and user is not None:

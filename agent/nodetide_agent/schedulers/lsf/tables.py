@@ -6,7 +6,7 @@ from datetime import tzinfo
 
 from nodetide_agent.schedulers.common import values
 from nodetide_agent.schedulers.common.documents import object_lines, parse_json
-from nodetide_agent.schedulers.common.records import Fields, convert_each, flatten, numbered, required
+from nodetide_agent.schedulers.common.records import Fields, convert_each, flatten, name_gpus, numbered, required
 from nodetide_agent.schedulers.common.values import calendar_time, count, first_known, size
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import BadRow
@@ -130,13 +130,9 @@ def job_from(fields: Fields, zone: tzinfo | None) -> Job:
 
 def _add_gpus(job: Job, allocated: str) -> None:
     """Read `host1:0,1,0,1;host2:0`, which repeats a device for each task that uses it."""
-    devices = {
-        host: set(ids.split(",")) for host, _, ids in (item.partition(":") for item in allocated.split(";")) if ids
-    }
-    if devices:
-        for part in job.allocations:
-            part.gpus = len(devices.get(part.node, ()))
-        job.gpus = sum(len(ids) for ids in devices.values())
+    hosts = (item.partition(":") for item in allocated.split(";"))
+    name_gpus(job.allocations, ((host, device) for host, _, devices in hosts for device in devices.split(",")))
+    job.gpus = first_known(values.total(part.gpus for part in job.allocations), job.gpus)
 
 
 def node_from(fields: Fields) -> Node:

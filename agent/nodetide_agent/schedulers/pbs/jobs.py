@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from datetime import tzinfo
 
 from nodetide_agent.schedulers.common import values
-from nodetide_agent.schedulers.common.records import Fields, convert_each, merge_allocations, node_list, required
+from nodetide_agent.schedulers.common.records import (
+    Fields,
+    convert_each,
+    merge_allocations,
+    name_gpus,
+    node_list,
+    required,
+)
 from nodetide_agent.schedulers.common.values import count, duration, first_known, seconds_between, size, total
 from nodetide_agent.schedulers.formats import BadRow
 from nodetide_agent.schedulers.pbs.listings import NAME, Entries
@@ -156,17 +163,13 @@ def _allocations(fields: Fields) -> list[Allocation]:
         for part, chunk in zip(parts, chunks, strict=True):
             part.mem = total(size(text) for text in re.findall(r":mem=([^:+]*)", chunk))
             part.gpus = total(count(text) for text in re.findall(r":ngpus=([^:+]*)", chunk))
-    parts += _torque_gpus(fields.get("exec_gpus", ""), {part.node for part in parts})
     merged = merge_allocations(parts)
+    # Torque alone says which GPUs, as in `cn1-gpu/0+cn1-gpu/3`.
+    name_gpus(merged, (item.rpartition("-gpu/")[::2] for item in fields.get("exec_gpus", "").split("+")))
     if any(part.gpus for part in merged):
         for part in merged:
             part.gpus = part.gpus or 0
     return merged
-
-
-def _torque_gpus(exec_gpus: str, hosts: set[str]) -> list[Allocation]:
-    named = (item.rpartition("-gpu/")[0] for item in exec_gpus.split("+"))
-    return [Allocation(node=host, gpus=1) for host in named if host in hosts]
 
 
 def _add_outcome(job: Job, fields: Fields) -> None:
