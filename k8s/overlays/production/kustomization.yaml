@@ -1,0 +1,14 @@
+# Every role in Kubernetes, on your own Kafka and PostgreSQL.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base/consumers
+  - ../../base/agent
+  - ../../base/poller # leave this out if there is no Slurm
+components:
+  - ../../components/operators
+images:
+  - {name: nodetide, newName: registry.example.org/nodetide, newTag: "1"}
+configMapGenerator:
+  - {name: nodetide-settings, namespace: nodetide, files: [nodetide.toml]}
+  - {name: nodetide-settings, namespace: nodetide-agent, files: [nodetide.toml]}
