@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import count
 
 import httpx
+from msgspec.structs import replace
 
 from nodetide_consumers.admin.topics import create_topics
 from nodetide_schemas.codec import encode
@@ -60,7 +61,11 @@ class Site:
         self.publisher.sample(*(self._sample(name, number, interval) for name in NODES if name != SILENT))
 
     def publish_the_past(self):
-        """Publish a finding on job 101, and job 90, which ended when its node failed."""
+        """Publish the jobs' samples so far, a finding on job 101, and job 90, which ended when its node failed."""
+        for minute in range(20):
+            ts = self.began + minute * MINUTE
+            past = {"epoch": "past", "ts": ts, "age": (now_ms() - ts) / 1000}
+            self.publisher.sample(*(replace(self._sample(node, minute, 60), **past) for node in ("cn2", "cn3", "cn4")))
         idle = {"job": "101", "user": "mallory", "nodes": ["cn2"], "evidence": {"efficiency": 0.01, "mem": 2 * GIB}}
         self._finding("job_idle", "101", f"Job 101 {NASTY} is idle.", **idle)
         self._finding("node_silent", SILENT, f"Node {SILENT} has gone silent.", nodes=[SILENT])
@@ -110,7 +115,7 @@ def running_site(nodetide, kafka, cluster):
     site, stop = Site(nodetide, kafka, cluster), threading.Event()
 
     def keep_publishing():
-        while not stop.wait(5 if site.url else 0.2):
+        while not stop.wait(5 if site.url else 1):
             site.publish()
 
     def answer(route):

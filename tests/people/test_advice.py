@@ -109,7 +109,9 @@ def test_accounting_alone_is_enough_and_its_cpu_time_wins():
     assert shares(review(run(usage(2), cpu_s=4 * HOUR)))["cpu"] == 0.25
 
 
-@pytest.mark.parametrize("unseen", [run(), run(usage(), nodes=2), run(usage(samples=2), time_used=20)])
+@pytest.mark.parametrize(
+    "unseen", [run(), run(usage(), nodes=2), run(usage(samples=2)), run(usage(), time_used=3 * HOUR)]
+)
 def test_what_was_not_measured_is_not_cut(unseen):
     assert [option.partition("=")[0] for option in review(unseen).options] == ["--time"]
 

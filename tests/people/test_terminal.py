@@ -102,7 +102,7 @@ def test_top_filters_and_sorts_as_json(site):
 def test_a_running_job_is_shown_by_node_with_its_memory_split(site):
     lines = rows(printed(site, "job", "102"))
     assert {"cn3 8 8 8 100% 16 GiB 12%", "cn4 8 6 6 75% 16 GiB 12%", "cn3 2 GiB 1.5 GiB 512 MiB 3 GiB -"} <= set(lines)
-    assert lines[lines.index("Over time") + 1].startswith("CPU ▇▇")
+    assert lines[lines.index("Over time") + 1].startswith("CPU ▇▇▇")
 
 
 def test_a_failed_job_opens_with_the_cause_and_its_nodes_findings(site):

@@ -80,8 +80,8 @@ def _as_asked(run: RunUse) -> Request:
 
 
 def _is_sampled(run: RunUse) -> bool:
-    """Samples cover every node."""
-    return run.is_whole and run.samples >= _MIN_SAMPLES
+    """Samples cover every node, for most of the run."""
+    return run.is_whole and run.samples >= _MIN_SAMPLES and run.sampled_for >= run.elapsed / 2
 
 
 def _is_telling(run: RunUse) -> bool:

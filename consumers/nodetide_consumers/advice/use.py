@@ -17,6 +17,8 @@ class RunUse:
     nodes: list[NodeUse]
     samples: int
     """Stored samples of the node that has fewest. With none, `nodes` shows only the present."""
+    sampled_for: float
+    """The time that the stored samples span, on the node where that is shortest."""
 
     @property
     def node_count(self) -> int:
@@ -119,7 +121,13 @@ def _run_use(job: Job, run: Run | None, parts: list[PartState], now: int) -> Run
     measured = (run and run.by_node) or {part.node: usage for part in parts if (usage := _present_usage(part, elapsed))}
     held = {_short(allocation.node): allocation for allocation in job.allocations}
     nodes = [_node_use(name, usage, held.get(_short(name)), job) for name, usage in measured.items()]
-    return RunUse(job, max(0, elapsed), nodes, min((usage.samples for usage in measured.values()), default=0))
+    samples = min((usage.samples for usage in measured.values()), default=0)
+    return RunUse(job, max(0, elapsed), nodes, samples, min(map(_span, measured.values()), default=0))
+
+
+def _span(usage: Usage) -> float:
+    # Each sample stands for the interval before it, so the first and last span one interval too few.
+    return (usage.last_taken - usage.first_taken) / 1000 * usage.samples / max(1, usage.samples - 1)
 
 
 def _short(host: str) -> str:
@@ -152,9 +160,7 @@ def _node_use(name: str, usage: Usage, held: Allocation | None, job: Job) -> Nod
     cpus = (held and held.cpus) or usage.cpus or ratio(job.cpus, count)
     mem = (held and held.mem) or (job.mem and job.mem // count) or usage.mem_limit
     gpus = held.gpus if held and held.gpus is not None else (job.gpus and job.gpus // count) or usage.gpus
-    # Each sample stands for the interval before it, so the first and last span one interval too few.
-    spanned = (usage.last_taken - usage.first_taken) / 1000 * usage.samples / max(1, usage.samples - 1)
-    gpus_used = ratio(usage.gpu_s, spanned)
+    gpus_used = ratio(usage.gpu_s, _span(usage))
     return NodeUse(
         node=held.node if held else name,
         cpus_alloc=cpus,

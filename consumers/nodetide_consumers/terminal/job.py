@@ -9,7 +9,7 @@ from rich.text import Text
 
 from nodetide_consumers.advice.outcome import FAILED_STATES
 from nodetide_consumers.advice.use import highest
-from nodetide_consumers.terminal.cells import Column, bar, known, number, plain, severity, table
+from nodetide_consumers.terminal.cells import Column, bar, number, plain, severity, table
 from nodetide_consumers.terminal.sparkline import sparkline
 from nodetide_consumers.terminal.views import JOB_COLUMNS
 from nodetide_consumers.wording import amount, counted, duration, percent, size
@@ -118,8 +118,8 @@ def _request(job: JobState) -> str:
 def _efficiency(review: JobReview) -> Iterator[RenderableType]:
     grid = Table.grid(padding=(0, 1))
     for each in review.efficiency:
-        share = known(percent, each.share).rjust(4)
-        grid.add_row(_RESOURCES[each.resource].ljust(6), bar(each.share, width=12), share, plain(each.text))
+        gauge = "" if each.share is None else bar(each.share, width=12) + f" {percent(each.share):>4}"
+        grid.add_row(_RESOURCES[each.resource].ljust(6), gauge, plain(each.text))
     if review.efficiency:
         yield grid
 

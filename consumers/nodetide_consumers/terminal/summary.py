@@ -43,7 +43,7 @@ def _resource(name: str, write: Callable[[float], str], used: float | None, held
 def staleness(cluster: ClusterSummary) -> str | None:
     scheduler = cluster.scheduler
     if not cluster.connected:
-        return "Stale: the server cannot reach Kafka, so nothing new is arriving."
+        return "Stale: the server cannot reach Kafka or its topics, so nothing new is arriving."
     if not cluster.ready:
         return "Starting: the server is still reading, so totals may be low."
     if cluster.lag > _BEHIND_S:

@@ -2,7 +2,7 @@
 
 import { searchText } from "./address.js";
 
-const TIMEOUT_MS = 20_000;
+const TIMEOUT_MS = 60_000;
 
 /** The server answered, and said no. */
 export class Refusal extends Error {

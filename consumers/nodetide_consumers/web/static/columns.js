@@ -11,8 +11,14 @@ export const clipped = (text) => (text == null ? UNKNOWN : h("span.clipped", { t
 
 const count = (title, field) => number(title, field, (value) => amount(value ?? 0)); // the API leaves out a count of 0
 const queues = { title: "Queue", field: "queues", cell: (row) => (row.queues ? commas(row.queues.map(queueLink)) : UNKNOWN) };
-const forGpus = (column) => ({ ...column, needs: (cluster) => cluster.capacity.gpus });
-const forScheduler = (column) => ({ ...column, needs: (cluster) => cluster.scheduler });
+export const forGpus = (column) => ({ ...column, needs: (cluster) => cluster.capacity.gpus });
+const forScheduler = (column) => ({ ...column, needs: hasQueues });
+export const forAllocations = (column) => ({ ...column, needs: (cluster) => hasQueues(cluster) || cluster.jobs.cpus_alloc });
+
+/** The `fork` scheduler only lists a machine's processes, which neither wait nor hold anything. */
+export function hasQueues({ scheduler }) {
+  return scheduler != null && scheduler.name !== "fork";
+}
 
 /** Leave out the columns that would be empty throughout this cluster. */
 export const fitting = (columns, cluster) => columns.filter((column) => !column.needs || column.needs(cluster));
@@ -21,6 +27,16 @@ function jobTime(job, now) {
   if (job.state === "pending") return h("span.muted", `waits ${since(job.submit, now)}`);
   return [since(job.start, job.end ?? now), job.time_limit != null && h("span.muted", ` / ${duration(job.time_limit)}`)];
 }
+
+const USE_COLUMNS = [
+  forAllocations(number("CPUs", "cpus_alloc")),
+  number("CPUs used", "cpus_used"),
+  forAllocations(metered("CPU efficiency", "cpu_efficiency")),
+  number("Memory", "mem_used", size),
+  forAllocations(metered("Of allocated", "mem_efficiency")),
+  forGpus(number("GPUs", "gpus_alloc", (gpus) => amount(gpus || null))),
+  forGpus(metered("GPU efficiency", "gpu_efficiency")),
+];
 
 export const NODE_COLUMNS = [
   linked("Node", "name", "nodes"),
@@ -45,27 +61,15 @@ export const JOB_COLUMNS = [
   forScheduler(queues),
   { title: "State", field: "state", cell: (job) => [jobState(job.state), job.state === "pending" && job.reason && h("span.muted", " ", clipped(job.reason))] },
   { title: "Time", field: "start", class: "number", cell: jobTime },
-  number("Nodes", "nodes"),
-  number("CPUs", "cpus_alloc"),
-  number("Used", "cpus_used"),
-  metered("CPU efficiency", "cpu_efficiency"),
-  number("Memory", "mem_used", size),
-  metered("Of allocated", "mem_efficiency"),
-  forGpus(number("GPUs", "gpus_alloc", (gpus) => amount(gpus || null))),
-  forGpus(metered("GPU efficiency", "gpu_efficiency")),
+  forScheduler(number("Nodes", "nodes")),
+  ...USE_COLUMNS,
 ];
 
 export const USER_COLUMNS = [
   linked("User", "name", "users"),
   count("Running", "jobs_running"),
   forScheduler(number("Pending", "jobs_pending")),
-  number("CPUs", "cpus_alloc"),
-  number("Used", "cpus_used"),
-  metered("CPU efficiency", "cpu_efficiency"),
-  number("Memory", "mem_used", size),
-  metered("Of allocated", "mem_efficiency"),
-  forGpus(number("GPUs", "gpus_alloc", (gpus) => amount(gpus || null))),
-  forGpus(metered("GPU efficiency", "gpu_efficiency")),
+  ...USE_COLUMNS,
 ];
 
 export const QUEUE_COLUMNS = [

@@ -54,7 +54,7 @@ function notices({ cluster, lost, updated }) {
 
 function streamNotice({ connected, ready, lag, capacity }) {
   const stale = (text) => ({ status: "Stale", title: "Stale.", text });
-  if (!connected) return stale("The server cannot reach Kafka, so nothing new is arriving.");
+  if (!connected) return stale("The server cannot reach Kafka or its topics, so nothing new is arriving.");
   if (!ready) return { status: "Starting", title: "Starting.", text: "The server is still reading, so totals may be low." };
   if (lag > BEHIND_S) return stale(`The server is ${duration(lag)} behind the stream.`);
   if (capacity.nodes && !capacity.nodes_up) {

@@ -22,7 +22,7 @@ const METRICS = {
     has: (totals) => totals.cpus_alloc != null,
   },
 };
-const MOST_TILES = 32;
+export const MOST_TILES = 32;
 const MOST_GROUPS = 12;
 
 let painted = null; // what is on the canvas: {canvas, nodes, key, layout}
@@ -47,7 +47,7 @@ export function heatMap(nodes, flagged, query, capacity) {
   const cells = () => (query.order === "value" ? sorted(matching.map(cell), "-value") : matching.map(cell));
   const key = [metric.label, query.order, search, theme(), devicePixelRatio].join();
   const map = matching.length > MOST_TILES ? grid(nodes, key, cells, metric) : h(".node-tiles", cells().map(nodeTile));
-  return card("Nodes", tools, h(".heatmap", matching.length ? map : note("No node matches."), legend(metric)));
+  return card("Nodes", tools, h(".heatmap", matching.length ? map : note("No node matches."), legend(metric, matching.length > MOST_TILES)));
 }
 
 function nodeTile({ node, value, silence, flagged }) {
@@ -152,11 +152,10 @@ const GRID_EVENTS = {
   },
 };
 
-function legend(metric) {
+function legend(metric, hasStrikes) {
   const shades = Array.from({ length: SHADES }, (_, shade) => h("i", { style: `background: var(--heat${shade})` }));
   return h("ul.legend",
     h("li", `${metric.meaning}: 0`, h("span.ramp", shades), "100%"),
     h("li", h("i.mark.flagged"), "has a finding"),
-    h("li", h("i.mark.bad"), "not reporting"),
-    h("li", h("i.mark.off"), "off or drained"));
+    hasStrikes && [h("li", h("i.mark.bad"), "not reporting"), h("li", h("i.mark.off"), "off or drained")]);
 }

@@ -14,17 +14,18 @@ const MOST_NAMED_NODES = 6;
 const NODE_COLUMNS = [
   linked("Node", "node", "nodes"),
   number("CPUs", "cpus_alloc"),
-  number("Mean use", "cpus_used"),
+  number("Mean CPUs used", "cpus_used"),
   metered("CPU efficiency", "cpu_efficiency"),
   number("Memory", "mem_alloc", size),
-  number("Peak", "mem_peak", size),
+  number("Peak memory", "mem_peak", size),
   metered("Of allocated", "mem_efficiency"),
   number("Anonymous", "mem_anon", size),
   number("Shared", "mem_shared", size),
   number("Cache", "mem_cache", size),
   number("Kernel peak", "mem_kernel_peak", size),
+  number("GPUs", "gpus_alloc"),
+  metered("GPU efficiency", "gpu_efficiency"),
 ];
-const GPU_COLUMNS = [number("GPUs", "gpus_alloc"), metered("GPU efficiency", "gpu_efficiency")];
 const TASK_COLUMNS = [
   { title: "Task", field: "display_id", cell: jobLink },
   ...JOB_COLUMNS.filter((column) => !["id", "name", "user"].includes(column.field)),
@@ -88,7 +89,8 @@ function partial(job, tasks) {
 }
 
 function efficiencyTile({ resource, share, text }) {
-  return tile(RESOURCES[resource], percent(share), share != null && "used", bar(share), text);
+  if (share == null) return tile(RESOURCES[resource], null, text, null);
+  return tile(RESOURCES[resource], percent(share), "used", bar(share), text);
 }
 
 function adviceCard({ advice, command_line: command, caveat }) {
@@ -99,7 +101,7 @@ function adviceCard({ advice, command_line: command, caveat }) {
 }
 
 function nodesCard(nodes) {
-  const columns = nodes.some((node) => node.gpus_alloc) ? [...NODE_COLUMNS, ...GPU_COLUMNS] : NODE_COLUMNS;
+  const columns = NODE_COLUMNS.filter(({ field }) => nodes.some((node) => node[field] != null));
   return card("By node", null, localTable("By node", columns, nodes),
     note("Peak is the most anonymous plus shared memory in any sample. Cache can be reclaimed, and the kernel's peak includes it."));
 }

@@ -1,11 +1,11 @@
 // One node.
 
 import { get, getHistory } from "./api.js";
-import { clipped, fitting, JOB_COLUMNS, metered, number } from "./columns.js";
+import { clipped, fitting, forAllocations, forGpus, JOB_COLUMNS, metered, number } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, duration, percent, rate, since, size, UNKNOWN, watts, words } from "./format.js";
 import { area, limit, line, periodChoices, periodSeconds, plotsCard } from "./plot.js";
-import { localTable, table } from "./table.js";
+import { localTable, sorted, table } from "./table.js";
 import { card, commas, facts, findingsCard, heading, nodeState, note, queueLink, resourceTile } from "./widgets.js";
 
 const TRAFFIC = [
@@ -18,12 +18,12 @@ const TRAFFIC = [
 
 const PART_COLUMNS = [
   ...JOB_COLUMNS.filter((column) => ["id", "name", "user", "start", "nodes"].includes(column.field)),
-  number("CPUs here", "cpus_alloc"),
-  number("Used", "cpus_used"),
-  metered("CPU efficiency", "cpu_efficiency"),
-  number("Memory here", "mem_alloc", size),
-  number("Used", "mem", size),
-  { ...number("GPUs here", "gpus_alloc", (gpus) => amount(gpus || null)), needs: (cluster) => cluster.capacity.gpus },
+  forAllocations(number("CPUs here", "cpus_alloc")),
+  number("CPUs used", "cpus_used"),
+  forAllocations(metered("CPU efficiency", "cpu_efficiency")),
+  forAllocations(number("Memory here", "mem_alloc", size)),
+  number("Memory used", "mem", size),
+  forGpus(number("GPUs here", "gpus_alloc", (gpus) => amount(gpus || null))),
 ];
 
 const GPU_COLUMNS = [
@@ -65,7 +65,7 @@ export const node = {
         resourceTile("Memory", size, { used: node.mem_used, allocated: node.mem_alloc, total: node.mem_total }),
         node.gpus > 0 && resourceTile("GPUs", amount, { used: node.gpus_used, allocated: node.gpus_alloc, total: node.gpus })),
       findingsCard("Findings", findings, cluster.now),
-      card("Jobs", null, rows.length ? localTable("Jobs", fitting(PART_COLUMNS, cluster), rows, cluster.now) : note(noJobs)),
+      card("Jobs", null, rows.length ? localTable("Jobs", fitting(PART_COLUMNS, cluster), sorted(rows, "-cpus_used"), cluster.now) : note(noJobs)),
       plotsCard(history, periodChoices(query), plots),
       sample?.gpus?.length > 0 && card("GPU devices", null, table("GPU devices", GPU_COLUMNS, sample.gpus)),
     ];

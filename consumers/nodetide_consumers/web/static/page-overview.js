@@ -2,33 +2,34 @@
 
 import { href } from "./address.js";
 import { get, getRows } from "./api.js";
-import { clipped, fitting, QUEUE_COLUMNS, USER_COLUMNS } from "./columns.js";
+import { clipped, fitting, hasQueues, JOB_COLUMNS, QUEUE_COLUMNS, USER_COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, counted, duration, size } from "./format.js";
-import { heatMap, NODE_FIELDS } from "./heatmap.js";
+import { heatMap, MOST_TILES, NODE_FIELDS } from "./heatmap.js";
 import { localTable, table } from "./table.js";
 import { bar, card, empty, findingList, note, resourceTile, share, tile } from "./widgets.js";
 
 const FINDINGS_SHOWN = 5;
-const USERS_SHOWN = 6;
+const ROWS_SHOWN = 6;
 const REASONS_SHOWN = 5;
 
 export const overview = {
   title: () => null,
 
-  async load() {
-    const [nodes, findings, involved, queues, users] = await Promise.all([
+  async load(_, cluster) {
+    const [nodes, findings, queues, users, jobs] = await Promise.all([
       getRows("nodes", NODE_FIELDS),
-      get("findings", { limit: FINDINGS_SHOWN }),
-      getRows("findings", ["nodes", "job"]),
+      getRows("findings", ["id", "rule", "severity", "opened", "summary", "nodes", "job"]),
       get("queues"),
-      get("users", { sort: "-cpus_alloc,-cpus_used", limit: USERS_SHOWN }),
+      get("users", { sort: "-cpus_alloc,-cpus_used", limit: ROWS_SHOWN }),
+      // A few nodes leave room for more.
+      cluster.then(({ capacity }) => capacity.nodes <= MOST_TILES && get("jobs", { sort: "-cpus_used", limit: ROWS_SHOWN })),
     ]);
-    const flagged = new Set(involved.items.filter((finding) => finding.job == null).flatMap((finding) => finding.nodes));
-    return { nodes: nodes.items, flagged, findings, queues: queues.items, users };
+    const flagged = new Set(findings.items.filter((finding) => finding.job == null).flatMap((finding) => finding.nodes));
+    return { nodes: nodes.items, flagged, findings, queues: queues.items, users, jobs };
   },
 
-  view({ nodes, flagged, findings, queues, users }, { query }, cluster) {
+  view({ nodes, flagged, findings, queues, users, jobs }, { query }, cluster) {
     if (!nodes.length) {
       return empty(`No data from cluster ${cluster.cluster} yet`,
         ["Start ", h("code", "nodetide agent"), " on each node, and ", h("code", "nodetide poll"), " where the scheduler's commands work."],
@@ -40,9 +41,10 @@ export const overview = {
       h(".columns",
         h(".stack",
           heatMap(nodes, flagged, query, cluster.capacity),
-          queues.length > 0 && card("Queues", null, localTable("Queues", QUEUE_COLUMNS, queues, cluster.now)),
-          usersCard(users, cluster)),
-        h(".stack", findingsCard(findings, cluster.now), cluster.scheduler && waitingCard(cluster.jobs))),
+          hasQueues(cluster) && queues.length > 0 && card("Queues", null, localTable("Queues", QUEUE_COLUMNS, queues, cluster.now)),
+          topCard("Busiest jobs", "jobs", JOB_COLUMNS, jobs, cluster),
+          topCard("Largest users", "users", USER_COLUMNS, users, cluster)),
+        h(".stack", findingsCard(findings, cluster.now), hasQueues(cluster) && waitingCard(cluster.jobs))),
     ];
   },
 };
@@ -58,15 +60,20 @@ function tiles({ capacity, jobs }) {
     capacity.gpus > 0 && resourceTile("GPUs", amount, { used: capacity.gpus_used, allocated: capacity.gpus_alloc, total: capacity.gpus }));
 }
 
+/** Show the worst finding of each rule, so that one common fault cannot hide the others. */
 function findingsCard({ total, items }, now) {
+  const worst = new Map();
+  for (const finding of items) {
+    if (worst.has(finding.rule)) worst.get(finding.rule).alike++;
+    else worst.set(finding.rule, { ...finding, alike: 0 });
+  }
   return card("Open findings", total > 0 && h("a", { href: href("findings") }, `All ${amount(total)}`),
-    total ? findingList(items, now) : note("No finding is open."));
+    total ? findingList([...worst.values()].slice(0, FINDINGS_SHOWN), now) : note("No finding is open."));
 }
 
-function usersCard({ total, items }, cluster) {
-  const columns = fitting(USER_COLUMNS, cluster).filter((column) => !column.field.startsWith("gpu"));
-  return total > 0 && card("Largest users", h("a", { href: href("users") }, `All ${amount(total)}`),
-    table("Largest users", columns, items, cluster.now));
+function topCard(title, section, columns, { total, items }, cluster) {
+  const brief = fitting(columns, cluster).filter(({ field }) => !/^(gpu|queues|nodes|state)/.test(field));
+  return total > 0 && card(title, h("a", { href: href(section) }, `All ${amount(total)}`), table(title, brief, items, cluster.now));
 }
 
 function waitingCard({ jobs_pending: pending, pending_reasons: reasons = {}, pending_waits: waits, cpus_pending: cpus, gpus_pending: gpus }) {

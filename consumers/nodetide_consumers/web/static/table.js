@@ -6,6 +6,7 @@ import { h, redraw } from "./dom.js";
 import { amount } from "./format.js";
 
 export const PAGE_SIZE = 50;
+const LOCAL_PAGE_SIZE = 16; // such a table shares its page with others
 
 const classOf = (column) => [column.number && "number", column.class].filter(Boolean).join(" ");
 
@@ -31,7 +32,7 @@ export const offsetOf = (query) => Math.max(0, Number.parseInt(query.offset) || 
 /** Show one page of a list that the server sorts, as the URL's options say. */
 export function pagedTable(label, columns, { total, items }, now, query, defaultSort) {
   const sorting = { sort: query.sort ?? defaultSort, onsort: (sort) => setQuery({ sort, offset: null }) };
-  return [table(label, columns, items, now, sorting), pager(total, offsetOf(query), (offset) => setQuery({ offset: offset || null }))];
+  return [table(label, columns, items, now, sorting), pager(total, offsetOf(query), PAGE_SIZE, (offset) => setQuery({ offset: offset || null }))];
 }
 
 const localViews = new Map();
@@ -44,10 +45,10 @@ export function localTable(label, columns, rows, now) {
     localViews.set(label, { ...view, ...changes });
     redraw();
   };
-  const page = (view.sort ? sorted(rows, view.sort) : rows).slice(view.offset, view.offset + PAGE_SIZE);
+  const page = (view.sort ? sorted(rows, view.sort) : rows).slice(view.offset, view.offset + LOCAL_PAGE_SIZE);
   return [
     table(label, columns, page, now, { sort: view.sort, onsort: (sort) => change({ sort, offset: 0 }) }),
-    pager(rows.length, view.offset, (offset) => change({ offset })),
+    pager(rows.length, view.offset, LOCAL_PAGE_SIZE, (offset) => change({ offset })),
   ];
 }
 
@@ -62,11 +63,11 @@ export function sorted(rows, sort) {
   });
 }
 
-function pager(total, offset, go) {
-  if (total <= PAGE_SIZE && !offset) return null;
+function pager(total, offset, size, go) {
+  if (total <= size && !offset) return null;
   const button = (label, to, enabled) => h("button", { "aria-disabled": !enabled, onclick: () => enabled && go(to) }, label);
   return h(".pager",
-    h("span", `${amount(Math.min(total, offset + 1))}–${amount(Math.min(total, offset + PAGE_SIZE))} of ${amount(total)}`),
-    button("Previous", Math.max(0, Math.min(offset, total) - PAGE_SIZE), offset > 0),
-    button("Next", offset + PAGE_SIZE, offset + PAGE_SIZE < total));
+    h("span", `${amount(Math.min(total, offset + 1))}–${amount(Math.min(total, offset + size))} of ${amount(total)}`),
+    button("Previous", Math.max(0, Math.min(offset, total) - size), offset > 0),
+    button("Next", offset + size, offset + size < total));
 }

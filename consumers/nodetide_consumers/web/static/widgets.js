@@ -113,7 +113,7 @@ export function findingList(findings, now, { withAdvice = false } = {}) {
   const item = (finding) =>
     h("li",
       h(".line", link("findings", finding.id, asTitle(finding.rule)), severity(finding), h("time", `${since(finding.opened, now)} ago`)),
-      h("p", finding.summary),
+      h("p", finding.summary, " ", finding.alike > 0 && h("a.muted", { href: href("findings", "", { rule: finding.rule }) }, `${amount(finding.alike)}\u00a0more`)),
       withAdvice && h("p.muted", finding.advice));
   return h("ul.findings", findings.map(item));
 }
