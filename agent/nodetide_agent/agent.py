@@ -58,9 +58,10 @@ def run_agent(settings: Settings, stop: threading.Event, sampler: Sampler | None
         seq = 0
         while True:
             taken = seconds_since_boot()
-            courier.submit(Entry.of(source.take(epoch, seq), taken))
+            entry = Entry.of(source.take(epoch, seq), taken)
             seq += 1
             now = time.monotonic()
             tick = next_tick(tick, interval, now)
+            courier.submit(entry)  # last, so that the courier does not wake only to wait for this thread
             if stop.wait(tick - now):
                 return

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -10,10 +9,10 @@ from nodetide_agent.gpus import amd, nvidia
 from nodetide_agent.gpus.readings import attribute_gpus
 from nodetide_agent.jobs.cgroup_jobs import NodeFacts
 from nodetide_agent.jobs.tracker import JobTracker
-from nodetide_agent.node.collector import Fields
+from nodetide_agent.node.collector import Clock, Fields
 from nodetide_agent.node.energy import EnergyShares
 from nodetide_agent.node.health import Health, describe
-from nodetide_agent.node.sources import OPTIONAL, Optional, Sources
+from nodetide_agent.node.sources import OPTIONAL, OptionalSource, Sources
 from nodetide_agent.node.users import UserNames
 from nodetide_schemas.codec import encode
 from nodetide_schemas.limits import MAX_GPUS_PER_NODE, MAX_JOBS_PER_NODE, MAX_MESSAGE_BYTES
@@ -39,7 +38,7 @@ class Sampler:
         settings: Settings,
         node: str,
         state_dir: str | None = None,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Clock = time.monotonic,
     ) -> None:
         root = settings.node.root.rstrip("/")
         self._settings = settings
@@ -48,11 +47,11 @@ class Sampler:
         self._health = Health()
         self._nvidia = nvidia.NvidiaGpus(settings.node.gpu_release_s)
         optional = OPTIONAL | {
-            "nvidia": Optional(nvidia.has_driver, lambda _: self._nvidia),
-            "amd": Optional(amd.find_cards, lambda _: amd.AmdGpus(root, node)),
+            "nvidia": OptionalSource(nvidia.has_driver, lambda _: self._nvidia),
+            "amd": OptionalSource(amd.find_cards, lambda _: amd.AmdGpus(root, node)),
         }
         wanted = {name: source for name, source in optional.items() if name not in settings.node.skip}
-        self._sources = Sources(root, wanted, self._health)
+        self._sources = Sources(root, wanted, self._health, clock)
         self._jobs = JobTracker(settings.node, root, node, state_dir, clock)
         self._energy = EnergyShares()
         self._users = UserNames(root)

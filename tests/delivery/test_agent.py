@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import socket
 import threading
 import time
 from itertools import count
@@ -13,11 +14,14 @@ from benchmarks.faults_rig import Agent
 from nodetide_agent.delivery import disk
 from nodetide_agent.delivery.courier import Courier
 from nodetide_agent.delivery.entry import Entry, seconds_since_boot, this_boot
+from nodetide_agent.delivery.link import Link
 from nodetide_agent.delivery.spool import Spool
 from tests.delivery.gate import Gate
 from tests.delivery.helpers import Tap, make_topics, sample_json, settings_for
+from tests.node.machine import Machine
 from tests.services.kafka import KafkaCluster
 from tests.services.processes import free_port, wait_until
+from tests.services.prometheus import promtool
 
 
 @pytest.fixture
@@ -88,6 +92,21 @@ def test_a_hung_disk_stops_neither_sampling_nor_delivery(tmp_path, kafka, cluste
         wait_until(lambda: {sample["seq"] for sample in tap.read()} == submitted)
 
 
+def test_behind_a_broker_that_does_not_answer_samples_wait_on_disk_and_not_in_the_producer(tmp_path, monkeypatch):
+    sent = []
+    monkeypatch.setattr(Link, "send", lambda _, each, message: sent.append(len(message)))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        settings = settings_for(f"127.0.0.1:{silent.getsockname()[1]}", "hpc")
+        with contextlib.closing(Courier(settings, str(tmp_path))) as courier:
+            for seq in range(10):
+                courier.submit(entry("hpc", seq, padding="x" * 100_000))
+                wait_until(
+                    lambda seq=seq: sum(path.stat().st_size for path in tmp_path.glob("*/*.spool")) > seq * 101_000
+                )
+
+    assert 100_000 < sum(sent) < 400_000
+
+
 def test_a_sample_too_large_for_kafka_is_counted_and_blocks_nothing(tmp_path, kafka, cluster, tap):
     settings = settings_for(kafka.address, cluster, kafka__properties={"message.max.bytes": 5000})
 
@@ -119,6 +138,23 @@ def test_drops_reach_the_metrics_and_a_backlog_does_not_pass_for_the_present(nod
     serve.wait_until(lambda: 999 not in values("load1{") and values("dropped") == [2], ignore=httpx.TransportError)
     serve.wait_until(lambda: any(map(drained, tap.read())) and values("load1{"))
     assert 999 not in values("load1{")
+
+
+def test_a_process_name_that_is_not_utf8_breaks_no_scrape(nodetide, kafka, cluster, tap):
+    machine, port = Machine(nodetide.directory / "root"), free_port()
+    machine.process(5, b'caf\xe9 "\\\n')
+    machine.write("etc", {"passwd": b"ren\xe9:x:1500:1500::/:/bin/sh\n"})
+    flags = ["--kafka", kafka.address, "--cluster", cluster]
+    serve = nodetide.start("serve", *flags, f"--listen=127.0.0.1:{port}", env={"NODETIDE_SERVE_JOB_METRICS": "10"})
+    nodetide.start("agent", *flags, "--node=n1", "--interval=1", env={"NODETIDE_NODE_ROOT": str(machine.root)})
+
+    def scrape():
+        text = httpx.get(f"http://127.0.0.1:{port}/metrics").content.decode()
+        return text if 'user="ren\ufffd"' in text and '"n1:5"' in text else None
+
+    serve.wait_until(scrape, ignore=httpx.TransportError)
+    promtool("check", "metrics", input=scrape())
+    assert httpx.get(f"http://127.0.0.1:{port}/api/v1/jobs/n1:5").json()["job"]["name"] == 'caf\ufffd "\\\n'
 
 
 def test_a_node_whose_clock_is_hours_wrong_and_steps_stays_live(nodetide, kafka, cluster, tap):

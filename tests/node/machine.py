@@ -1,5 +1,7 @@
 """A made-up machine in a folder, with a sampler on it and a clock that the test moves."""
 
+import contextlib
+import os
 import shutil
 from pathlib import Path
 
@@ -51,6 +53,19 @@ class Machine:
 
     def remove(self, path):
         shutil.rmtree(self.root / path)
+
+    @contextlib.contextmanager
+    def hanging(self, path, then):
+        """Reading the file blocks until the end of the block. Every reader then gets the text `then`."""
+        path = self.root / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        os.mkfifo(path)
+        with open(path, "r+b", buffering=0) as pipe:
+            yield
+            path.with_suffix(".new").write_text(then)
+            path.with_suffix(".new").replace(path)
+            pipe.write(then.encode())
 
     def process(self, pid, name="work", *, parent=1, session=None, uid=1500, cpu=0, reaped=0, start=900, **more):
         """`cpu` and `reaped` are seconds of its own and of its waited-for children. `more` adds files."""

@@ -76,11 +76,41 @@ def test_page_cache_is_not_a_jobs_memory(machine):
 
 def test_at_short_intervals_memory_follows_the_total_at_once_and_its_parts_within_five_seconds(machine):
     def mem_after(seconds, anonymous, total):
-        machine.write(f"{SCOPE}/job_1", {"memory.stat": f"anon {anonymous}", "memory.current": total})
-        return machine.jobs(after=seconds)["1"].mem
+        machine.write(f"{SCOPE}/job_1", {"memory.stat": f"anon {anonymous * MIB}", "memory.current": total * MIB})
+        return machine.jobs(after=seconds)["1"].mem / MIB
 
     assert [mem_after(1, size, size) for size in (1000, 1000, 1020, 500)] == [1000, 1000, 1020, 500]
     assert [mem_after(1, 300, 500) for _ in range(5)][-1] == 300
+
+
+def test_a_memory_controller_that_is_switched_on_late_is_used(machine):
+    machine.write(f"{SCOPE}/job_1", cpu(1))
+    assert machine.jobs()["1"].mem is None
+    machine.write(f"{SCOPE}/job_1", {"memory.current": 8 * GIB, "memory.stat": f"anon {GIB}\nfile {7 * GIB}"})
+    assert values(machine.jobs()["1"], "mem mem_cache") == (GIB, 7 * GIB)
+
+
+def test_an_oom_kill_that_a_job_counts_after_the_node_does_is_not_missed(machine):
+    for node_kills, job_kills in ((0, 0), (1, 0), (1, 1)):
+        machine.write("proc", {"vmstat": f"oom_kill {node_kills}"})
+        machine.write(f"{SCOPE}/job_1", cpu(1) | {"memory.events": f"oom 1\noom_kill {job_kills}"})
+        assert machine.jobs()["1"].oom_kills == job_kills
+
+
+@pytest.mark.parametrize(("interval", "jobs", "samples"), [(10, 8, 1), (10, 16, 2), (10, 64, 6), (1, 8, 60)])
+def test_how_soon_process_counts_and_limits_are_fresh(machine, interval, jobs, samples):
+    def shown_after(count, pids, limit):
+        for job in range(jobs):
+            files = {"memory.stat": "anon 1", "memory.max": limit, "cgroup.procs": pids}
+            machine.write(f"{SCOPE}/job_{job}", cpu(1) | files)
+        for _ in range(count):
+            sample = machine.take(after=interval)
+        return {values(job, "procs mem_limit") for job in sample.jobs}
+
+    machine.process(7)
+    assert shown_after(4, "7", GIB) == {(1, GIB)}
+    assert shown_after(samples, "7\n8", MIB) == {(2, MIB)}
+    assert shown_after(samples, "7", GIB) == {(1, GIB)}
 
 
 def test_max_means_no_limit(machine, caplog):
@@ -124,6 +154,15 @@ def test_io_and_pressure(machine):
     job = machine.jobs()["1"]
     assert values(job.pressure, "cpu mem_full io") == (0.125, 0.05, None)
     assert values(job.io, "read write") == (101, 22)
+
+
+def test_bytes_that_pass_through_lvm_count_once(machine):
+    links = machine.root / "sys/dev/block"
+    links.mkdir(parents=True)
+    (links / "253:0").symlink_to("../../devices/virtual/block/dm-0")
+    (links / "259:0").symlink_to("../../devices/virtual/nvme-subsystem/nvme-subsys0/nvme0n1")
+    machine.write(f"{SCOPE}/job_1", {"io.stat": "253:0 rbytes=100 wbytes=20\n8:16 259:0 rbytes=100 wbytes=20"})
+    assert values(machine.jobs()["1"].io, "read write") == (100, 20)
 
 
 def test_the_owner_is_never_slurms_own_root_processes(machine):
@@ -234,6 +273,17 @@ def test_an_lsf_array_element_takes_its_index_from_its_environment(machine):
     machine.write(f"{CGROUP}/lsf/c/job.12.1.2", {"cgroup.procs": 7})
     machine.process(7, environ="LSB_JOBID=12\0LSB_JOBINDEX=4\0")
     assert list(machine.jobs()) == ["12[4]"]
+
+
+def test_a_process_whose_environment_hangs_costs_only_its_own_job(machine):
+    machine.write(f"{CGROUP}/lsf/c/job.11[1].1.2", cpu(1))
+    machine.write(f"{CGROUP}/lsf/c/job.12.1.2", {"cgroup.procs": 7})
+    machine.process(7)
+    with machine.hanging("proc/7/environ", then="LSB_JOBINDEX=4\0"):
+        for _ in range(3):
+            sample = machine.take()
+            assert [job.id for job in sample.jobs] == ["11[1]"] and "no answer" in sample.sources["jobs"]
+    wait_until(lambda: set(machine.jobs()) == {"11[1]", "12[4]"})
 
 
 def test_a_reused_htcondor_slot_is_a_new_job_with_its_own_cpu_time(machine):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.node.live_cgroups import LiveCgroups
 from tests.node.machine import MIB, Machine, values
+from tests.services.processes import wait_until
 
 EAT_MEMORY = "read; exec tail /dev/zero"
 
@@ -49,6 +50,23 @@ def test_since_survives_a_restart_and_changes_with_the_cgroup(cgroups, node):
     cgroups.end_job(1)
     start_idle(cgroups, 1)
     assert node.jobs()["1"].since > again.since
+
+
+def test_a_slot_that_is_made_again_before_its_job_is_named_starts_one_life(cgroups, node):
+    cgroups.add_job(1)
+    slot = cgroups.tops["cpuacct"] / "htcondor/condor_slot1@cn1"
+    slot.mkdir(parents=True)
+    assert set(node.jobs(after=1)) == {"1"}
+    slot.rmdir()
+    slot.mkdir()
+    ad = cgroups.root / "scratch/.job.ad"
+    ad.parent.mkdir()
+    ad.write_text("ClusterId = 12\nProcId = 0\n")
+    process = cgroups.start(1, "_CONDOR_JOB_AD=/scratch/.job.ad exec sh -c 'echo; exec sleep 1d'")
+    process.stdout.readline()
+    (slot / "cgroup.procs").write_text(str(process.pid))
+    first = wait_until(lambda: node.jobs(after=0.01).get("12.0"))
+    assert node.jobs(after=60)["12.0"].since == first.since
 
 
 def test_ended_jobs_leave_no_descriptor_open(cgroups, node):

@@ -1,6 +1,7 @@
 """The values of the node as a whole."""
 
 import os
+import queue
 import threading
 
 import psutil
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetide_agent.node import sources
+from nodetide_agent.node import background, sources
 from nodetide_agent.node.files import KernelFile, read_file
 from tests.node.machine import SCOPE, Machine, values
 from tests.services.processes import wait_until
@@ -179,20 +180,33 @@ def test_energy_survives_a_wrap_and_is_shared_by_cpu_time(machine, patient):
     assert (sample.energy_j, sample.power_w, sample.jobs[0].energy_j) == (1000, None, 250)
 
 
-def test_a_hung_driver_costs_only_its_own_values(machine, monkeypatch):
-    monkeypatch.setattr(sources, "_HUNG_AFTER_S", 0)
+def test_a_hung_driver_costs_only_its_own_values_and_its_return_gives_no_spike(machine, patient, monkeypatch):
     port = "sys/class/infiniband/mlx5_0/ports/1/counters"
-    machine.write(port, {"port_xmit_data": 1})
+    machine.write(port, {"port_xmit_data": 0, "port_rcv_data": 0})
     machine.write("proc", {"loadavg": "1 2 3"})
-    pipe = machine.root / port / "port_rcv_data"
-    os.mkfifo(pipe)
-    for _ in range(3):
-        sample = machine.take()
-    assert (sample.load, sample.infiniband) == ((1, 2, 3), None)
-    assert sample.sources["infiniband"].startswith("no answer")
-    pipe.write_text("5")
-    assert wait_until(lambda: machine.take().infiniband).read == 20
-    pipe.unlink()
+    machine.take()
+    monkeypatch.setattr(sources, "_PATIENCE_S", 0)
+    monkeypatch.setattr(background, "_HUNG_AFTER_S", 0)
+    with machine.hanging(f"{port}/port_rcv_data", then="750"):  # 100 bytes a second for 30 s
+        for _ in range(3):
+            sample = machine.take()
+        assert (sample.load, sample.infiniband) == ((1, 2, 3), None)
+        assert sample.sources["infiniband"].startswith("no answer")
+        monkeypatch.setattr(sources.BackgroundReader, "ask", lambda _: None)  # so that the late answer is the one seen
+    assert values(wait_until(lambda: machine.take(after=0).infiniband), "read read_rate") == (3000, 100)
+
+
+def test_a_source_that_is_always_late_is_in_every_sample_but_the_first():
+    values_to_read = queue.SimpleQueue()
+    reader = background.BackgroundReader("slow", values_to_read.get)
+    answers = []
+    for value in range(4):
+        reader.ask()
+        answers.append(reader.answer(patience_s=0))
+        values_to_read.put(value)
+        wait_until(lambda: not reader._answers.empty(), timeout=30)
+    reader.close()
+    assert answers == [None, 0, 1, 2]
 
 
 def test_a_skipped_source_is_not_read(machine, patient):

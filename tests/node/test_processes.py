@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.node.machine import MIB, SCOPE, Machine, values
+from tests.services.processes import wait_until
 
 
 def test_a_name_with_spaces_and_brackets_shifts_nothing(machine):
@@ -155,6 +156,31 @@ def test_a_grid_engine_spool_that_cannot_be_found_names_the_setting(machine):
     machine.process(5, "sge_execd", uid=0)
     sample = machine.take()
     assert sample.jobs is None and "node.gridengine_spool" in sample.sources["jobs"]
+
+
+def test_while_grid_engines_file_server_hangs_its_jobs_are_still_measured(machine, monkeypatch):
+    monkeypatch.setattr("nodetide_agent.node.background._HUNG_AFTER_S", 0)
+    folder, config = "var/spool/sge/cn1/active_jobs/12.1", "add_grp_id=20001\nja_task_id=0\n"
+    machine.write(folder, {"config": config})
+    machine.process(10, groups="20001", cpu=1)
+    wait_until(lambda: "12" in {job.id for job in machine.take().jobs or ()})
+    with machine.hanging(f"{folder}/config", then=config):
+        for seconds in (6, 11, 16):
+            machine.process(10, groups="20001", cpu=seconds)
+            sample = machine.take()
+            assert [values(job, "id cpu_s") for job in sample.jobs] == [("12", seconds)]
+        assert "Grid Engine's spool: no answer" in sample.sources["jobs"]
+    wait_until(lambda: machine.take().sources["jobs"] == "ok")
+
+
+def test_a_command_line_that_hangs_costs_only_its_own_job(machine):
+    for daemon, job_id in ((5, 31), (6, 32)):
+        machine.process(daemon, "slurmstepd", uid=0, cmdline=f"slurmstepd: [{job_id}.batch]")
+        machine.process(daemon + 10, parent=daemon)
+    with machine.hanging("proc/6/cmdline", then="slurmstepd: [32.batch]"):
+        wait_until(lambda: [job.id for job in machine.take().jobs or ()] == ["31"])
+        assert "no answer" in machine.take().sources["jobs"]
+    wait_until(lambda: set(machine.jobs()) == {"31", "32"})
 
 
 BURN_IN_CHILDREN = r"""

@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 
 from nodetide_agent.delivery.entry import Entry
 from nodetide_agent.delivery.link import Link, can_never_be_sent
@@ -19,11 +20,17 @@ log = logging.getLogger(__name__)
 _MIB = 2**20
 _IDLE_WAKE_S = 15.0
 _BUSY_WAKE_S = 0.5
-_REPLAY_BYTES_IN_FLIGHT = _MIB // 2
+# Each byte in flight is held several times over, here and in librdkafka, and the allocator keeps the peak.
+_BYTES_IN_FLIGHT = _MIB // 4
+_REPLAY_BYTES_IN_FLIGHT = _BYTES_IN_FLIGHT // 2
 _OPEN_WAIT_S = 1.0
 _STUCK_AFTER_S = 0.9
 _LAST_SEND_S = 2.0
 _CLOSE_WAIT_S = 3.0
+
+
+def _size(entries: Iterable[Entry]) -> int:
+    return sum(len(entry.payload) for entry in entries)
 
 
 class Courier:
@@ -80,7 +87,7 @@ class Courier:
             log.warning("the spool %s is not answering; samples wait for Kafka in memory until it does", self._folder)
         self._stuck = True
         waiting = self._arrivals.copy()
-        excess = sum(len(held.payload) for held in waiting) + len(entry.payload) - self._memory_limit
+        excess = _size(waiting) + len(entry.payload) - self._memory_limit
         with contextlib.suppress(IndexError):
             while excess > 0 and len(self._arrivals) > 1:
                 oldest = self._arrivals.popleft()
@@ -123,9 +130,7 @@ class Courier:
         self._collect(spool)
         self._take_arrivals(spool)
         if self._link.is_open:
-            newest = self._newest
-            if newest and newest not in spool.in_flight and spool.holds(newest):
-                self._send(spool, newest)
+            self._send_newest(spool)
             self._replay(spool)
         spool.save()
         self._last_dropped = spool.dropped
@@ -149,6 +154,14 @@ class Courier:
             spool.count_drops(overflow)
             self._overflow_counted += overflow
 
+    def _send_newest(self, spool: Spool) -> None:
+        newest = self._newest
+        if newest is None or newest in spool.in_flight or not spool.holds(newest):
+            return
+        # Behind a slow broker it waits in the spool, where it costs no memory.
+        if not spool.in_flight or _size(spool.in_flight) < _BYTES_IN_FLIGHT:
+            self._send(spool, newest)
+
     def _replay(self, spool: Spool) -> None:
         if spool.pending <= len(spool.in_flight) or self._newest is None:
             return
@@ -156,9 +169,7 @@ class Courier:
         earned = (now - self._replayed_at) * self._replay_rate
         self._replay_credit = min(self._replay_credit + earned, 1 + self._replay_rate * _BUSY_WAKE_S)
         self._replayed_at = now
-        room = _REPLAY_BYTES_IN_FLIGHT - sum(
-            len(entry.payload) for entry in spool.in_flight if entry is not self._newest
-        )
+        room = _REPLAY_BYTES_IN_FLIGHT - _size(spool.in_flight - {self._newest})
         # Until Kafka is known to be there, one message is enough to find out.
         while self._replay_credit >= 1 and room > 0 and (self._link.healthy or not spool.in_flight):
             entry = spool.oldest()

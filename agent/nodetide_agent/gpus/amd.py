@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from nodetide_agent.gpus.readings import GpuProcess, GpuReading
-from nodetide_agent.node.collector import Fields
+from nodetide_agent.node.collector import Clock, Fields
 from nodetide_agent.node.files import list_folder, number_after, read_if_possible, read_number
 from nodetide_schemas.record import clean_text
 from nodetide_schemas.sample import Gpu
@@ -80,7 +80,7 @@ class AmdGpus:
         self._root = root
         self._node = node
 
-    def read(self, now: float) -> Fields:
+    def read(self, clock: Clock) -> Fields:
         processes = read_compute_processes(self._root)
         gpus = [read_card(device, self._node) for device in find_cards(self._root)]
         return {"amd": [GpuReading(gpu, processes.get(gpu.minor, [])) for gpu in gpus]}

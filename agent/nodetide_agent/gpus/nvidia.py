@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from nodetide_agent.gpus.readings import GpuReading
-from nodetide_agent.node.collector import Fields
+from nodetide_agent.node.collector import Clock, Fields
 from nodetide_agent.node.health import SourceError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class NvidiaGpus:
         self._pause_reason = ""
         self._starting = threading.RLock()
 
-    def read(self, now: float) -> Fields:
+    def read(self, clock: Clock) -> Fields:
         with self._starting:
             if time.monotonic() < self._paused_until:
                 self._reap()

@@ -7,7 +7,8 @@ from nodetide_agent.node.files import number_after, unsigned
 from nodetide_agent.node.traffic import Counters
 
 _V1_UNLIMITED_FROM = 2**62
-_V2_IO_ROW = re.compile(rb"^(\d+:\d+) rbytes=(\d+) wbytes=(\d+)", re.MULTILINE)
+# Some kernels put a device without counters on the same line as the next one.
+_V2_IO_ROW = re.compile(rb"(\d+:\d+) rbytes=(\d+) wbytes=(\d+)")
 _V1_IO_ROWS = re.compile(rb"^(\d+:\d+) Read (\d+)\n\1 Write (\d+)", re.MULTILINE)
 
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from nodetide_agent.jobs import cgroup_formats as formats
 from nodetide_agent.jobs.discovery import V2, JobCgroup
+from nodetide_agent.node.disks import is_virtual
 from nodetide_agent.node.files import KernelFile, read_file, read_if_possible, unsigned
 from nodetide_agent.node.pressure import RESOURCES, parse_pressure
 from nodetide_agent.node.traffic import TrafficMeter
@@ -16,6 +17,8 @@ T = TypeVar("T")
 
 _UNREADABLE = (OSError, ValueError, IndexError, ZeroDivisionError)
 _STEADY_FOR_S = 4.5
+# The kernel charges in batches of 256 KiB for each CPU, so the total wanders while the job stands still.
+_CHARGE_NOISE = 2**20
 _NOT_A_FAULT = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
 
 
@@ -65,21 +68,21 @@ class Subtree:
 class CgroupReader:
     """Fills a JobSample from v1 controllers where they have the job, and otherwise from v2."""
 
-    def __init__(self, cgroup: JobCgroup, mounts: Mapping[str, str]) -> None:
+    def __init__(self, cgroup: JobCgroup, mounts: Mapping[str, str], root: str) -> None:
         self.cgroup = cgroup
         self.fault: str | None = None
         """Why a file of limits or details exists but could not be used."""
         self.use_fault: str | None = None
         """The same for CPU time and memory, as of the last reading."""
         self._mounts = mounts
+        self._root = root
         self._v2 = self._folder(V2)
         cpuacct, self._v1_memory = self._folder("cpuacct"), self._folder("memory")
         self._memory = self._v1_memory or self._v2
         self._cpu_file = _existing(cpuacct, "cpuacct.usage") or _existing(self._v2, "cpu.stat")
-        self._memory_file = _existing(self._memory, "memory.stat")
-        self.has_cpu, self.has_memory = self._cpu_file is not None, self._memory_file is not None
+        self.has_cpu = self._cpu_file is not None
         self._charge_name = "memory.usage_in_bytes" if self._v1_memory else "memory.current"
-        self._charge_file = _existing(self._memory, self._charge_name)
+        self._find_memory_files()
         self._charge = 0
         self._read_at = self._parts_read_at = float("-inf")
         self._io = TrafficMeter()
@@ -87,6 +90,11 @@ class CgroupReader:
         self.folder = self._memory or cpuacct or f"{mounts[next(iter(cgroup.inodes))]}/{cgroup.path}"
         """Where the job's processes are listed."""
         self.subtree = Subtree(self.folder)
+
+    def _find_memory_files(self) -> None:
+        self._memory_file = _existing(self._memory, "memory.stat")
+        self._charge_file = _existing(self._memory, self._charge_name)
+        self.has_memory = self._memory_file is not None
 
     @property
     def notices_removal(self) -> bool:
@@ -108,6 +116,8 @@ class CgroupReader:
             except _UNREADABLE as error:
                 job.cpu_s = None
                 self._end_or_note(self._cpu_file.path, error)
+        if not self.has_memory:  # v2 can switch a controller on after the cgroup is made
+            self._find_memory_files()
         if self._memory_file:
             try:
                 if self._memory_is_steady(job, now):
@@ -128,7 +138,8 @@ class CgroupReader:
         if interval >= _STEADY_FOR_S or self._charge_file is None:
             return False
         charge = int(self._charge_file.read())
-        if now - self._parts_read_at < _STEADY_FOR_S and abs(charge - self._charge) * 100 <= (job.mem or 0):
+        moved = abs(charge - self._charge)
+        if now - self._parts_read_at < _STEADY_FOR_S and (moved < _CHARGE_NOISE or moved * 100 <= (job.mem or 0)):
             return True
         self._charge, self._parts_read_at = charge, now
         return False
@@ -151,7 +162,8 @@ class CgroupReader:
             devices = self._value(self._folder("blkio"), "blkio.throttle.io_service_bytes_recursive", formats.parse_io)
         if devices is not None:
             # A device is listed from its first use, so the sum is the counter.
-            total = (sum(row[0] for row in devices.values()), sum(row[1] for row in devices.values()), 0)
+            disks = [row for device, row in devices.items() if not is_virtual(self._root, device)]
+            total = (sum(row[0] for row in disks), sum(row[1] for row in disks), 0)
             job.io = self._io.update({b"": total}, now)
 
     def read_peak(self, job: JobSample) -> None:

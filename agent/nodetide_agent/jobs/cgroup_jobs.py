@@ -1,7 +1,7 @@
 """Follows the jobs that have cgroups from sample to sample."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,12 +12,18 @@ from nodetide_agent.jobs.identity import IDENTIFY, Clues, Identity, Pids, find_o
 from nodetide_agent.jobs.lives import Life, Lives
 from nodetide_agent.jobs.process_use import CpuRate, ProcessCpu, fill_memory
 from nodetide_agent.jobs.processes import Process
+from nodetide_agent.node.background import NoAnswer
+from nodetide_agent.node.collector import Clock
 from nodetide_agent.node.health import describe
 from nodetide_schemas.record import clean_text, now_ms
 from nodetide_schemas.sample import JobSample
 
 _DETAILS_EVERY_S = 30
+_LISTING_EVERY_S = 60
 _FULL_SCAN_EVERY_S = 60
+# At a long interval, each sample can afford to read all there is of this many jobs.
+_JOBS_KEPT_FRESH = 8
+_LONG_INTERVAL_S = 4.5
 # A scheduler makes a cgroup first, and then sets its limits and starts its processes.
 _SAMPLES_WHILE_NEW = 3
 
@@ -48,7 +54,7 @@ class TrackedJob:
         self.pids: Pids = {}
         self.rate = CpuRate()
         self.detail_reads = 0
-        self.details_due = float("-inf")
+        self.details_due = self.listing_due = float("-inf")
         self.limit_hits = 0
         self.process_cpu: ProcessCpu | None = None
         self._counted_oom_kills: int | None = None
@@ -92,7 +98,7 @@ def life_key(cgroup: JobCgroup, identity: Identity) -> str:
 
 
 class CgroupJobs:
-    def __init__(self, discovery: Discovery, clues: Clues, lives: Lives, clock: Callable[[], float]) -> None:
+    def __init__(self, discovery: Discovery, clues: Clues, lives: Lives, clock: Clock) -> None:
         self.discovery = discovery
         self.jobs: dict[str, TrackedJob] = {}
         """By their cgroup's path."""
@@ -102,7 +108,7 @@ class CgroupJobs:
         self._clock = clock
         self._unnamed: dict[str, JobCgroup] = {}
         self._left_behind: dict[str, tuple[dict[str, int], float]] = {}
-        self._next_full_scan = float("-inf")
+        self._next_full_scan = self._read_at = float("-inf")
         self._node_oom_kills: int | None = None
         self._jobs_started = 0
         self._some_ended = False
@@ -110,17 +116,21 @@ class CgroupJobs:
     def read(self, now: float, node: NodeFacts) -> None:
         """Bring each job's `sample` up to date."""
         self.fault, self._some_ended = None, False
-        must_scan = now >= self._next_full_scan or not all(job.reader.notices_removal for job in self.jobs.values())
-        if must_scan or self.discovery.may_have_changed():
+        # A cgroup that is replaced leaves the folders looking the same, and only an open file of it tells.
+        all_held = not self._unnamed and all(job.reader.notices_removal for job in self.jobs.values())
+        if now >= self._next_full_scan or not all_held or self.discovery.may_have_changed():
             self._scan(now)
         self._name_new_jobs()
         if not self._read_use(list(self.jobs), node):
-            # Another job may have taken the place of one that ended, which leaves the folders looking the same.
             before = dict(self.jobs)
             self._scan(now)
             self._name_new_jobs()
             self._read_use([path for path, job in self.jobs.items() if before.get(path) is not job], node)
         self._count_oom_kills(node)
+        if now - self._read_at >= _LONG_INTERVAL_S:
+            for job in sorted(self.jobs.values(), key=lambda job: job.listing_due)[:_JOBS_KEPT_FRESH]:
+                job.details_due = job.listing_due = now
+        self._read_at = now
         for job in self.jobs.values():
             if now >= job.details_due:
                 self._read_details(job, now, node)
@@ -156,7 +166,7 @@ class CgroupJobs:
                 del self.jobs[path]
                 self._some_ended = True
             elif inodes != known:  # it has reached another controller
-                job.reader, job.details_due = CgroupReader(found[path], self.discovery.mounts), now
+                job.reader, job.details_due = CgroupReader(found[path], self.discovery.mounts, self._clues.root), now
                 job.life.marks.update(inodes)
                 if job.process_cpu and job.reader.has_cpu:
                     job.process_cpu, job.rate = None, CpuRate()
@@ -165,9 +175,14 @@ class CgroupJobs:
 
     def _name_new_jobs(self) -> None:
         for path, cgroup in list(self._unnamed.items()):
-            reader = CgroupReader(cgroup, self.discovery.mounts)
+            reader = CgroupReader(cgroup, self.discovery.mounts, self._clues.root)
             pids = reader.subtree.pids()
-            if identity := IDENTIFY[cgroup.scheduler](cgroup, pids, self._clues):
+            try:
+                identity = IDENTIFY[cgroup.scheduler](cgroup, pids, self._clues)
+            except NoAnswer as error:
+                self.fault = f"cannot find the job id of {reader.folder}: {error}"
+                continue
+            if identity:
                 del self._unnamed[path]
                 self.jobs[path] = self._start(reader, identity)
             elif pids:
@@ -222,7 +237,8 @@ class CgroupJobs:
         is_new = job.detail_reads < _SAMPLES_WHILE_NEW
         try:
             # Listing processes costs more than all the rest, and limits hardly change.
-            if is_new or job.detail_reads % 2 or job.sample.uid is None:
+            if is_new or now >= job.listing_due or job.sample.uid is None:
+                job.listing_due = now + _LISTING_EVERY_S - 1
                 job.reader.fault = None
                 job.reader.read_limits(job.sample, node.cpus)
                 job.list_processes(self._clues.root)
@@ -231,7 +247,7 @@ class CgroupJobs:
             job.reader.read_details(job.sample, now)
         except (ValueError, IndexError) as error:
             job.reader.fault = f"{job.reader.folder}: {describe(error)}"
-        if node.oom_kills is None or not job.detail_reads:
+        if node.oom_kills is None or not job.detail_reads or not job.reader.loses_oom_kills:
             job.count_oom_kills()
         job.detail_reads += 1
         if job.detail_reads < _SAMPLES_WHILE_NEW or (job.sample.uid is None and job.pids):
@@ -240,10 +256,11 @@ class CgroupJobs:
         if job.detail_reads == _SAMPLES_WHILE_NEW:  # spread the work of jobs that were found together
             self._jobs_started += 1
             delay -= self._jobs_started * 7 % _DETAILS_EVERY_S
+            job.listing_due = now
         job.details_due = now + delay - 0.5
 
     def _count_oom_kills(self, node: NodeFacts) -> None:
-        """Jobs' counts are read only when the node's has risen."""
+        """Between readings of their details, jobs' counts are read only when the node's has risen."""
         before, self._node_oom_kills = self._node_oom_kills, node.oom_kills
         if before is None or node.oom_kills is None or node.oom_kills <= before:
             return

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from nodetide_agent.jobs.discovery import JobCgroup
 from nodetide_agent.jobs.gridengine import Spool
-from nodetide_agent.jobs.processes import parse_status, read_environment
+from nodetide_agent.jobs.processes import parse_status
+from nodetide_agent.node.background import Errands
 from nodetide_agent.node.files import list_folder, number_after, read_if_possible
 from nodetide_schemas.record import clean_text
 
@@ -32,17 +33,25 @@ class Clues(NamedTuple):
     root: str
     gridengine: Spool
     htcondor_execute: str
+    errands: Errands
+
+    def memory_of(self, pid: int, name: str) -> bytes:
+        """Return a process's `cmdline` or `environ`, neither of which is ever published.
+
+        They lie in its memory, which a page fault on a hung file system keeps locked. Then this raises NoAnswer.
+        """
+        return self.errands.run(read_if_possible, f"{self.root}/proc/{pid}/{name}")
 
 
 def indexed(number: str, index: str | None) -> str:
     return number if index is None else f"{number}[{index}]"
 
 
-def variable(root: str, pids: Iterable[int], name: bytes) -> bytes | None:
+def variable(clues: Clues, pids: Iterable[int], name: bytes) -> bytes | None:
     """Return a variable of the first process that shows it. Users can set these, so they are asked last."""
     for pid in sorted(pids)[:_MOST_PROCESSES_ASKED]:
-        if value := read_environment(root, pid).get(name):
-            return value
+        if found := re.search(rb"(?:^|\0)%b=([^\0]+)" % name, clues.memory_of(pid, "environ")):
+            return found[1]
     return None
 
 
@@ -51,11 +60,9 @@ def _slurm(cgroup: JobCgroup, pids: Pids, clues: Clues) -> Identity | None:
         return Identity(cgroup.parts["id"])
     # The folder is named by a SLUID, which does not hold the id. Users' processes never enter `slurm`.
     for pid, folder in pids.items():
-        if folder.endswith("/slurm") and (
-            title := STEPD_TITLE.match(read_if_possible(f"{clues.root}/proc/{pid}/cmdline"))
-        ):
+        if folder.endswith("/slurm") and (title := STEPD_TITLE.match(clues.memory_of(pid, "cmdline"))):
             return Identity(title[1].decode())
-    number = variable(clues.root, pids, b"SLURM_JOB_ID")
+    number = variable(clues, pids, b"SLURM_JOB_ID")
     return Identity(number[:20].decode()) if number and number.isdigit() else None
 
 
@@ -71,15 +78,15 @@ def _gridengine(cgroup: JobCgroup, pids: Pids, clues: Clues) -> Identity:
     return Identity(f"{number}.{cgroup.parts['index']}" if "index" in cgroup.parts else number)
 
 
-def lsf_index(root: str, pids: Iterable[int]) -> str | None:
-    index = variable(root, pids, b"LSB_JOBINDEX")
+def lsf_index(clues: Clues, pids: Iterable[int]) -> str | None:
+    index = variable(clues, pids, b"LSB_JOBINDEX")
     return index[:20].decode() if index and index.isdigit() and int(index[:20]) else None
 
 
 def _lsf(cgroup: JobCgroup, pids: Pids, clues: Clues) -> Identity | None:
     if "index" in cgroup.parts:
         return Identity(indexed(cgroup.parts["id"], cgroup.parts["index"]))
-    return Identity(indexed(cgroup.parts["id"], lsf_index(clues.root, pids)))
+    return Identity(indexed(cgroup.parts["id"], lsf_index(clues, pids)))
 
 
 def read_job_ad(path: str) -> Identity | None:
@@ -104,8 +111,10 @@ def htcondor_job(starters: Iterable[int], pids: Iterable[int], clues: Clues) -> 
         for folder in (scratch, f"{scratch}/scratch", f"{scratch}/htcondor"):
             if identity := read_job_ad(f"{folder}/.job.ad"):
                 return identity
-    path = variable(clues.root, pids, b"_CONDOR_JOB_AD")
-    return read_job_ad(clues.root + os.fsdecode(path)) if path and path.endswith(b"/.job.ad") else None
+    path = variable(clues, pids, b"_CONDOR_JOB_AD")
+    if not path or not path.endswith(b"/.job.ad"):
+        return None
+    return clues.errands.run(read_job_ad, clues.root + os.fsdecode(path))
 
 
 def _htcondor(cgroup: JobCgroup, pids: Pids, clues: Clues) -> Identity | None:

@@ -61,12 +61,6 @@ def parse_status(status: bytes) -> Status:
     )
 
 
-def read_environment(root: str, pid: int) -> dict[bytes, bytes]:
-    """Return what a process was started with, or nothing without the privilege. It is never published."""
-    pairs = (entry.partition(b"=") for entry in read_if_possible(f"{root}/proc/{pid}/environ").split(b"\0"))
-    return {name: value for name, _, value in pairs if name}
-
-
 @dataclass(slots=True, eq=False)
 class Process:
     pid: int

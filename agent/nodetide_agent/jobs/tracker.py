@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable
 
 from nodetide_agent.jobs import trees
 from nodetide_agent.jobs.cgroup_jobs import CgroupJobs, NodeFacts
@@ -15,6 +14,8 @@ from nodetide_agent.jobs.merge import merge_parts
 from nodetide_agent.jobs.process_jobs import ProcessJobs
 from nodetide_agent.jobs.processes import Process, ProcessTable
 from nodetide_agent.jobs.strays import Strays
+from nodetide_agent.node.background import Errands
+from nodetide_agent.node.collector import Clock
 from nodetide_agent.node.files import read_if_possible
 from nodetide_schemas.limits import MAX_NAME_LENGTH
 from nodetide_schemas.sample import JobSample, StrayUse
@@ -25,14 +26,12 @@ _DAEMON_RESTART_S = 600
 
 
 class JobTracker:
-    def __init__(
-        self, settings: NodeSettings, root: str, node: str, state_dir: str | None, clock: Callable[[], float]
-    ) -> None:
+    def __init__(self, settings: NodeSettings, root: str, node: str, state_dir: str | None, clock: Clock) -> None:
         self._settings = settings
         self._root = root
         self._session_prefix = node[: MAX_NAME_LENGTH - 11] + ":"
         self._clock = clock
-        self._clues = Clues(root, Spool(root, node, settings.gridengine_spool), settings.htcondor_execute)
+        self._clues = Clues(root, Spool(root, node, settings.gridengine_spool), settings.htcondor_execute, Errands())
         self._lives = Lives(root, state_dir)
         renamed = node.split(".")[0] != os.uname().nodename.split(".")[0]
         self._cgroups = CgroupJobs(Discovery(root, node, only_own_node=renamed), self._clues, self._lives, clock)
@@ -52,7 +51,8 @@ class JobTracker:
         survey = now >= self._next_survey
         if survey:
             self._next_survey = now + _SURVEY_EVERY_S - 0.5
-            self._clues.gridengine.locate()
+        if self._settings.jobs != "sessions" and (survey or "gridengine" in self._without_cgroups()):
+            self._clues.gridengine.refresh()
         if self._settings.jobs != "sessions":
             self._cgroups.read(now, node)
             self.fault = self._cgroups.fault
@@ -76,13 +76,14 @@ class JobTracker:
 
     def close(self) -> None:
         self._lives.close()
+        self._clues.gridengine.close()
         self._cgroups.jobs.clear()
         self._cgroups.discovery.close()
 
     def _without_cgroups(self) -> set[str]:
         """Return the schedulers whose jobs have to be looked for among the processes."""
         schedulers = self._daemons_seen.keys() - self._cgroups.discovery.schedulers - {"kubernetes"}
-        if self._settings.gridengine_spool or self._clues.gridengine.folder:
+        if self._clues.gridengine.is_here:
             schedulers |= {"gridengine"} - self._cgroups.discovery.schedulers
         return schedulers
 
@@ -136,7 +137,7 @@ class JobTracker:
         ]
         active, fault = trees.mark_launched_jobs(self._table, launchers, self._clues)
         if "gridengine" in schedulers:
-            active |= trees.mark_gridengine_jobs(self._table, self._clues)
+            active |= trees.mark_gridengine_jobs(self._table, self._clues.gridengine.jobs)
             fault = fault or self._clues.gridengine.fault
         trees.settle_marks(self._table, active)
         self.fault = self.fault or fault

@@ -5,8 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 
+from nodetide_agent.jobs.gridengine import ActiveJob
 from nodetide_agent.jobs.identity import STEPD_TITLE, Clues, htcondor_job, indexed, lsf_index, variable
 from nodetide_agent.jobs.processes import Process, ProcessTable
+from nodetide_agent.node.background import NoAnswer
 from nodetide_agent.node.files import read_if_possible
 
 DAEMONS = {
@@ -29,28 +31,30 @@ Family = Sequence[Process]
 """A child of a daemon, followed by its descendants."""
 
 
-def _command_line(process: Process) -> bytes:
-    return read_if_possible(f"{process.folder}/cmdline")
+def _id_of(number_and_index: re.Match[bytes] | None) -> str | None:
+    if number_and_index is None:
+        return None
+    number, index = number_and_index.groups()
+    return indexed(number.decode(), index.decode() if index else None)
 
 
 def _slurm(daemon: Process, family: Family, clues: Clues) -> str | None:
-    title = STEPD_TITLE.match(_command_line(daemon))
+    title = STEPD_TITLE.match(clues.memory_of(daemon.pid, "cmdline"))
     return title[1].decode() if title else None
 
 
 def _pbs(daemon: Process, family: Family, clues: Clues) -> str | None:
-    scripts = (script[1] for process in family[:8] if (script := _PBS_SCRIPT.search(_command_line(process))))
-    full_id = variable(clues.root, [family[0].pid], b"PBS_JOBID") or next(scripts, b"")
-    match = _PBS_ID.match(full_id)
-    return indexed(match[1].decode(), match[2] and match[2].decode()) if match else None
+    command_lines = (clues.memory_of(process.pid, "cmdline") for process in family[:8])
+    scripts = (script[1] for script in map(_PBS_SCRIPT.search, command_lines) if script)
+    full_id = variable(clues, [family[0].pid], b"PBS_JOBID") or next(scripts, b"")
+    return _id_of(_PBS_ID.match(full_id))
 
 
 def _lsf(daemon: Process, family: Family, clues: Clues) -> str | None:
     pids = [process.pid for process in family[:2]]
-    if (number := variable(clues.root, pids, b"LSB_JOBID")) and number.isdigit():
-        return indexed(number[:20].decode(), lsf_index(clues.root, pids))
-    match = _LSF_JOB_FILE.search(_command_line(family[0]))
-    return indexed(match[1].decode(), match[2] and match[2].decode()) if match else None
+    if (number := variable(clues, pids, b"LSB_JOBID")) and number.isdigit():
+        return indexed(number[:20].decode(), lsf_index(clues, pids))
+    return _id_of(_LSF_JOB_FILE.search(clues.memory_of(family[0].pid, "cmdline")))
 
 
 def _htcondor(daemon: Process, family: Family, clues: Clues) -> str | None:
@@ -107,7 +111,11 @@ def mark_launched_jobs(table: ProcessTable, daemons: Sequence[Process], clues: C
     """Set `job` on what the daemons have started. Return the ids, and a fault if a user's job has none."""
     ids, fault = set(), None
     for daemon, family in _families(table, daemons) if daemons else ():
-        job_id = family[0].job or LAUNCHERS[daemon.stat.name](daemon, family, clues)
+        try:
+            job_id = family[0].job or LAUNCHERS[daemon.stat.name](daemon, family, clues)
+        except NoAnswer as error:
+            fault = f"cannot find the id of a job: {error}"
+            continue
         if job_id:
             ids.add(job_id)
             for process in family:
@@ -117,9 +125,8 @@ def mark_launched_jobs(table: ProcessTable, daemons: Sequence[Process], clues: C
     return ids, fault
 
 
-def mark_gridengine_jobs(table: ProcessTable, clues: Clues) -> set[str]:
+def mark_gridengine_jobs(table: ProcessTable, active: Sequence[ActiveJob]) -> set[str]:
     """Set `job` on the processes of Grid Engine's jobs, and return the ids."""
-    active = clues.gridengine.active_jobs()
     by_group = {job.group: job.id for job in active if job.group != b"0"}
     by_shepherd = {job.shepherd: job.id for job in active}
     for process in table.processes.values() if active else ():

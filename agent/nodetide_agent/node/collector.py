@@ -1,8 +1,11 @@
 """What a reader of node-wide values has to do."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 Fields = dict[str, Any]
+Clock = Callable[[], float]
+"""Gives monotonic time."""
 
 
 class Collector(Protocol):
@@ -11,3 +14,8 @@ class Collector(Protocol):
 
         Raise FileNotFoundError if the node has no such source, and anything else if the source failed.
         """
+
+
+class SlowCollector(Protocol):
+    def read(self, clock: Clock) -> Fields:
+        """The same for a source that may stall. Ask the time after reading, or a stall would become a spike."""

@@ -1,5 +1,6 @@
 """Local disk traffic."""
 
+import os
 import re
 
 from nodetide_agent.node.collector import Fields
@@ -18,6 +19,14 @@ def parse_diskstats(diskstats: bytes) -> dict[bytes, Counters]:
         name: (int(read) * _SECTOR_BYTES, int(written) * _SECTOR_BYTES, 0)
         for name, read, written in _DISK_ROW.findall(diskstats)
     }
+
+
+def is_virtual(root: str, major_minor: bytes) -> bool:
+    """A mapped, RAID or loop device passes its bytes on to another, where they are counted again."""
+    try:
+        return "/virtual/block/" in os.readlink(f"{root}/sys/dev/block/{major_minor.decode()}")
+    except OSError:
+        return False
 
 
 class Disks:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nodetide_agent.node.collector import Fields
+from nodetide_agent.node.collector import Clock, Fields
 from nodetide_agent.node.files import list_folder, read_file, read_if_possible, read_number
 from nodetide_agent.node.health import SourceError
 from nodetide_schemas.sample import JobSample
@@ -24,11 +24,12 @@ class Energy:
         self._before: tuple[float, dict[str, int]] | None = None
         self._joules = 0.0
 
-    def read(self, now: float) -> Fields:
+    def read(self, clock: Clock) -> Fields:
         try:
             counters = {zone: int(read_file(f"{zone}/energy_uj")) for zone in self._ranges}
         except PermissionError as error:
             raise SourceError(f"{error.strerror}: {error.filename} (by default only root may read it)") from None
+        now = clock()
         before, self._before = self._before, (now, counters)
         fields: Fields = {}
         if before and now > before[0]:

@@ -3,7 +3,7 @@
 import os
 from glob import escape, glob
 
-from nodetide_agent.node.collector import Fields
+from nodetide_agent.node.collector import Clock, Fields
 from nodetide_agent.node.files import read_number
 from nodetide_agent.node.health import SourceError
 from nodetide_agent.node.traffic import Counters, TrafficMeter
@@ -36,11 +36,11 @@ class Infiniband:
         self._root = root
         self._meter = TrafficMeter(counts_errors=True)
 
-    def read(self, now: float) -> Fields:
+    def read(self, clock: Clock) -> Fields:
         folders = find_ports(self._root)
         if not folders:
             raise FileNotFoundError
         ports = {os.fsencode(folder): counters for folder in folders if (counters := read_port(folder))}
         if not ports:
             raise SourceError(f"no counters can be read in {folders[0]}")
-        return {"infiniband": self._meter.update(ports, now)}
+        return {"infiniband": self._meter.update(ports, clock())}

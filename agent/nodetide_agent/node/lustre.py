@@ -3,7 +3,7 @@
 import os
 import re
 
-from nodetide_agent.node.collector import Fields
+from nodetide_agent.node.collector import Clock, Fields
 from nodetide_agent.node.files import list_folder, read_file
 from nodetide_agent.node.health import SourceError
 from nodetide_agent.node.traffic import Counters, TrafficMeter
@@ -27,11 +27,11 @@ class Lustre:
         self._root = root
         self._meter = TrafficMeter()
 
-    def read(self, now: float) -> Fields:
+    def read(self, clock: Clock) -> Fields:
         mounts = {os.fsencode(name): parse_stats(self._read_stats(name)) for name in find_mounts(self._root)}
         if not mounts:
             raise FileNotFoundError
-        return {"lustre": self._meter.update(mounts, now)}
+        return {"lustre": self._meter.update(mounts, clock())}
 
     def _read_stats(self, mount: str) -> bytes:
         try:

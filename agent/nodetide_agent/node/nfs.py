@@ -3,8 +3,8 @@
 import os
 import re
 
-from nodetide_agent.node.collector import Fields
-from nodetide_agent.node.files import read_file, read_if_possible
+from nodetide_agent.node.collector import Clock, Fields
+from nodetide_agent.node.files import read_file
 from nodetide_agent.node.traffic import Counters, TrafficMeter
 
 _MOUNT = re.compile(rb"\S+ mounted on (\S+) with fstype nfs4? ")
@@ -36,7 +36,7 @@ class Nfs:
         self._folder = _process_folder(root)
         self._meter = TrafficMeter()
 
-    def read(self, now: float) -> Fields:
+    def read(self, clock: Clock) -> Fields:
         mountstats = read_file(f"{self._folder}/mountstats", long_records=True)
-        mounts = parse_mountstats(mountstats, read_if_possible(f"{self._folder}/mountinfo"))
-        return {"nfs": self._meter.update(mounts, now)}
+        mounts = parse_mountstats(mountstats, read_file(f"{self._folder}/mountinfo", long_records=True))
+        return {"nfs": self._meter.update(mounts, clock())}

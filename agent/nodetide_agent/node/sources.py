@@ -1,11 +1,12 @@
 """The table of node-wide sources, and the reading of them all."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from nodetide_agent.node import energy, infiniband, lustre, nfs
 from nodetide_agent.node.background import BackgroundReader
-from nodetide_agent.node.collector import Collector, Fields
+from nodetide_agent.node.collector import Clock, Collector, Fields, SlowCollector
 from nodetide_agent.node.cpu import Cpu, Load
 from nodetide_agent.node.disks import Disks
 from nodetide_agent.node.health import Health, describe
@@ -15,11 +16,11 @@ from nodetide_agent.node.pressure import NodePressure
 from nodetide_agent.node.system import System
 
 
-class Optional(NamedTuple):
+class OptionalSource(NamedTuple):
     """A source that few nodes have, and whose driver may hang."""
 
     is_present: Callable[[str], object]
-    create: Callable[[str], Collector]
+    create: Callable[[str], SlowCollector]
 
 
 ALWAYS: dict[str, Callable[[str], Collector]] = {
@@ -33,10 +34,10 @@ ALWAYS: dict[str, Callable[[str], Collector]] = {
     "system": System,
 }
 OPTIONAL = {
-    "energy": Optional(energy.find_zones, energy.Energy),
-    "infiniband": Optional(infiniband.find_ports, infiniband.Infiniband),
-    "lustre": Optional(lustre.find_mounts, lustre.Lustre),
-    "nfs": Optional(nfs.has_mounts, nfs.Nfs),
+    "energy": OptionalSource(energy.find_zones, energy.Energy),
+    "infiniband": OptionalSource(infiniband.find_ports, infiniband.Infiniband),
+    "lustre": OptionalSource(lustre.find_mounts, lustre.Lustre),
+    "nfs": OptionalSource(nfs.has_mounts, nfs.Nfs),
 }
 
 # At short intervals these keep their last values in between. The kernel itself updates the load every 5 s.
@@ -44,21 +45,21 @@ _SELDOM = {"load", "pressure", "network", "disks"}
 _SELDOM_EVERY_S = 4.5
 _LOOK_AGAIN_S = 60
 _PATIENCE_S = 0.25
-_HUNG_AFTER_S = 5
 
 
 class Sources:
     """Reads each source apart from the others, so that a failure costs only its own values."""
 
-    def __init__(self, root: str, optional: Mapping[str, Optional], health: Health) -> None:
+    def __init__(self, root: str, optional: Mapping[str, OptionalSource], health: Health, clock: Clock) -> None:
         self._root = root
         self._optional = optional
         self._health = health
+        self._clock = clock
         self._frequent = {name: create(root) for name, create in ALWAYS.items() if name not in _SELDOM}
         self._seldom = {name: create(root) for name, create in ALWAYS.items() if name in _SELDOM}
         self._seldom_fields: Fields = {}
         self._next_seldom = float("-inf")
-        self._readers: dict[str, BackgroundReader] = {}
+        self._readers: dict[str, BackgroundReader[Fields]] = {}
         self._next_look = float("-inf")
 
     def start(self, now: float) -> Fields:
@@ -67,7 +68,7 @@ class Sources:
             self._next_look = now + _LOOK_AGAIN_S
             self._look_for_optional_sources()
         for reader in self._readers.values():
-            reader.ask(now)
+            reader.ask()
         if now >= self._next_seldom:
             self._next_seldom = now + _SELDOM_EVERY_S
             self._seldom_fields = self._read(self._seldom, now)
@@ -88,7 +89,7 @@ class Sources:
         fields: Fields = {}
         for name, reader in self._readers.items():
             try:
-                if (answer := reader.answer(_PATIENCE_S, _HUNG_AFTER_S)) is not None:
+                if (answer := reader.answer(_PATIENCE_S)) is not None:
                     fields.update(answer)
                     self._health.ok(name)
             except Exception as error:
@@ -106,7 +107,7 @@ class Sources:
         for name, source in self._optional.items():
             try:
                 if name not in self._readers and source.is_present(self._root):
-                    self._readers[name] = BackgroundReader(name, source.create(self._root))
+                    self._readers[name] = BackgroundReader(name, partial(source.create(self._root).read, self._clock))
             except Exception as error:
                 self._note(name, error)
 
