@@ -37,6 +37,13 @@ def test_jobs_are_noticed_in_the_next_sample_however_they_come_and_go(cgroups, n
     assert values(node.jobs(after=1)["2"], "uid procs") == (1501, 1)
 
 
+def test_a_job_that_is_seen_halfway_through_its_start_has_its_memory_in_the_next_sample(cgroups, node):
+    cgroups.folder("cpuacct", 1).mkdir(parents=True)
+    assert node.jobs(after=1)["1"].mem is None
+    cgroups.add_job(1, memory_limit=20 * MIB)
+    assert values(node.jobs(after=1)["1"], "mem mem_limit") == (0, 20 * MIB)
+
+
 def test_since_survives_a_restart_and_changes_with_the_cgroup(cgroups, node):
     start_idle(cgroups, 1)
     since = node.jobs()["1"].since

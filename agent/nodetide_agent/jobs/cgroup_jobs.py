@@ -166,7 +166,8 @@ class CgroupJobs:
                 del self.jobs[path]
                 self._some_ended = True
             elif inodes != known:  # it has reached another controller
-                job.reader, job.details_due = CgroupReader(found[path], self.discovery.mounts, self._clues.root), now
+                job.reader = CgroupReader(found[path], self.discovery.mounts, self._clues.root)
+                job.details_due = job.listing_due = now
                 job.life.marks.update(inodes)
                 if job.process_cpu and job.reader.has_cpu:
                     job.process_cpu, job.rate = None, CpuRate()

@@ -92,12 +92,16 @@ class Discovery:
             if hierarchy in self.mounts:
                 visited[hierarchy] = {}
                 self._walk(hierarchy, "", [(layout, {}) for layout in LAYOUTS], found, visited[hierarchy])
-        # A hierarchy that has every job will have the next one too, so it is the only one to watch.
+        # A hierarchy that has every job will have the next one too, so the others need no watching,
+        # unless a job that is starting has yet to reach them.
         complete = [name for name in visited if found and all(name in job.inodes for job in found.values())]
         self._watched = {}
         if any(map(is_live, self.mounts.values())):
-            for name in complete[:1] or visited:
-                self._watched.update(visited[name])
+            tops = {path.partition("/")[0] for path in found}
+            for name, folders in visited.items():
+                awaited = name not in complete and any(f"{self.mounts[name]}/{top}/" in folders for top in tops)
+                if awaited or not complete or name == complete[0]:
+                    self._watched.update(folders)
         jobs = self._of_this_node(found)
         self.close()
         if complete:
