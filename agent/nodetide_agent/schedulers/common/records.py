@@ -69,7 +69,7 @@ def flatten(entry: Any) -> dict[str, str]:
     """Give a JSON object's scalars as text, with those of an inner object under `outer.inner`."""
     if not isinstance(entry, dict):
         raise ValueError("it is not a JSON object")
-    fields = {}
+    fields: dict[str, str] = {}
     for name, value in entry.items():
         inner = {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}
         fields |= {key: str(each) for key, each in inner.items() if isinstance(each, str | int | float)}
