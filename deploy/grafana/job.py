@@ -5,11 +5,14 @@ from deploy.grafana.runs import runs_table
 
 _CLUSTER = "cluster = ${cluster:sqlstring}"
 _JOB = f"{_CLUSTER} AND job = ${{id:sqlstring}}"
-_RAW_SINCE = f"(SELECT COALESCE(MAX(raw_since), 0) FROM clusters WHERE {_CLUSTER})"
+# The five-minute roll-ups stand in where raw rows have expired, and in a view too wide to show more.
+_RAW_SINCE = (
+    "(SELECT CASE WHEN $__interval_ms >= 300000 THEN $__to ELSE COALESCE(MAX(raw_since), 0) END"
+    f" FROM clusters WHERE {_CLUSTER})"
+)
 _MEANS = ("cpus_used", "mem", "mem_cache", "gpus_used", "gpu_mem", "io_read_rate", "io_write_rate")
 
 # Each node's mean in each step. A step spans two samples, so that no node is missing from a sum.
-# Where the raw rows have expired, the five-minute roll-ups stand in.
 _BY_NODE = f"""
 WITH points AS (
   SELECT node, taken, interval_s, mem_limit, {", ".join(_MEANS)} FROM job_samples

@@ -109,7 +109,11 @@ def test_every_prometheus_query_returns_data(fleet, variables):
 def test_a_second_replica_doubles_nothing(fleet, variables):
     def agree(expression):
         alone = expression.replace('cluster="$cluster"', f'cluster="$cluster", instance!="{fleet.second}"')
-        one, two = (fleet.prometheus.query(interpolate(text, variables)) for text in (alone, expression))
+        # One query, so that both are of the same moment.
+        both = fleet.prometheus.query(
+            interpolate(f'label_replace({alone}, "alone", "yes", "", "") or ({expression})', variables)
+        )
+        one, two = ([series for series in both if ("alone" in series[0]) == wanted] for wanted in (True, False))
         # The replicas are scraped at different moments, so they agree only nearly, and not every time.
         totals = [sum(value for _, value in series) for series in (one, two)]
         return len(one) == len(two) > 0 and totals[1] == pytest.approx(totals[0], rel=0.2, abs=0.01)
@@ -154,7 +158,8 @@ def test_every_sql_query_fills_every_column(ask):
 
 
 def test_a_jobs_plot_adds_up_its_nodes_and_outlives_its_raw_rows(fleet, ask):
-    sql = "SELECT job, nodes, cpus FROM runs WHERE nodes > 1 AND measured_nodes = nodes ORDER BY started LIMIT 1"
+    wanted = "nodes > 1 AND measured_nodes = nodes AND ended IS NULL"
+    sql = f"SELECT job, nodes, cpus FROM runs WHERE {wanted} ORDER BY started LIMIT 1"
     (run,) = wait_until(lambda: ask(sql), what="a job on several nodes to be rolled up")
     # The kernel's counters, which the plot does not read, say how many CPUs the job used.
     by_counter = "(MAX(cpu_s) - MIN(cpu_s)) * 1000 / (MAX(taken) - MIN(taken)) AS used"
@@ -166,6 +171,8 @@ def test_a_jobs_plot_adds_up_its_nodes_and_outlives_its_raw_rows(fleet, ask):
     assert statistics.median(point["used"] for point in points) == used
     assert points[-1]["allocated"] == run["cpus"]
     assert ask(job_query("Nodes"), id=run["job"])[3]["reporting"] == run["nodes"]
+
+    assert ask(job_query("CPUs"), id=run["job"], __interval_ms=600_000)[-1]["used"] == used
 
     with psycopg.connect(fleet.store) as db:
         db.execute("UPDATE clusters SET raw_since = %s", [int(time.time() * 1000) + 600_000])

@@ -40,7 +40,7 @@ def api(tmp_path_factory):
 def follow(api, script):
     env = {"PATH": f"{program('kubectl').parent}:{os.defpath}", "KUBECONFIG": "kubeconfig", "HOME": str(api.directory)}
     result = run_checked(bash(script), cwd=api.directory, env=env)
-    assert "Warning" not in result.stderr
+    assert "Warning" not in result.stderr  # such as one from Pod Security
 
 
 def read(api, kinds, *where):
@@ -217,8 +217,9 @@ def test_production(api, secure_kafka, postgres_url, slurm, tmp_path):
 
         (monitor,) = read(api, "servicemonitors", "-nnodetide", "--field-selector=metadata.name=nodetide-serve")
         token = secret[monitor["spec"]["endpoints"][0]["authorization"]["credentials"]["key"]]
-        metrics = lambda: pods["serve"].get(8433, "/metrics", headers={"Authorization": f"Bearer {token}"}).text  # noqa: E731
-        wait_until(lambda: 'nodetide_scheduler_source_up{cluster="hpc",source="jobs"} 1' in metrics(), what="a poll")
+        bearer = {"Authorization": f"Bearer {token}"}
+        polled = 'nodetide_scheduler_source_up{cluster="hpc",source="jobs"} 1'
+        wait_until(lambda: polled in pods["serve"].get(8433, "/metrics", headers=bearer).text, what="a poll")
         wait_until((pods["poll"].folder / "var/lib/nodetide/checkpoint.json").exists, what="accounting to be read")
     assert secure_kafka.refusals() == []
 
