@@ -88,7 +88,7 @@ def _is_telling(run: RunUse) -> bool:
     if not run.job.end:
         return _is_sampled(run) and run.elapsed >= _MIN_RUNNING_S
     ran_its_course = run.job.state in ("completed", "timeout")
-    return ran_its_course and (_is_sampled(run) or (run.elapsed >= _MIN_ACCOUNTED_S and run.cpus_used is not None))
+    return ran_its_course and (_is_sampled(run) or (run.elapsed >= _MIN_ACCOUNTED_S and bool(run.job.cpu_s)))
 
 
 def _why_nothing(runs: Sequence[RunUse], judged: bool) -> str:

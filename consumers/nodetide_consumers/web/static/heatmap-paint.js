@@ -3,6 +3,7 @@
 const LARGEST_CELL = 44;
 const SMALLEST_CELL = 5;
 const NUMBERED_FROM = 24;
+const SOFT_GAPS_BELOW = 10;
 const LABEL_HEIGHT = 24;
 const TALLEST = 620;
 
@@ -52,6 +53,7 @@ export function paint(canvas, { cells, labels, side, width, height }) {
   for (const { x, y, value, silence, flagged } of cells) {
     pen.fillStyle = value == null ? (silence === "bad" ? alarm : blank) : shades[shadeOf(value)];
     pen.fillRect(x, y, side, side);
+    if (side < SOFT_GAPS_BELOW) softenGap(pen, x, y, side);
     if (silence && value == null) strike(pen, x, y, side, inks[silence], silence === "bad");
     if (value != null && side >= NUMBERED_FROM) {
       pen.fillStyle = shadeOf(value) < SHADES / 2 ? inks.low : inks.high;
@@ -63,6 +65,13 @@ export function paint(canvas, { cells, labels, side, width, height }) {
       corner(pen, x + side, y, length, flag);
     }
   }
+}
+
+/** Between thousands of small cells, full-strength gaps would shimmer. */
+function softenGap(pen, x, y, side) {
+  pen.globalAlpha = 0.7;
+  pen.fillRect(x, y, side + 1, side + 1);
+  pen.globalAlpha = 1;
 }
 
 function strike(pen, x, y, side, colour, crossed) {
