@@ -25,7 +25,7 @@ CAPTURES = {
 SHARED = os.path.join(os.path.dirname(__file__), "..", "..", "shared")
 NODE = (
     "cn{0};cpu*;up;2-00:00:00;n/a;cn{0};cn{0};mixed;mixed;8/56/0/64;2;256000;64000;9000;7.5;"
-    "gpu:4;gpu:2;OFF;ib;25.11;none"
+    "gpu:4;gpu:2;OFF;all;ib;25.11;none"
 )
 JOB = (
     "{0};{0};N/A;N/A;N/A;user{1};{1};{1};physics;normal;cpu;{2};Priority;{0};1798{0:06};1798{0:06};1799{0:06};N/A;N/A;"
@@ -102,7 +102,8 @@ def main():
         if not os.path.exists(path := os.path.join(SHARED, capture)):
             print(f"JSON of {release}: skipped, since it needs ../shared/{capture}", file=sys.stderr)
             continue
-        runs = [in_new_process(json_poll, path, jobs) for _ in range(repeats)]
+        # One full-size run of each gives the memory: it is gigabytes of JSON, and its time varies little.
+        runs = [in_new_process(json_poll, path, jobs)]
         report(f"JSON of {release}, CPU time", [run[0] for run in runs], "s")
         report(f"JSON of {release}, against orjson only parsing", [run[0] / run[1] for run in runs], "x", at_most=1)
         report(f"JSON of {release}, peak memory", [run[2] for run in runs], "MiB", at_most=1024)

@@ -1,21 +1,30 @@
 """The poller against a real Slurm. Expected values come from Slurm's own commands."""
 
-import json
-import sys
+import re
 from collections import Counter
-from pathlib import Path
 
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.services.processes import free_port, wait_until
+from tests.services.processes import Process, free_port, wait_until
 from tests.slurm import workload
+from tests.slurm.asking import Watched, ask
 
-
-def ask(lab, *uid, **slurm):
-    script = Path(__file__).with_name("ask.py")
-    return json.loads(lab.run(sys.executable, str(script), json.dumps({"slurm": slurm}), *uid).stdout)
+SDIAG = {
+    "threads": "Server thread count",
+    "queue_size": "\nAgent queue size",
+    "dbd_queue_size": "DBD Agent queue size",
+    "last_cycle": "Main schedule.*?Last cycle",
+    "mean_cycle": "Main schedule.*?Mean cycle",
+    "cycle_per_minute": "Cycles per minute",
+    "backfill_last_cycle": "Backfilling stats.*?Last cycle",
+    "backfill_mean_cycle": "Backfilling stats.*?Mean cycle",
+    "backfill_depth_mean": "Depth Mean",
+    "backfilled_jobs_since_start_total": "since last slurm start.",
+    "backfilled_jobs_since_cycle_total": "since last stats cycle start.",
+    "backfilled_heterogeneous_total": "heterogeneous job components",
+}
 
 
 def without(records, *fields):
@@ -74,18 +83,27 @@ def test_every_source_agrees_with_slurm_under_the_workload(slurm, nodetide):
     try:
         port = free_port()
         flags = (f"-listen-address=127.0.0.1:{port}", "-gpus-acct")
-        exporter = nodetide.start("slurm-exporter", *flags, prefix=slurm.command_prefix("head"))
+        # sdiag's figures never stand still, so the first answer is kept and given again.
+        watched = Watched(slurm, sdiag=">new; [ -e first ] || mv new first; cat first")
+        head = slurm.command_prefix("head")
+        exporter = nodetide.start("slurm-exporter", *flags, prefix=head, env={"PATH": watched.path})
         exporter.wait_until(lambda: scrape(port), ignore=(httpx.HTTPError,))
         metrics = scrape(port)
         steady = {key: value for key, value in metrics.items() if value and not key[0].startswith("scheduler_")}
         assert steady == expected_metrics(slurm)
         assert len({key[0] for key in metrics}) == 68
-        backfilled = int(metrics[("scheduler_backfilled_heterogeneous_total",)])
-        assert f"heterogeneous job components: {backfilled}\n" in slurm.run("sdiag").stdout
+        printed = (watched.folder / "first").read_text()
+        found = {name: re.search(rf"{label}: +(\d+)", printed, re.DOTALL) for name, label in SDIAG.items()}
+        expected = {name: int(match[1]) if match else 0 for name, match in found.items()}
+        assert {name: metrics[(f"scheduler_{name}",)] for name in SDIAG} == pytest.approx(expected)
+        polls = watched.calls().count("sinfo")
+        for _ in range(10):
+            scrape(port)
+        assert watched.calls().count("sinfo") <= polls + 2  # it polls by the clock, not for each scrape
 
         text = ask(slurm)["snapshot"]
         rest = ask(slurm, rest_url=slurm.rest_url, token=slurm.token())["snapshot"]
-        moving = ("time_used", "priority", "load", "mem_free", "os", "arch", "preemption")
+        moving = ("time_used", "priority", "load", "mem_free", "os", "arch")
         for kind in ("nodes", "queues", "jobs"):
             assert without(text[kind], *moving) == without(rest[kind], *moving)
         jobs = {job["id"]: job for job in text["jobs"]}
@@ -98,7 +116,7 @@ def test_every_source_agrees_with_slurm_under_the_workload(slurm, nodetide):
         workload.finish(slurm)
 
     runs = ask(slurm)["runs"]
-    assert without(runs, "display_id") == without(ask(slurm, database=slurm.database_url)["runs"], "display_id")
+    assert without(runs) == without(ask(slurm, database=slurm.database_url)["runs"])
     assert {run_of(job) for job in jobs.values() if job["id"] in ids.values()} <= set(map(run_of, runs))
     states = {name: sorted(run["state"] for run in runs if run["id"] == ids[name]) for name in ("resized", "requeued")}
     assert states == {"resized": ["cancelled", "resized"], "requeued": ["cancelled", "requeued"]}
@@ -169,14 +187,75 @@ def test_the_controller_the_poller_and_serve_each_recover(slurm, kafka, cluster,
 
 
 @pytest.mark.full
-def test_private_data_in_slurmdbd_fails_accounting(slurm):
-    conf = slurm.directory / "etc" / "slurmdbd.conf"
-    original = conf.read_text()
-    assert "runs" in ask(slurm, "61001")
+@pytest.mark.parametrize("user", ["root", "alice"])
+def test_no_poll_runs_more_than_five_commands(slurm, user):
+    slurm.wait_for_state(slurm.sbatch("sleep 300", "-pgpu", "--gpus=1", user="bob"), "RUNNING")
+    watched, polls = Watched(slurm), 12  # enough for every command that takes turns
+    uid = ["61001"] if user == "alice" else []
+    answer = ask(slurm, *uid, poll={"accounting": False}, env=(f"PATH={watched.path}", f"POLLS={polls}"))
+    assert not any("error" in status for status in answer["snapshot"]["sources"].values())
+    calls = Counter(watched.calls(user))
+    assert [calls.pop(program) for program in ("sinfo", "squeue", "sdiag", "sshare")] == [polls] * 4
+    assert 0 < calls.total() <= polls
+
+
+@pytest.mark.full
+def test_every_way_of_asking_for_gpus_is_counted_while_it_runs(slurm):
+    waiting = {
+        slurm.sbatch("sleep 300", "-pgpu", *request.split()): gpus or 4  # an exclusive job gets all of node2's
+        for request, gpus in workload.GPU_REQUESTS.items()
+    }
+    while waiting:
+        wait_until(lambda: slurm.run("squeue", "-htR").stdout)
+        running = slurm.run("squeue", "-htR", "-o%A").stdout.split()
+        jobs = {job["id"]: job for job in ask(slurm, poll={"accounting": False})["snapshot"]["jobs"]}
+        for job in running:
+            minors = [minor for share in jobs[job]["allocations"] for minor in share["gpu_minors"]]
+            assert jobs[job]["gpus"] == len(minors) == sum(jobs[job]["gpu_models"].values()) == waiting.pop(job)
+        slurm.run("scancel", *running)
+
+
+@pytest.mark.full
+def test_a_partition_s_users_and_preemption_from_the_commands_and_from_a_unix_socket(slurm):
+    socket = slurm.inside / "home/carol/rest.socket"
+    server = (
+        "env",
+        "SLURM_JWT=daemon",
+        "/usr/sbin/slurmrestd",
+        "-a",
+        "rest_auth/jwt",
+        "-s",
+        "v0.0.38",
+        f"unix:{socket}",
+    )
+    slurm.run("scontrol", "update", "partition=gpu", "AllowGroups=bob,carol", "PreemptMode=REQUEUE")
     try:
-        conf.write_text(original + "PrivateData=jobs\n")
-        slurm.run("sacctmgr", "-i", "reconfigure")
-        assert "PrivateData hides other users' jobs from alice" in ask(slurm, "61001")["error"]
+        assert slurm.run("sbatch", "-pgpu", "--wrap=true", user="alice", check=False).returncode
+        with Process([*slurm.command_prefix("head", "carol"), *server], slurm.directory / "log/socket.out") as rest:
+            rest.wait_until((slurm.home("carol") / socket.name).exists)
+            for source in ({}, {"rest_url": f"unix://{socket}", "token": slurm.token()}):
+                queues = ask(slurm, **source)["snapshot"]["queues"]
+                found = {queue["name"]: (queue.get("allowed_users"), queue["preemption"]) for queue in queues}
+                assert found == {"cpu": (None, False), "gpu": (["bob", "carol"], True)}
     finally:
-        conf.write_text(original)
-        slurm.run("sacctmgr", "-i", "reconfigure")
+        slurm.run("scontrol", "update", "partition=gpu", "AllowGroups=ALL", "PreemptMode=OFF")
+
+
+@pytest.mark.full
+def test_a_requeued_job_that_is_slow_to_leave_its_node_is_no_new_run(slurm):
+    epilog, release = slurm.directory / "slow-epilog", slurm.directory / "release"
+    epilog.write_text(f"#!/bin/sh\nuntil [ -e {slurm.inside / release.name} ]; do /bin/sleep 0.5; done\n")
+    epilog.chmod(0o755)
+    with slurm.configured(Epilog=slurm.inside / epilog.name):
+        try:
+            limited, unlimited, cancelled = (slurm.sbatch("sleep 300", f"-p{queue}") for queue in ("cpu", "gpu", "cpu"))
+            wait_until(lambda: len(slurm.run("squeue", "-htR", "-o%A").stdout.split()) == 3)
+            slurm.run("scontrol", "requeuehold", f"{limited},{unlimited}")
+            slurm.run("scancel", cancelled)
+            for source in ({}, {"rest_url": slurm.rest_url, "token": slurm.token()}):
+                jobs = ask(slurm, poll={"accounting": False}, **source)["snapshot"]["jobs"]
+                started = {job["id"]: "start" in job for job in jobs if job["state"] == "completing"}
+                assert started == {limited: False, unlimited: False, cancelled: True}
+        finally:
+            release.touch()
+            slurm.cancel_all()

@@ -10,6 +10,7 @@ from nodetide_agent.poller.accounting import RunPublisher
 from nodetide_agent.poller.poller import Poller
 from nodetide_agent.poller.sender import NotDelivered
 from nodetide_agent.schedulers.slurm.privacy import Hidden
+from nodetide_agent.schedulers.slurm.recollection import Recollection
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job
 from nodetide_schemas.settings import Settings
@@ -61,3 +62,23 @@ def test_the_checkpoint_waits_for_kafka_and_for_hidden_jobs_and_late_rows_are_ca
     publisher.catch_up()
     assert sent == ["1/0/0", "2/0/0"]
     assert json.loads(path.read_text())["through"] > day_ago + 86_000_000
+
+
+def test_a_hold_that_lifts_during_a_pass_does_not_carry_the_checkpoint_past_it(tmp_path):
+    path, day_ago = tmp_path / "checkpoint", now_ms() - 86_400_000
+    backend = SimpleNamespace(accounting_step_s=3600, finished_runs=lambda *_: [])
+    publisher = RunPublisher(Settings(poll=PollSettings(checkpoint=str(path))), "slurm", backend, list, day_ago)
+    answers = iter([False, False, True])
+    publisher.catch_up(lambda: next(answers, False))
+    assert json.loads(path.read_text())["through"] == day_ago + 3_600_000
+
+
+def test_gpus_that_accounting_does_not_track_come_from_what_the_controller_listed():
+    run = {"id": "7", "submit": 1000, "start": 2000, "node_list": "n1"}
+    recollection = Recollection(60)
+    recollection.note([Job(**run, state="running", gpus=4, gpu_models={"h100": 4})])
+    recollection.note([Job(**run, state="completed", gpus=1)])
+    runs = [Job(**{**run, "submit": submit}, state="completed", gpus=0) for submit in (1000, 1500)]
+    recollection.complete(runs)
+    assert [(job.gpus, job.gpu_models) for job in runs] == [(4, {"h100": 4}), (0, None)]
+    assert runs[0].allocations[0].gpus == 4

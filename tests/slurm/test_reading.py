@@ -5,13 +5,16 @@ import json
 import random
 import re
 
+import msgspec
 import pytest
 
 from nodetide_agent.schedulers.saved import read_saved
 from nodetide_agent.schedulers.slurm import sinfo, values
 from nodetide_agent.schedulers.slurm.hostlist import expand_hosts
+from nodetide_agent.schedulers.slurm.json_cluster import JsonShare, shares_of_json
 from nodetide_agent.schedulers.slurm.json_stream import read_jobs
 from nodetide_agent.schedulers.slurm.resources import parse_gpus, parse_tres
+from nodetide_agent.schedulers.slurm.statistics import parse_sshare
 from nodetide_schemas.errors import NodetideError
 
 
@@ -130,3 +133,37 @@ def test_a_damaged_file_gives_bad_rows_or_a_named_cause(shared, tmp_path, name):
         except NodetideError:
             complaints += 1
     assert complaints
+
+
+def test_the_failed_node_of_newer_releases_is_taken_as_stated(tmp_path):
+    (tmp_path / "saved").write_text("JobID|State|Start|NodeList|FailedNode\n7|NODE_FAIL|1798198364|n[1-4]|n3\n")
+    assert [job.failed_node for job in read_saved(tmp_path / "saved").records] == ["n3"]
+
+
+@pytest.mark.parametrize("number", [float, lambda factor: {"set": True, "infinite": False, "number": factor}])
+@pytest.mark.parametrize(("account", "shown"), [(0.0, ""), (0.25, "0.25")], ids=["fair tree", "classic"])
+def test_fair_shares_as_json_mean_the_same_as_from_sshare(number, account, shown):
+    rows = [("root", "", 0.0), ("root", "root", 1.0), ("physics", "root", account), ("ana", "physics", 0.5)]
+    listed = [
+        {"name": name, "parent": parent, "type": [kind], "fairshare": {"factor": number(factor)}}
+        for (name, parent, factor), kind in zip(rows, ["ASSOCIATION", "USER"] * 2, strict=True)
+    ]
+    shares = shares_of_json(msgspec.convert(listed, list[JsonShare]))
+    assert shares == parse_sshare(f"root||\n root|root|1.0\n physics||{shown}\n  physics|ana|0.5\n")
+    assert [(share.depth, share.factor) for share in shares] == [(0, 1.0), (1, account or None)]
+
+
+@pytest.mark.parametrize(
+    ("state", "end", "start"),
+    [(["PENDING", "COMPLETING"], 0, None), ("COMPLETING", 1060, None), (["TIMEOUT", "COMPLETING"], 1000, 940_000)],
+)
+def test_a_requeued_job_has_no_start_while_it_leaves_its_nodes(state, end, start):
+    record = {
+        "job_id": 7,
+        "job_state": state,
+        "submit_time": 900,
+        "start_time": 940 if start else 1000,
+        "end_time": end,
+    }
+    (job,), _ = read_jobs([json.dumps({"jobs": [record]}).encode()], 1000)
+    assert (job.state, job.start) == ("completing", start)

@@ -66,7 +66,8 @@ class RunPublisher:
                 step = (end - start) // 2
                 continue
             self._publish(runs)
-            if not (held or hold()) and (end > self.through or end == until):
+            held = held or hold()  # a later step must not carry the checkpoint past this one
+            if not held and (end > self.through or end == until):
                 self.through = end
                 self._forget_before(end - self._overlap)
                 self._save()

@@ -10,6 +10,7 @@ from nodetide_agent.schedulers.commands import Commands
 from nodetide_agent.schedulers.errors import NoAccounting
 from nodetide_agent.schedulers.slurm.command_source import CommandSource
 from nodetide_agent.schedulers.slurm.database import AccountingDatabase
+from nodetide_agent.schedulers.slurm.recollection import Recollection
 from nodetide_agent.schedulers.slurm.rest_source import RestSource
 from nodetide_agent.schedulers.slurm.sacct import Sacct
 from nodetide_schemas.scheduler import Job
@@ -17,6 +18,7 @@ from nodetide_schemas.settings import Settings
 
 log = logging.getLogger("nodetide.poller")
 
+_LATE_READ_S = 3600
 _VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
 _CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/etc/slurm.conf", "/run/slurm/conf")
 
@@ -29,6 +31,8 @@ class SlurmBackend(Backend):
         slurm = settings.slurm
         self._live = RestSource(slurm, commands) if slurm.rest_url else CommandSource(commands, slurm.job_details)
         self._accounting = AccountingDatabase(settings) if slurm.database else Sacct(commands)
+        # A run is read again for as long as the overlap reaches it.
+        self._recollection = Recollection(settings.poll.overlap + 2 * settings.poll.interval + _LATE_READ_S)
 
     @classmethod
     def detect(cls, settings: Settings) -> bool:
@@ -48,7 +52,14 @@ class SlurmBackend(Backend):
         return self._live.version
 
     def sources(self) -> Sources:
-        return self._live.sources()
+        sources = self._live.sources()
+
+        def read_jobs() -> list[Job]:
+            listed = sources.jobs() if sources.jobs else []
+            self._recollection.note(listed)
+            return listed
+
+        return sources._replace(jobs=read_jobs) if self.settings.poll.accounting else sources
 
     def prepare_single_poll(self) -> None:
         if isinstance(self._live, CommandSource):
@@ -58,4 +69,6 @@ class SlurmBackend(Backend):
         slurm = self.settings.slurm
         if slurm.rest_url and not slurm.database and not shutil.which("sacct"):
             raise NoAccounting("sacct is not on PATH, and slurm.database is not set")
-        return self._accounting.finished_runs(since // 1000, -(-until // 1000))
+        runs = self._accounting.finished_runs(since // 1000, -(-until // 1000))
+        self._recollection.complete(runs)
+        return runs

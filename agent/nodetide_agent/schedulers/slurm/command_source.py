@@ -11,10 +11,11 @@ from nodetide_agent.schedulers.commands import CommandFailed, Commands
 from nodetide_agent.schedulers.errors import NotProvided, SchedulerError
 from nodetide_agent.schedulers.slurm import scontrol, sinfo, squeue
 from nodetide_agent.schedulers.slurm.delimited import Columns, environment
+from nodetide_agent.schedulers.slurm.groups import with_allowed_users
 from nodetide_agent.schedulers.slurm.job_details import KnownDetails, read_details
 from nodetide_agent.schedulers.slurm.privacy import Hidden, Privacy, busy_nodes_lack_jobs
 from nodetide_agent.schedulers.slurm.statistics import parse_sdiag, parse_sshare
-from nodetide_schemas.scheduler import FairShare, Job, Node, Queue
+from nodetide_schemas.scheduler import FairShare, Job, Node
 
 log = logging.getLogger("nodetide.poller")
 
@@ -47,10 +48,10 @@ class CommandSource:
 
     def sources(self) -> Sources:
         cluster = once(self._read_sinfo)
-        jobs = once(lambda: self._read_jobs(lambda: cluster()[0]))
+        jobs = once(lambda: self._read_jobs(lambda: cluster().nodes))
         return Sources(
-            nodes=lambda: self._with_platforms(cluster()[0]),
-            queues=lambda: cluster()[1],
+            nodes=lambda: self._with_platforms(cluster().nodes),
+            queues=lambda: with_allowed_users(cluster().queues, cluster().allowed_groups),
             jobs=jobs,
             shares=lambda: self._read_shares(jobs),
             statistics=lambda: parse_sdiag(self._run(["sdiag"])),
@@ -63,13 +64,13 @@ class CommandSource:
         columns = Columns(argv[0], names)
         return columns.rows(self._commands.stream([*argv, "-O", columns.option], environment()))
 
-    def _read_sinfo(self) -> tuple[list[Node], list[Queue]]:
+    def _read_sinfo(self) -> sinfo.Cluster:
         with reading("sinfo"):
-            nodes, queues, version = sinfo.read_rows(self._rows(["sinfo", "--all", "--local", "-N"], sinfo.COLUMNS))
-        if not queues:
+            cluster = sinfo.read_rows(self._rows(["sinfo", "--all", "--local", "-N"], sinfo.COLUMNS))
+        if not cluster.queues:
             raise SchedulerError("sinfo listed no node and no partition")
-        self.version = version or self.version
-        return nodes, queues
+        self.version = cluster.version or self.version
+        return cluster
 
     def _read_shares(self, jobs: Callable[[], object]) -> list[FairShare]:
         try:

@@ -25,7 +25,7 @@ _JOB_COLUMNS = (
     *("job_db_inx", "id_job", "id_array_job", "id_array_task", "array_task_str", "het_job_id", "het_job_offset"),
     *("job_name", "id_user", "id_group", "account", "partition", "state", "exit_code", "kill_requid", "nodelist"),
     *("time_submit", "time_eligible", "time_start", "time_end", "time_suspended", "timelimit", "tres_req"),
-    *("tres_alloc", "admin_comment", "failed_node", "restart_cnt"),
+    *("tres_alloc", "admin_comment", "failed_node", "restart_cnt", "array_max_tasks"),
 )
 _STEP_COLUMNS = (
     *("job_db_inx", "id_step", "step_het_comp", "state", "exit_code", "time_start", "time_end", "user_sec"),
@@ -208,6 +208,8 @@ def run_of_row(row: Mapping[str, Any], steps: list[Step], tres_names: Mapping[in
         jobs.set_array(job, str(row["id_array_job"]), str(row["id_array_task"]))
     elif row["array_task_str"]:
         jobs.set_array(job, str(row["id_array_job"]), row["array_task_str"])
+        if job.count > 1 and row["array_max_tasks"]:
+            job.display_id = f"{job.display_id}"[:-1] + f"%{row['array_max_tasks']}]"
     elif row["het_job_id"]:
         jobs.set_heterogeneous(job, str(row["het_job_id"]), row["het_job_offset"])
     settle_run(job, _resources(row["tres_alloc"], tres_names), _resources(row["tres_req"], tres_names), steps)

@@ -69,6 +69,7 @@ def set_heterogeneous(job: Job, leader: str, offset: str | int) -> None:
 def settle(job: Job, resources: Resources, request: GpuRequest) -> None:
     """Add the resources, and take away what Slurm only expects: a future start, and an end that has not come."""
     state = job.state
+    job.cpus = job.cpus or resources.cpus  # 22.05's JSON has none for a job that was cancelled while pending
     job.mem = resources.mem
     job.gpus = resources.gpus
     job.gpu_models = resources.gpu_models
@@ -79,6 +80,9 @@ def settle(job: Job, resources: Resources, request: GpuRequest) -> None:
         job.start = job.end = job.node_list = job.time_used = job.exit_code = job.signal = None
         return
     job.reason = None
+    # While a requeued job leaves its nodes, Slurm gives it a start of "now" and an end to come. That is no run.
+    if state == "completing" and not job.time_used and job.end != job.start:
+        job.start = job.time_used = None
     if state in ACTIVE_STATES:
         job.end = job.exit_code = job.signal = None
     elif not job.node_list:

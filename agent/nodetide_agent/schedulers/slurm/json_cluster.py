@@ -10,6 +10,8 @@ from nodetide_agent.schedulers.slurm.sinfo import other_name
 from nodetide_agent.schedulers.slurm.statistics import share_factor
 from nodetide_schemas.scheduler import FairShare, Node, Queue
 
+_NO_PREEMPTION = frozenset({"disabled", "gang_schedule"})
+
 
 class JsonNode(Shape):
     name: str
@@ -74,6 +76,10 @@ class _PartitionState(Shape):
     state: str | list[str] | None = None
 
 
+class _Groups(Shape):
+    allowed: str | None = None
+
+
 class JsonPartition(Shape):
     name: str
     flags: list[str] | None = None
@@ -81,6 +87,9 @@ class JsonPartition(Shape):
     total_cpus: Number = None
     max_time_limit: Number = None
     default_time_limit: Number = None
+    preemption_mode: list[str] | None = None
+    allowed_groups: str | None = None
+    groups: _Groups = msgspec.field(default_factory=_Groups)
     partition: _PartitionState = msgspec.field(default_factory=_PartitionState)
     cpus: _Total = msgspec.field(default_factory=_Total)
     maximums: _Limits = msgspec.field(default_factory=_Limits)
@@ -97,6 +106,8 @@ def queue_of_json(raw: JsonPartition) -> Queue:
         cpus=whole(raw.cpus.total if raw.total_cpus is None else raw.total_cpus),
         time_limit=values.minutes(whole(raw.max_time_limit or raw.maximums.time)),
         default_time_limit=values.minutes(whole(raw.default_time_limit or raw.defaults.time)),
+        # Releases after 22.05 do not state it.
+        preemption=bool(set(raw.preemption_mode) - _NO_PREEMPTION) if raw.preemption_mode else None,
     )
 
 
@@ -121,11 +132,22 @@ def shares_of_json(listed: list[JsonShare]) -> list[FairShare]:
     depths: dict[str | None, int] = {}
     shares = []
     for raw in listed:
-        if "USER" in words(raw.type):
-            continue
-        depth = depths[raw.name] = depths.get(raw.parent, -1) + 1
-        factor = raw.fairshare.factor
-        if isinstance(factor, _Factor):
-            factor = factor.number if factor.set else None
-        shares.append(FairShare(account=raw.name, depth=depth, factor=share_factor(factor)))
+        if "USER" not in words(raw.type):
+            depth = depths[raw.name] = depths.get(raw.parent, -1) + 1
+            shares.append(FairShare(account=raw.name, depth=depth, factor=_factor(raw)))
+    # Under Fair Tree only users have a factor. sshare leaves the accounts' blank, and the JSON has 0.
+    if not any(share.factor for share in shares):
+        for share in shares:
+            share.factor = None
+    for raw in listed:
+        # As from sshare, the root has the standing of its user.
+        if shares and "USER" in words(raw.type) and raw.name == raw.parent == shares[0].account:
+            shares[0].factor = _factor(raw)
     return shares
+
+
+def _factor(raw: JsonShare) -> float | None:
+    factor = raw.fairshare.factor
+    if isinstance(factor, _Factor):
+        factor = factor.number if factor.set else None
+    return share_factor(factor)

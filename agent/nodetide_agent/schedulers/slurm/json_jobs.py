@@ -10,6 +10,8 @@ from nodetide_agent.schedulers.slurm.json_values import ExitCode, Number, Shape,
 from nodetide_agent.schedulers.slurm.resources import parse_tres
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job
 
+_CLOCK_ERROR_S = 30
+
 
 class _OldShare(Shape):
     """One node's share until 23.02."""
@@ -124,7 +126,8 @@ def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
     start, end = whole(raw.start_time), whole(raw.end_time)
     job.start, job.end = values.epoch_ms(start), values.epoch_ms(end)
     job.node_list = raw.nodes or None
-    job.time_used = _time_used(raw, state, start, now_s if state in ("running", "configuring") else end)
+    if not (state == "completing" and _is_requeued(raw, end, now_s)):
+        job.time_used = _time_used(raw, state, start, now_s if state in ("running", "configuring") else end)
     if state not in ACTIVE_STATES:
         job.exit_code, job.signal = exit_of_json(raw.exit_code)
     jobs.settle(job, parse_tres(raw.tres_alloc_str or raw.tres_req_str or ""), request)
@@ -132,6 +135,11 @@ def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
     if state in ACTIVE_STATES:
         jobs.set_allocations(job, _allocations(raw, job), raw.gres_detail or ())
     return job
+
+
+def _is_requeued(raw: JsonJob, end: int | None, now_s: int | None) -> bool:
+    """Older releases show only that it is completing, but its end is then a whole time limit away."""
+    return "PENDING" in raw.job_state or bool(end and now_s and end > now_s + _CLOCK_ERROR_S)
 
 
 def _time_used(raw: JsonJob, state: str, start: int | None, until: int | None) -> float | None:

@@ -12,6 +12,7 @@ from nodetide_agent.schedulers.commands import Commands
 from nodetide_agent.schedulers.errors import NotProvided, SchedulerError
 from nodetide_agent.schedulers.slurm import json_cluster
 from nodetide_agent.schedulers.slurm.command_source import reading
+from nodetide_agent.schedulers.slurm.groups import with_allowed_users
 from nodetide_agent.schedulers.slurm.json_stream import decode_leniently, read_jobs
 from nodetide_agent.schedulers.slurm.json_values import Envelope, Number, Shape, whole
 from nodetide_agent.schedulers.slurm.privacy import Hidden, busy_nodes_lack_jobs
@@ -72,7 +73,9 @@ class RestSource:
             return [json_cluster.node_of_json(raw) for raw in _present(self._ask("nodes").nodes, "nodes")]
 
     def _read_queues(self) -> list[Queue]:
-        return [json_cluster.queue_of_json(raw) for raw in _present(self._ask("partitions").partitions, "partitions")]
+        listed = _present(self._ask("partitions").partitions, "partitions")
+        allowed_groups = {raw.name: raw.allowed_groups or raw.groups.allowed for raw in listed}
+        return with_allowed_users([json_cluster.queue_of_json(raw) for raw in listed], allowed_groups)
 
     def _read_shares(self) -> list[FairShare]:
         listed = self._ask("shares", optional=True).shares

@@ -57,6 +57,9 @@ def settle_run(job: Job, allocated: Resources, requested: Resources, steps: Sequ
         job.end = job.exit_code = job.signal = job.cpu_s = None
     if job.state != "cancelled":
         job.cancelled_by = None
+    # 22.05's JSON gives every exit code as 0, and sacct's text does so with 128.
+    if job.state == "failed" and job.exit_code == 0 and not job.signal:
+        job.exit_code = None
     job.time_suspended = job.time_suspended or None
     if not ran and job.state != "pending" and job.time_used and job.end is None:
         ran = True  # saved without its times

@@ -1,6 +1,7 @@
 """Nodes and partitions from one call of `sinfo -N`, which prints a node once for each of its partitions."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from nodetide_agent.schedulers.slurm import values
 from nodetide_agent.schedulers.slurm.node_states import parse_node_state
@@ -10,19 +11,30 @@ from nodetide_schemas.scheduler import Node, Queue
 COLUMNS = (
     *("NodeList", "Partition", "Available", "Time", "DefaultTime", "NodeHost", "NodeAddr", "StateLong"),
     *("StateComplete", "CPUsState", "Sockets", "Memory", "AllocMem", "FreeMem", "CPUsLoad", "Gres", "GresUsed"),
-    *("PreemptMode", "Features", "Version", "Reason"),
+    *("PreemptMode", "Groups", "Features", "Version", "Reason"),
 )
 
 
-def read_rows(rows: Iterable[list[str]]) -> tuple[list[Node], list[Queue], str | None]:
-    """Return the nodes, the partitions, and the newest release of Slurm on any node."""
+class Cluster(NamedTuple):
+    nodes: list[Node]
+    queues: list[Queue]
+    allowed_groups: dict[str, str]
+    """Each partition's AllowGroups."""
+    version: str | None
+    """The newest release of Slurm on any node."""
+
+
+def read_rows(rows: Iterable[list[str]]) -> Cluster:
     nodes: dict[str, Node] = {}
     queues: dict[str, Queue] = {}
+    allowed_groups = {}
     versions = set()
     for row in rows:
         name, partition = row[0], row[1].removesuffix("*")
         if (queue := queues.get(partition)) is None:
-            queue = queues[partition] = _queue(dict(zip(COLUMNS, row, strict=True)))
+            fields = dict(zip(COLUMNS, row, strict=True))
+            queue = queues[partition] = _queue(fields)
+            allowed_groups[partition] = fields["Groups"]
         if not name:
             continue  # a partition without nodes
         if (node := nodes.get(name)) is None:
@@ -32,7 +44,8 @@ def read_rows(rows: Iterable[list[str]]) -> tuple[list[Node], list[Queue], str |
         if partition not in node.queues:
             node.queues = sorted([*node.queues, partition])
             queue.cpus = (queue.cpus or 0) + (node.cpus or 0)
-    return list(nodes.values()), list(queues.values()), max(versions - values.ABSENT, default=None)
+    newest = max(versions - values.ABSENT, default=None)
+    return Cluster(list(nodes.values()), list(queues.values()), allowed_groups, newest)
 
 
 def _queue(fields: dict[str, str]) -> Queue:
