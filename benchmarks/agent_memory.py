@@ -31,7 +31,7 @@ settings = Settings(
     cluster=cluster,
     kafka=KafkaSettings(brokers=brokers),
     node=NodeSettings(root=root),
-    agent=AgentSettings(interval=0.0005, spool=spool),
+    agent=AgentSettings(interval=0.00001, spool=spool),
 )
 
 written, add = threading.Semaphore(2), Spool.add

@@ -1,5 +1,6 @@
 """Which records on disk Kafka still lacks, and how many never got there."""
 
+import bisect
 import struct
 import zlib
 from collections.abc import Iterator
@@ -35,23 +36,26 @@ class Progress:
 
     def remove(self, low: int, high: int) -> int:
         """Forget the indexes from `low` up to but not including `high`, and return how many were pending."""
-        kept = []
-        removed = 0
-        for start, end in self._ranges:
-            if end <= low or start >= high:
-                kept.append((start, end))
-                continue
-            removed += min(end, high) - max(start, low)
-            if start < low:
-                kept.append((start, low))
-            if end > high:
-                kept.append((high, end))
-        self._ranges = kept
+        first, last = self._overlap(low, high)
+        touched = self._ranges[first:last]
+        if not touched:
+            return 0
+        remains = ((touched[0][0], low), (high, touched[-1][1]))
+        self._ranges[first:last] = [(start, end) for start, end in remains if start < end]
+        removed = sum(min(end, high) - max(start, low) for start, end in touched)
         self.pending -= removed
         return removed
 
     def any_pending(self, low: int, high: int) -> bool:
-        return any(start < high and end > low for start, end in self._ranges)
+        first, last = self._overlap(low, high)
+        return first < last
+
+    def _overlap(self, low: int, high: int) -> tuple[int, int]:
+        """Return the slice of ranges that hold any of these indexes. A broker that comes and goes leaves thousands."""
+        first = bisect.bisect(self._ranges, (low,))
+        if first and self._ranges[first - 1][1] > low:
+            first -= 1
+        return first, bisect.bisect(self._ranges, (high,))
 
     def pack(self) -> bytes:
         """Return two copies at a fixed size, so that saving needs no new block and damage to one costs nothing."""
