@@ -1,6 +1,7 @@
 """Known jobs on a real Grid Engine, through the agent, the poller, Kafka, `serve` and the sink to a report."""
 
 import json
+from datetime import UTC, datetime
 
 import httpx
 import pytest
@@ -74,8 +75,12 @@ def test_known_jobs_reach_the_report(sge, kafka, cluster, nodetide):
     for row in rows:
         slot_hours[row[3]] += (int(row[10]) - int(row[9])) * int(row[34]) / 3600
 
+    # The cell's accounting also has the jobs of earlier tests, which had ended by then.
+    since = datetime.fromtimestamp(jobs[busy]["start"] // 1000 + 1, UTC).isoformat()
+    reporting = ("report", "--json", "--since", since, "--store", store, "--cluster", cluster)
+
     def report():
-        printed = nodetide.run("report", "--json", "--whole-jobs", "--store", store, "--cluster", cluster, check=True)
+        printed = nodetide.run(*reporting, "--whole-jobs", check=True)
         by_user = {row["user"]: row for row in json.loads(printed.stdout)}
         # Until accounting's records arrive, runs end when a snapshot last showed them.
         hours = {user: row["core_hours"] for user, row in by_user.items()}
@@ -87,5 +92,5 @@ def test_known_jobs_reach_the_report(sge, kafka, cluster, nodetide):
     assert 3 <= by_user["alice"]["cpu_efficiency"] * slot_hours["alice"] * 3600 + 0.05 < 4
     assert by_user["bob"]["cpu_efficiency"] < 0.1
     # A run that a snapshot opened and its record did not close would be counted twice here.
-    clipped = nodetide.run("report", "--json", "--store", store, "--cluster", cluster, check=True)
+    clipped = nodetide.run(*reporting, check=True)
     assert sum(row["jobs"] for row in json.loads(clipped.stdout)) == len(ids)
