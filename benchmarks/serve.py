@@ -18,6 +18,7 @@ from nodetide_consumers.live.fold import ClusterState
 from nodetide_consumers.metrics.native import native_families
 from nodetide_consumers.metrics.text import render
 from nodetide_consumers.serve.live import Live
+from nodetide_consumers.serve.run import tune_interpreter
 from nodetide_consumers.streams.feed import Feed
 from nodetide_schemas.codec import encode
 from nodetide_schemas.kafka import consumer_config, producer_config
@@ -187,14 +188,15 @@ def measure_churn(nodes: int, minutes: int) -> None:
 
 def main() -> None:
     quick = parse_arguments(__doc__).quick
-    measure_churn(*((50, 20) if quick else (300, 60)))
+    tune_interpreter()
+    measure_churn(*((50, 20) if quick else (100, 45)))
     with (
         tempfile.TemporaryDirectory() as folder,
         KafkaCluster(Path(folder) / "kafka", quick_start=quick, heap="1g") as kafka,
         Nodetide(folder) as nodetide,
     ):
         measure_rate(kafka.address, *((1000, 1) if quick else (10_000, 5)))
-        measure_delay(nodetide, kafka.address, *((100, 3) if quick else (10_000, 90)))
+        measure_delay(nodetide, kafka.address, *((100, 3) if quick else (10_000, 60)))
         for nodes in (200,) if quick else (1000, 10_000, 100_000):
             measure_growth(nodetide, kafka.address, nodes)
 

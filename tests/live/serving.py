@@ -25,7 +25,7 @@ def example_live(store=None, messages=None, **serve):
     if messages is None:
         messages = [*SAMPLES, *split_snapshot(SNAPSHOT, "hpc", "p1", 0), *FINDINGS]
     feed = SimpleNamespace(
-        poll=lambda: [(message, T0) for message in messages],
+        stream=lambda: [(message, T0) for message in messages],
         now=lambda: T0,
         ownership=SimpleNamespace(owns_fleet=True, partitions={0}),
         caught_up=True,
@@ -51,9 +51,9 @@ def serving(live, change_app=None, **client_options):
         yield client
 
 
-def example_store(directory):
+def example_store(directory=None, url=None):
     """Store the example's samples and some finished jobs. Id 90 was ana's, and later bernhard's."""
-    url = f"sqlite:///{directory}/history.db"
+    url = url or f"sqlite:///{directory}/history.db"
     store = open_store(url, "hpc")
 
     def finish(job_id, user, minutes_ago, cpus_used=1.0, **fields):

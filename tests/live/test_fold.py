@@ -136,3 +136,12 @@ def test_a_resolved_finding_is_not_opened_again_by_a_replay():
 
     board.forget(T0 + 25 * HOUR)
     assert board.all() == []
+
+
+@pytest.mark.parametrize("hosts", [["n1"], ["n1", "n1.example.org"], ["n1.a", "n1.b"], ["login1"]])
+@pytest.mark.parametrize("now", [T0, T0 + HOUR])
+def test_one_node_is_found_as_the_whole_cluster_has_it(hosts, now):
+    state = folded([sample(host) for host in hosts], SNAPSHOT)
+
+    for name, expected in state.view(now).nodes.items():
+        assert state.view(now).find_node(name) == expected

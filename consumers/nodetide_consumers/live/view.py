@@ -39,6 +39,12 @@ class ClusterView:
 
     def find_node(self, name: str) -> LiveNode | None:
         """Find a node by the scheduler's name or its agent's."""
+        reading = self.readings.get(name)
+        if reading is not None and reading.is_current(self.now):
+            scheduled = self.schedule.node_for(name) if self.schedule else None
+            if scheduled is None or scheduled.name == name:
+                # No other agent has a better claim to the name, so the other nodes need not be joined.
+                return self._join(name, reading, scheduled)
         if name not in self.nodes and self.schedule and (scheduled := self.schedule.node_for(name)):
             name = scheduled.name
         return self.nodes.get(name)

@@ -43,7 +43,7 @@ class Live:
     def step(self) -> None:
         """Fold the next messages, waiting a moment if there are none."""
         add_sample = self.state.add_sample
-        for message, appended in self.feed.poll():
+        for message, appended in self.feed.stream():
             if isinstance(message, Sample):
                 add_sample(message, appended)
             elif isinstance(message, Finding):

@@ -1,5 +1,7 @@
 """The `serve` role."""
 
+import gc
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +17,15 @@ from nodetide_schemas.settings import Settings
 _USUAL_INTERVAL_S = 10.0
 
 
+def tune_interpreter() -> None:
+    # Live state is millions of lists with no cycles, and each full collection stops every thread to walk them.
+    gc.set_threshold(200_000)
+    # After each system call the fold and the HTTP loop wait this long for a thread that is summing the cluster.
+    sys.setswitchinterval(0.001)
+
+
 def run_serve(settings: Settings, stop: threading.Event) -> None:
+    tune_interpreter()
     gate = Gate(settings.serve)
     check_exposure(settings.serve, gate.authenticates)
     # Nothing older can be current. Agents that are slower than these settings say appear with their next sample.

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -35,7 +35,7 @@ class Feed:
     Samples start `lookback` seconds ago, and findings at their beginning. With `ordered`, snapshots are replayed from
     the one then in force, and samples and snapshots come in the order of their append times, about a second late, so
     that a replay sees what a live reader saw. Without it, they come at once, from the last whole snapshot.
-    Only `poll` and `close` need to stay in one thread.
+    Only `poll`, `stream` and `close` need to stay in one thread.
     """
 
     def __init__(
@@ -77,14 +77,21 @@ class Feed:
 
     def poll(self, timeout: float = 0.1) -> list[Event]:
         """Return the next messages. While Kafka or its topics are away it returns none, within a few seconds."""
+        return list(self.stream(timeout))
+
+    def stream(self, timeout: float = 0.1) -> Iterator[Event]:
+        """Do one `poll`, but decode each message only when it is asked for. The caller must take them all.
+
+        A fold that frees an old sample for each new one then reuses memory that is still in the CPU's cache.
+        """
         messages = self._reader.read(timeout)
         complete_until = self._complete_until()
         if self._merge is not None:
             messages = self._in_order(self._merge, messages, complete_until)
-        events = self._decode(messages)
+        yield from self._decode(messages)
         newest = max((position.appended for position in self._timed_positions()), default=0)
         if self._merge is not None:
-            newest = max((appended for message, appended in events if not isinstance(message, Finding)), default=0)
+            newest = max((m.timestamp()[1] for m in messages if m.topic() != self._findings_topic), default=0)
         self.progress = max(self.progress, min(newest, complete_until))
         self.caught_up = self.caught_up or self._has_caught_up()
         if partition_count := self._reader.partition_counts.get(self._samples_topic):
@@ -92,7 +99,6 @@ class Feed:
         self.ownership.poll()
         self._reject_own()
         self._show_progress()
-        return events
 
     def rewind(self, lookback: float) -> None:
         """Start again as if new, but without leaving the group."""
@@ -156,19 +162,17 @@ class Feed:
             for place, position in self._reader.positions.items()
         )
 
-    def _decode(self, messages: list[Message]) -> list[Event]:
-        events = []
+    def _decode(self, messages: list[Message]) -> Iterator[Event]:
         decoders = self._decoders
         for message in messages:
             try:
-                events.append((decoders[message.topic()](message.value()), message.timestamp()[1]))
+                yield decoders[message.topic()](message.value()), message.timestamp()[1]
             except UnreadableMessage as error:
                 is_tombstone = message.value() is None and message.topic() == self._findings_topic
                 if not is_tombstone:
                     self.unreadable += 1
                     self._to_reject.append((message, str(error)))
         self.messages += len(messages)
-        return events
 
     def _show_progress(self) -> None:
         if self.connected and time.monotonic() >= self._next_commit:
