@@ -117,3 +117,18 @@ def test_node_states_and_allocations_are_stored_when_they_change(store):
     ]
     assert store.node_history("n1", T0, T0 + 5 * MINUTE, 7).values["cpus_alloc"] == [0, 0, 6, 6, 0, None]
     assert store.user_history("ana", T0, T0 + 5 * MINUTE).values["cpus_alloc"] == [None, None, 6, 6, None, None]
+
+
+def test_a_users_allocation_is_averaged_over_the_same_time_as_their_use(store):
+    for minute, jobs in ((0, []), (1, [job(cpus=10)]), (3, []), (10, [])):
+        store.write_snapshot(snapshot(jobs), T0 + minute * MINUTE)
+    write(store, [sample(seq, jobs=[part(cpus_used=10.0)]) for seq in range(6, 18)])
+
+    values = store.user_history("ana", T0, T0 + 10 * MINUTE - 1, 3).values
+    assert values["cpus_alloc"] == values["cpus_used"] == [4, None]
+
+
+def test_cpus_that_a_suspended_job_lends_are_counted_once(store):
+    store.write_snapshot(snapshot([job("1", "suspended", cpus=8), job("2", cpus=8)]), T0)
+
+    assert store.query("SELECT jobs_running, cpus_alloc FROM user_allocations") == [(1, 8)]

@@ -134,10 +134,26 @@ def test_a_reused_id_means_its_latest_run(client):
     assert (detail.job.user, [run.user for run in detail.runs]) == ("bernhard", ["ana", "bernhard"])
 
 
-def test_history_is_read_from_the_store_under_the_agents_name(client):
+def test_a_nodes_history_joins_its_agents_name_and_the_schedulers(client):
+    for name in ("n1", "n1.example.org"):
+        values = get(client, f"nodes/{name}/history?since={T0 - 3_600_000}&until={T0 + 60_000}")["values"]
+
+        assert 0.5 in values["cpu_busy"]
+        assert 8 in values["cpus_alloc"]
+
+
+def test_postgresql_gives_the_same_answers_as_sqlite(client, postgres_url):
+    period = f"history?since={T0 - 3_600_000}&until={T0 + 60_000}"
+    paths = [f"nodes/n1/{period}", f"users/ana/{period}", "jobs/293/history", "jobs/90/runs", "jobs/92", "jobs/101"]
+    paths.append(f"report?by=user&since={T0 - 3_600_000}&until={T0}")
+
+    with serving(example_live(example_store(url=postgres_url))) as other:
+        assert [get(other, path) for path in paths] == [get(client, path) for path in paths]
+
+
+def test_a_jobs_and_a_users_history_are_read_from_the_store(client):
     period = f"history?since={T0 - 3_600_000}&until={T0 + 60_000}"
 
-    assert 0.5 in get(client, f"nodes/n1/{period}")["values"]["cpu_busy"]
     assert 3.25 in get(client, "jobs/293/history")["values"]["cpus_used"]
     assert any(get(client, f"users/ana/{period}")["values"]["cpus_used"])
 

@@ -13,10 +13,10 @@ _MAX_POINTS = 5000
 
 
 def node_history(asking: Asking) -> History:
-    # The store knows a node by its agent's name.
+    # Samples are stored under the agent's name for a node, and allocations under the scheduler's.
     node = asking.live.view(for_one_node=True).find_node(asking.name)
     name = node.reading.sample.node if node and node.reading else asking.name
-    return asking.stores.get().node_history(name, **_period(asking))
+    return asking.stores.get().node_history(name, scheduled_as=node.name if node else None, **_period(asking))
 
 
 def user_history(asking: Asking) -> History:

@@ -51,14 +51,17 @@ class Steps(NamedTuple):
         return [None] * self.number
 
 
-def node_history(db: Database, cluster: str, node: str, since: int, until: int, points: int) -> History:
+def node_history(
+    db: Database, cluster: str, node: str, scheduled_as: str, since: int, until: int, points: int
+) -> History:
     sql = "SELECT MAX(interval_s) FROM agent_epochs WHERE cluster = ? AND node = ? AND last_taken >= ?"
     interval_ms = (db.query(sql, (cluster, node, since))[0][0] or 0) * 1000
     steps = Steps.covering(since, until, points, max(interval_ms, _shortest_step(db, cluster, since)))
     rows = _read_steps(db, cluster, "node", "node = ?", (node,), m.NODE_MEASURES, steps)
     values = _columns(rows, m.NODE_MEASURES, steps)
     allocated = ("available", "cpus_alloc", "mem_alloc", "gpus_alloc")
-    return steps.history(values | _scheduler_values(db, cluster, "node_states", "node", node, allocated, steps))
+    scheduled = _scheduler_values(db, cluster, "node_states", "node", scheduled_as, allocated, steps)
+    return steps.history(values | scheduled)
 
 
 def job_history(
@@ -114,7 +117,9 @@ def user_history(db: Database, cluster: str, user: str, since: int, until: int, 
         for measure, amount in zip(m.USER_MEASURES, amounts, strict=True):
             if amount is not None:
                 values[_USER_RATES[measure.column]][step] = amount / seconds
-    allocated = _scheduler_values(db, cluster, "user_allocations", "user_name", user, USER_COLUMNS, steps)
+    allocated = _scheduler_values(
+        db, cluster, "user_allocations", "user_name", user, USER_COLUMNS, steps, no_row_is_zero=True
+    )
     return steps.history(dict(values) | allocated)
 
 
@@ -162,9 +167,20 @@ def _columns(rows: Sequence[Row], measures: list[m.Measure], steps: Steps) -> Co
 
 
 def _scheduler_values(
-    db: Database, cluster: str, table: str, key: str, name: str, columns: Sequence[str], steps: Steps
+    db: Database,
+    cluster: str,
+    table: str,
+    key: str,
+    name: str,
+    columns: Sequence[str],
+    steps: Steps,
+    *,
+    no_row_is_zero: bool = False,
 ) -> Columns:
-    """Return each column's mean over the part of each step for which the scheduler gave it."""
+    """Return each column's mean over the part of each step for which the scheduler gave it.
+
+    A user with no jobs has no row. That time counts as zero, as it does in the mean of what the user used.
+    """
     seen = db.query("SELECT COALESCE(MAX(snapshot_taken), 0) FROM clusters WHERE cluster = ?", (cluster,))[0][0]
     rows = db.query(
         f"SELECT since, until, {', '.join(columns)} FROM {table}"
@@ -172,8 +188,10 @@ def _scheduler_values(
         (cluster, name, steps.end, seen, steps.first),
     )
     sums: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    rowless = dict(_overlaps(steps.first, seen + 1, steps))
     for since, until, *row in rows:
         for step, overlap in _overlaps(since, seen + 1 if until is None else until, steps):
+            rowless[step] -= overlap
             for column, value in zip(columns, row, strict=True):
                 if value is not None:
                     weighted = sums[column, step]
@@ -181,7 +199,7 @@ def _scheduler_values(
                     weighted[1] += overlap
     values: Columns = defaultdict(steps.blank)
     for (column, step), (amount, time) in sums.items():
-        values[column][step] = amount / time
+        values[column][step] = amount / (time + rowless[step] if no_row_is_zero else time)
     return dict(values)
 
 

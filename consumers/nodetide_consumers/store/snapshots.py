@@ -12,6 +12,8 @@ _NODE_COLUMNS = (
     "available", "state", "flags", "reason", "cpus", "cpus_alloc", "mem", "mem_alloc", "gpus", "gpus_alloc",
 )  # fmt: skip
 USER_COLUMNS = ("jobs_running", "jobs_pending", "cpus_alloc", "mem_alloc", "gpus_alloc")
+# A suspended job's CPUs are lent to another, so counting both would count them twice.
+_RUNNING_STATES = ACTIVE_STATES - {"suspended"}
 
 
 def is_fresh(snapshot: Snapshot, source: str) -> bool:
@@ -49,7 +51,7 @@ def _by_user(jobs: Iterable[Job]) -> dict[str, Row]:
     for job in jobs:
         if job.user and job.state == "pending":
             pending[storable(job.user)] += job.count
-        elif job.user and job.state in ACTIVE_STATES:
+        elif job.user and job.state in _RUNNING_STATES:
             active[storable(job.user)].append(job)
     return {user: _allocation(active[user], pending[user]) for user in active.keys() | pending.keys()}
 

@@ -100,11 +100,21 @@ class Store:
         return int(self.query(sql, (self.cluster,))[0][0])
 
     def node_history(
-        self, node: str, since: int | None = None, until: int | None = None, points: int = DEFAULT_POINTS
+        self,
+        node: str,
+        since: int | None = None,
+        until: int | None = None,
+        points: int = DEFAULT_POINTS,
+        *,
+        scheduled_as: str | None = None,
     ) -> History:
-        """Return at most `points` steps, by default over the last hour. An unknown node has no values."""
+        """Return at most `points` steps, by default over the last hour. An unknown node has no values.
+
+        `node` is the agent's name for it, and `scheduled_as` the scheduler's, where that differs.
+        """
+        names = storable(node), storable(scheduled_as or node)
         with self._reading() as db:
-            return series.node_history(db, self.cluster, storable(node), *_period(since, until), points)
+            return series.node_history(db, self.cluster, *names, *_period(since, until), points)
 
     def user_history(
         self, user: str, since: int | None = None, until: int | None = None, points: int = DEFAULT_POINTS
