@@ -145,3 +145,28 @@ def test_it_appends_to_an_existing_database(postgres_url, flavour):
     assert sql(postgres_url, "SELECT job_state, command, nodes FROM slurm.jobs WHERE job_id = 7") == [
         ("COMPLETED", "a.sh", list(known)) if omnia else (["COMPLETED"], "a.sh", ["n2", "n1"])
     ]
+
+
+def test_the_job_columns_that_follow_from_the_allocation(postgres_url):
+    wide = {"cpus": 8, "nodes": 2, "mem": 400 * MIB, "allocations": UNEVEN}
+    sink(
+        postgres_url, poll(T0, [job("1", tasks=4, **wide), job("2", tasks=3, **wide), job("3", "pending", start=None)])
+    )
+
+    columns = "batch_host, tasks_per_node, cpus_per_task, memory_per_cpu"
+    assert sql(postgres_url, f"SELECT {columns} FROM slurm.jobs ORDER BY job_id") == [
+        ("n2", 2, 2, 50),
+        ("n2", None, None, 50),
+        (None, None, None, None),
+    ]
+
+
+def test_the_times_of_jobs_that_ended_early(postgres_url):
+    preempted = finished("1", "preempted", eligible=T0 - SECOND)
+    sink(postgres_url, Received(preempted, T0), Received(finished("2", "cancelled", start=None), T0))
+    sink(postgres_url, poll(T0 + HOUR, [job("1", "preempted", end=T0 + HOUR)]))
+
+    assert sql(postgres_url, "SELECT eligible_time, start_time, preempt_time FROM slurm.jobs ORDER BY job_id") == [
+        (START - 1, START, START + 3600),
+        (None, START + 3600, None),
+    ]

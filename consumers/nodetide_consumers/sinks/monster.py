@@ -68,8 +68,8 @@ class MonsterTarget:
             if not db.columns(f"slurm.{name}"):
                 db.execute(f"CREATE TABLE slurm.{name} ({_ROW_KEY}, {columns})")
                 db.execute(f"CREATE INDEX ON slurm.{name} (timestamp DESC)")
-                if db.has_timescale():
-                    db.query(f"SELECT create_hypertable('slurm.{name}', 'timestamp')")
+                if schema := db.timescale_schema():
+                    db.query(f"SELECT {schema}.create_hypertable('slurm.{name}', 'timestamp')")
 
     def write(self, records: Sequence[Received]) -> Written:
         listed = dict(self._listed)

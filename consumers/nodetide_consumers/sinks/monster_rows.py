@@ -61,8 +61,15 @@ def job_row(job: Job, cluster: str, labels: dict[str, str], *, state_as_list: bo
         return None
     state = storable(job.state).upper()
     expected_end = job.start and job.start + (job.time_limit or _NO_LIMIT_S) * 1000
-    texts = {"name": job.name, "user_name": job.user, "cluster": cluster, "partition": ",".join(job.queues) or None}
-    times = {"submit": job.submit, "eligible": job.eligible, "start": job.start, "end": job.end or expected_end}
+    texts = {
+        "name": job.name,
+        "user_name": job.user,
+        "cluster": cluster,
+        "partition": ",".join(job.queues) or None,
+        "batch_host": job.allocations[0].node if job.allocations else None,
+    }
+    # As in Slurm, a job that ended while pending starts at its end. With 0, dashboards would draw it from 1970.
+    times = {"submit": job.submit, "start": job.start or job.end, "end": job.end or expected_end}
     numbers = {
         "job_id": number,
         "array_job_id": job_number(job.array_id or "0", INT_MAX),
@@ -73,6 +80,11 @@ def job_row(job: Job, cluster: str, labels: dict[str, str], *, state_as_list: bo
         "cpus": job.cpus,
         "tasks": job.tasks,
         "memory_per_node": job.mem // job.nodes // MIB if job.mem and job.nodes else None,
+        "memory_per_cpu": job.mem // job.cpus // MIB if job.mem and job.cpus else None,
+        "tasks_per_node": _even_share(job.tasks, job.nodes),
+        "cpus_per_task": _even_share(job.cpus, job.tasks),
+        "eligible_time": job.eligible and job.eligible // 1000,
+        "preempt_time": job.end // 1000 if job.end and job.state == "preempted" else None,
         "priority": job.priority,
         "time_limit": job.time_limit and job.time_limit // 60,
         "restart_cnt": job.restarts,
@@ -86,6 +98,10 @@ def job_row(job: Job, cluster: str, labels: dict[str, str], *, state_as_list: bo
         **{name: _int(value) for name, value in numbers.items()},
     }
     return tuple(values.get(name) for name in JOB_COLUMNS)
+
+
+def _even_share(amount: int | None, among: int | None) -> int | None:
+    return amount // among if amount and among and amount % among == 0 else None
 
 
 def _int(value: float | None) -> int | None:

@@ -178,8 +178,10 @@ class PostgresDatabase(Database):
         sql = "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute WHERE attrelid = to_regclass(?)"
         return dict(self.query(f"{sql} AND attnum > 0 AND NOT attisdropped ORDER BY attnum", (table,)))
 
-    def has_timescale(self) -> bool:
-        return bool(self.query("SELECT 1 FROM pg_extension WHERE extname = 'timescaledb'"))
+    def timescale_schema(self) -> str | None:
+        """Return the schema of TimescaleDB's functions, quoted, if it is installed. The search path may lack it."""
+        sql = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'timescaledb'"
+        return next((schema for (schema,) in self.query(sql)), None)
 
     def run_migration(self, script: str) -> None:
         layout = self._time_layout()
@@ -190,7 +192,8 @@ class PostgresDatabase(Database):
         if self._layout is None:
             # A store keeps the layout that it was made with, even if TimescaleDB is installed later.
             partitioned = self.query("SELECT 1 FROM pg_partitioned_table WHERE partrelid = to_regclass('node_samples')")
-            self._layout = Hypertables(self) if self.has_timescale() and not partitioned else Partitions(self)
+            schema = None if partitioned else self.timescale_schema()
+            self._layout = Hypertables(self, schema) if schema else Partitions(self)
         return self._layout
 
     def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:

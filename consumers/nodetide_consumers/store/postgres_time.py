@@ -58,26 +58,27 @@ class Hypertables:
 
     table_clause = ""
 
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, schema: str) -> None:
         self._db = db
+        self._schema = schema
 
     def adopt_tables(self) -> None:
         for table, length in _PIECE_MS.items():
             options = f"chunk_time_interval => {length}, create_default_indexes => false, if_not_exists => true"
-            self._db.query(f"SELECT create_hypertable('{table}', 'taken', {options})")
+            self._db.query(f"SELECT {self._schema}.create_hypertable('{table}', 'taken', {options})")
 
     def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:
         pass
 
     def has_expired(self, table: str, before: int) -> bool:
-        return bool(self._db.query(f"SELECT show_chunks('{table}', older_than => ({before})::bigint)"))
+        return bool(self._db.query(f"SELECT {self._schema}.show_chunks('{table}', older_than => ({before})::bigint)"))
 
     def expire(self, table: str, cluster: str, before: int) -> None:
         before = before // _PIECE_MS[table] * _PIECE_MS[table]
         if _holds_other_clusters(self._db, table, cluster, 0, before):
             self._db.execute(f"DELETE FROM {table} WHERE cluster = ? AND taken < {before}", (cluster,))
         else:
-            self._db.query(f"SELECT drop_chunks('{table}', older_than => ({before})::bigint)")
+            self._db.query(f"SELECT {self._schema}.drop_chunks('{table}', older_than => ({before})::bigint)")
 
 
 def _name(table: str, start: int) -> str:
