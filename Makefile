@@ -20,9 +20,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# The JSON Schemas, the settings and message references, and the example settings file.
+# The JSON Schemas, the settings and message references, the example settings, dashboards and rules.
 generate: $(VENV)/.dev
 	$(BIN)/python -m tools.generate
+	$(BIN)/python -m deploy.generate
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -57,10 +57,13 @@ def _import_file(history: Store, path: str, saved: SavedFile, any_cluster: bool)
         )
     for row in saved.bad_rows[:_BAD_ROWS_SHOWN]:
         click.echo(printable(f"{path}, line {row.line}: {row.reason}"), err=True)
-    new, known, unfinished = import_runs(history, saved.scheduler, saved.records)
-    if not (new or known or unfinished or saved.bad_rows) and saved.records:
+    new, known, unfinished, undated = import_runs(history, saved.scheduler, saved.records)
+    if undated:
+        cure = "save the End column too, or for LSF set LSB_DISPLAY_YEAR=Y"
+        click.echo(printable(f"{path}: {undated:,} finished jobs have no end time, and are left out: {cure}"), err=True)
+    if not (new or known or unfinished or undated or saved.bad_rows) and saved.records:
         raise NodetideError(f"{path} ({saved.description}) holds no jobs; `nodetide inspect` shows what it does hold")
     counts = {"already stored": known, "not finished, left out": unfinished, "unreadable": len(saved.bad_rows)}
     rest = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     click.echo(printable(f"{path}: {new:,} new runs in cluster {history.cluster}{rest}"))
-    return not saved.bad_rows
+    return not (saved.bad_rows or undated)

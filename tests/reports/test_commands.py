@@ -40,6 +40,26 @@ def test_importing_again_even_as_saved_on_windows_changes_nothing(nodetide, sacc
     assert usage(nodetide) == {"ana": (1, 8, 0.5), "ben": (1, 1, 0.25)}
 
 
+@pytest.mark.parametrize("order", [("full", "few", "few"), ("few", "full", "few")])
+def test_a_file_with_fewer_columns_adds_no_second_copy(nodetide, store_url, order):
+    hour = "COMPLETED|2026-03-01T01:00:00|2026-03-01T02:00:00|4"
+    head = "JobID|User|State|Start|End|AllocCPUS"
+    (nodetide.directory / "few").write_text(f"{head}\n21_3|ana|{hour}\n30|ana|{hour}\n")
+    (nodetide.directory / "full").write_text(
+        f"{head}|JobIDRaw|Submit\n21_3|ana|{hour}|29|2026-03-01T00:00:00\n30|ana|{hour}|30|2026-03-01T00:00:00\n"
+    )
+    lines = nodetide.run("import", "--store", store_url, *order, check=True).stdout.splitlines()
+    assert [line.split()[1] for line in lines] == ["2", "0", "0"]
+    (row,) = json.loads(nodetide.run("report", "--store", store_url, "--json", check=True).stdout)
+    assert (row["jobs"], row["core_hours"], row["wait_mean_s"]) == (2, 8, 3600)
+
+
+def test_finished_jobs_with_no_end_time_are_an_error(nodetide, sacct):
+    sacct.write_text("JobID|User|State|AllocCPUS\n1|ana|COMPLETED|4\n")
+    result = nodetide.run("import", sacct)
+    assert result.returncode == 1 and "1 finished jobs have no end time" in result.stderr
+
+
 def test_a_file_of_another_cluster_is_refused_unless_overridden(nodetide, sacct):
     refused = nodetide.run("import", sacct)
     assert refused.returncode == 1 and "cluster hpc, not default" in refused.stderr

@@ -97,6 +97,11 @@ def test_a_process_session_has_cpu_time_and_no_core_hours(store):
     assert report(store, "core_hours", "cpu_hours_used", "cpu_efficiency") == [("ana", None, 0.5, None)]
 
 
+def test_a_run_that_is_over_within_a_second_keeps_its_cpu_time(store):
+    finish(store, job("1", "03-01T00:00", "03-01T00:00", cpus=4, cpu_s=1.8))
+    assert report(store, "core_hours", "cpu_hours_used") == [("ana", 0, 1.8 / 3600)]
+
+
 def test_suspensions_instant_runs_and_jobs_that_never_started(store):
     finish(
         store,

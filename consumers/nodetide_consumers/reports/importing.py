@@ -4,15 +4,18 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodetide_consumers.store import Store
-from nodetide_schemas.scheduler import FinishedRun, Job
+from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job
 
 _RUNS_AT_ONCE = 20_000
+_UNFINISHED = ACTIVE_STATES | {"pending", "unknown"}
 
 
 class Imported(NamedTuple):
     new: int
     known: int
     unfinished: int
+    undated: int
+    """Jobs that have ended, but whose file does not say when."""
 
 
 def import_runs(store: Store, scheduler: str, records: Iterable[object]) -> Imported:
@@ -24,4 +27,5 @@ def import_runs(store: Store, scheduler: str, records: Iterable[object]) -> Impo
         if job.end is not None
     ]
     new = sum(store.write_runs(runs[first : first + _RUNS_AT_ONCE]) for first in range(0, len(runs), _RUNS_AT_ONCE))
-    return Imported(new, len(runs) - new, len(jobs) - len(runs))
+    unfinished = sum(job.end is None and job.state in _UNFINISHED for job in jobs)
+    return Imported(new, len(runs) - new, unfinished, len(jobs) - len(runs) - unfinished)

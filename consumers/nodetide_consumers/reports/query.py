@@ -49,6 +49,7 @@ SELECT {{definitions}}, started, task_count, cpus, gpus, mem, {_LAST} AS stopped
             AND (measured_until - started) * 0.001 > COALESCE(time_suspended, 0)
         THEN measured_cpu_s / ((measured_until - started) * 0.001 - COALESCE(time_suspended, 0))
         ELSE cpu_s / NULLIF({_USED}, 0) END AS cpus_busy,
+    CASE WHEN {_USED} <= 0 THEN cpu_s END AS instant_cpu_s,
     COALESCE(CASE WHEN {_ALL_NODES_MEASURED} THEN measured_mem_peak END, mem_peak) AS peak
 FROM runs WHERE cluster = ? AND {{period}} {{filters}}"""
 
@@ -58,7 +59,7 @@ _INSIDE = """(CASE WHEN stopped < until THEN stopped ELSE until END
     - CASE WHEN started > since THEN started ELSE since END) * 1.0 / (stopped - started)"""
 
 _PIECES = f"""
-SELECT {{columns}}, since, started, task_count, cpus, gpus, mem, cpus_busy, peak,
+SELECT {{columns}}, since, started, task_count, cpus, gpus, mem, cpus_busy, instant_cpu_s, peak,
     CASE WHEN started > 0 AND ({_IS_POINT} OR opens_row = 1 OR started >= since) THEN 1 END AS counted,
     CASE WHEN started > 0 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited,
     CASE WHEN started = 0 OR used < 0 THEN 0 WHEN {_IS_POINT} THEN used ELSE used * {_INSIDE} END AS seconds
@@ -72,7 +73,7 @@ SELECT since, {{columns}}, SUM(counted), SUM(CASE WHEN started = 0 THEN task_cou
     SUM(CASE WHEN cpus_busy IS NOT NULL THEN seconds * cpus END), SUM(CASE WHEN cpus > 0 THEN seconds * cpus_busy END),
     SUM(CASE WHEN cpus > cpus_busy THEN seconds * (cpus - cpus_busy) END),
     SUM(CASE WHEN peak IS NOT NULL THEN seconds * mem END), SUM(CASE WHEN mem > 0 THEN seconds * peak END),
-    SUM(seconds * cpus_busy), MAX(waited)
+    SUM(COALESCE(instant_cpu_s, seconds * cpus_busy)), MAX(waited)
 FROM ({_PIECES} {{fence}}) AS pieces GROUP BY since, {{columns}}"""
 
 # Keeps a subquery from being merged into its user, which would work each expression out again for every use.
