@@ -21,6 +21,8 @@ from nodetide_schemas.settings.simulate import SimulateSettings
 
 START_MS = 1_798_000_000_000
 INTERVAL_S = 10
+# Seeds that have led to a change of a rule are used up: take new ones, and count them in docs/findings.md.
+HELD_OUT_SEEDS = [58211, 58212, 58213, 58214]
 # A fault's last traces, such as a load average or a stale snapshot, outlive it a little.
 _AFTERMATH_MS = 120_000
 
@@ -122,8 +124,8 @@ def print_score(score: Score) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="run small, only to show that the benchmark works")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[7001, 7002], help="by default, two unused in tuning")
-    parser.add_argument("--nodes", type=int, default=200)
+    parser.add_argument("--seeds", type=int, nargs="+", default=HELD_OUT_SEEDS, help="by default, unused in tuning")
+    parser.add_argument("--nodes", type=int, default=100)
     parser.add_argument("--hours", type=float, default=6)
     parser.add_argument("--fault-rate", type=float, default=6, help="faults a node a day")
     parser.add_argument("--verbose", action="store_true", help="show each miss, false alert and repeat")
@@ -134,7 +136,8 @@ def main() -> None:
     for seed in arguments.seeds:
         fleet = SimulateSettings(nodes=arguments.nodes, seed=seed, fault_rate=arguments.fault_rate)
         run_fleet(fleet, arguments.hours, score)
-    print_score(score)
+        print(f"\nUp to seed {seed}:")
+        print_score(score)
     if arguments.verbose:
         for fault, delay in score.missed:
             print(f"missed: {fault.kind} {fault.job} {fault.nodes[:3]} at {(fault.onset - START_MS) // 1000}", end=" ")

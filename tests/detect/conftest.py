@@ -1,4 +1,6 @@
 import json
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -7,6 +9,7 @@ import pytest
 from nodetide_consumers.admin.topics import create_topics
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
+from tests.services.processes import find_program
 
 
 @pytest.fixture
@@ -16,16 +19,39 @@ def settings(kafka, cluster):
     return settings
 
 
+@pytest.fixture
+def certificate(tmp_path):
+    """The paths of a self-signed certificate for 127.0.0.1, and of its key."""
+    cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 1"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    subprocess.run([find_program("openssl", "openssl"), *request.split(), *names], check=True, capture_output=True)
+    return cert, key
+
+
 class Hook(ThreadingHTTPServer):
     """Takes posts and answers with `status`, or while that is None, never."""
 
-    def __init__(self):
+    def __init__(self, certificate=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/secret-path"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{self.server_port}/secret-path"
         self.status = 200
         self.attempts = 0
         self.taken, self.headers = [], []
         self.closing = threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -49,7 +75,4 @@ class _Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def hook():
     with Hook() as server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
-        server.closing.set()
-        server.shutdown()

@@ -27,6 +27,7 @@ class LiveScene(Scene):
 
     def __init__(self, settings, nodes=4):
         super().__init__(nodes, interval=2, start=now_ms(), cluster=settings.cluster)
+        self.clock_error = 0
         self.lock = threading.Lock()
         self._producer = Producer(producer_config(settings.kafka, "test"))
         self._stop = threading.Event()
@@ -42,17 +43,21 @@ class LiveScene(Scene):
 
     @property
     def now(self):
-        return now_ms()
+        return now_ms() + self.clock_error
 
     def _send(self):
         while not self._stop.is_set():
             with self.lock:
                 for message in self.messages():
                     if isinstance(message, Sample):
-                        self._producer.produce(SAMPLES.name(self.cluster), encode(message), message.node)
+                        self._producer.produce(
+                            SAMPLES.name(self.cluster), encode(message), message.node, timestamp=self.now
+                        )
                     else:
                         for part in split_snapshot(message, self.cluster, "poller", self.seconds):
-                            self._producer.produce(SCHEDULER.name(self.cluster), encode(part), "poller")
+                            self._producer.produce(
+                                SCHEDULER.name(self.cluster), encode(part), "poller", timestamp=self.now
+                            )
                 self.seconds += self.interval
             self._producer.flush(1)
             self._stop.wait(1)

@@ -62,6 +62,16 @@ def test_alertmanager_is_told_reminded_after_a_restart_and_told_of_the_end(alert
     sender.close(5)
 
 
+def test_an_alert_ends_at_once_though_the_brokers_clock_was_ahead(alertmanager):
+    sender, opened = Alertmanager(DetectSettings(), alertmanager.url), finding(opened=now_ms() + 3_600_000)
+    sender.update([opened])
+    sender.start()
+    wait_until(alertmanager.alerts)
+    sender.update([replace(opened, resolved=opened.opened)])
+    wait_until(lambda: not alertmanager.alerts())
+    sender.close(5)
+
+
 def test_the_webhook_retries_in_order_and_drops_only_what_is_refused(settings, hook, caplog):
     publisher, first = Publisher(settings), finding(cluster=settings.cluster)
     publisher.send([first, replace(first, resolved=now_ms()), replace(first, id="quiet", severity="info")])
@@ -144,11 +154,40 @@ def test_replicas_share_the_work_and_one_takes_over_when_the_other_dies(nodetide
     assert events == Counter([(job, False) for job in range(30)] + [(job, True) for job in range(10)])
 
 
-def test_recovered_findings_are_kept_or_resolved_on_the_embedded_broker():
+@pytest.fixture
+def embedded():
+    """The settings of a detector on an embedded broker, which keeps the senders' stamps."""
     broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     (address,) = broker.list_topics(timeout=30).brokers.values()
     flags = {"kafka.brokers": f"{address.host}:{address.port}", "kafka.embedded": True, "cluster": "test"}
-    settings, stop = load_settings(None, short_windows(job_stalled=3), flags), threading.Event()
+    yield load_settings(None, short_windows(job_stalled=3), flags)
+    broker.flush(0)
+
+
+@pytest.mark.full
+def test_a_running_detector_follows_a_broker_whose_clock_steps_back(embedded):
+    stop = threading.Event()
+    detector = threading.Thread(target=run_detect, args=(embedded, stop))
+    with LiveScene(embedded) as scene:
+        with scene.lock:
+            scene.run("7", cpus_used=0.0, age=7200)
+        detector.start()
+        try:
+            wait_until(lambda: published(embedded))
+            with scene.lock:
+                scene.clock_error = -3_600_000
+                scene.end("7")
+                scene.run("8", cpus_used=0.0)
+            wait_until(lambda: len(published(embedded)) >= 3)
+        finally:
+            stop.set()
+            detector.join()
+    events = sorted((event.job, event.resolved is not None) for event in published(embedded))
+    assert events == [("7", False), ("7", True), ("8", False)]
+
+
+def test_recovered_findings_are_kept_or_resolved_on_the_embedded_broker(embedded):
+    settings, stop = embedded, threading.Event()
     still, cured = finding("job_stalled:7@1-2"), finding("job_stalled:8@1-2", job="8")
     detector = threading.Thread(target=run_detect, args=(settings, stop, [still, cured]))
     with LiveScene(settings) as scene:

@@ -51,10 +51,17 @@ def troubled():
         scene.readings[names[number]]["mem_available"] = lambda s, a=begins, b=ends: GIB if a <= s < b else 64 * GIB
     scene.play(600)
     scene.silent.update(names[12:])
-    scene.play(4800)
+    scene.play(1200)
+    scene.silent = {names[20], names[-1]}  # one that the finding lists, and one that it does not
+    scene.play(600)
+    scene.silent.add(names[30])
+    scene.play(1800)
+    scene.silent.remove(names[30])
+    scene.play(1200)
     scene.silent.clear()
     scene.play(1800)
     assert set(rules(scene.resolved)) == {"job_stalled", "node_memory_exhausted", "node_silent"}
+    assert [finding.node_count for finding in scene.resolved if finding.rule == "node_silent"] == [1, 108]
     return scene
 
 
@@ -122,6 +129,29 @@ def test_what_goes_to_another_replica_is_neither_resolved_nor_reopened(troubled)
     engine.drop_unowned()
     expected = [change for change in troubled.changes if (change.resolved or change.opened) > since]
     assert by_id(feed(engine, troubled.history, since=middle)) == by_id(filter(engine.owns, expected)) != []
+
+
+@pytest.mark.parametrize("step", [30, 600, 365 * 86_400])
+def test_detection_goes_on_when_the_clock_steps_back(step):
+    scene = Scene()
+    scene.run("7", cpus_used=0.0, age=step + 3600)
+    scene.run("8", cpus_used=0.0, age=step + 3600)
+    before = scene.play(960)
+    scene.start -= step * 1000
+    scene.change("8", cpus_used=8.0)
+    scene.silent.add("n003")
+    assert [(finding.rule, finding.nodes) for finding in scene.play(210)] == [("node_silent", ["n003"])]
+    assert scene.play(2400) == []
+    (cured,) = scene.resolved
+    assert (cured.id, cured.resolved >= cured.opened) == (before[1].id, True)
+
+
+def test_one_broker_that_is_slow_is_no_step_back():
+    scene = Scene()
+    scene.run("7", cpus_used=0.0)
+    scene.play(960)
+    stamped = [(message, at - 300_000 * (getattr(message, "node", "") == "n004")) for message, at in scene.history]
+    assert "job_stalled" in rules(feed(Engine("test", scene.settings), stamped))
 
 
 def test_what_novelty_has_learnt_survives_a_replay():

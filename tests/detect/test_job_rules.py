@@ -1,4 +1,5 @@
 import random
+from math import exp
 
 import pytest
 
@@ -124,6 +125,16 @@ def test_a_leak_is_reported_with_the_time_left(step):
     (finding,) = scene.play(1220)
     assert finding.rule == "job_memory_growing"
     assert finding.evidence["seconds_left"] == pytest.approx(8000 - (finding.opened - START) / 1000, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("time_constant", "level", "expected"),
+    [(600, 0.85, []), (1000, 0.85, []), (1500, 0.85, []), (3000, 1.5, ["job_memory_growing"])],
+)
+def test_growth_that_slows_is_judged_by_where_it_will_end(time_constant, level, expected):
+    scene = Scene(nodes=1)
+    scene.run("7", mem=lambda s: int(16 * GIB * (level - (level - 0.3) * exp(-s / time_constant))))
+    assert rules(scene.play(1220 if expected else 7200)) == expected
 
 
 def test_a_leak_resolves_with_the_kill_though_the_scheduler_still_lists_the_job():

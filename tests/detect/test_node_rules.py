@@ -118,7 +118,7 @@ def test_only_a_node_that_should_be_up_is_silent():
     assert (finding.rule, finding.nodes) == ("node_silent", ["n001"])
 
 
-def test_each_dead_rack_gives_one_finding_and_a_node_that_stays_dead_its_own():
+def test_each_dead_rack_gives_one_finding_until_its_last_node_is_back():
     scene = Scene(nodes=60)
     names = list(scene.listed)
     scene.play(60)
@@ -130,8 +130,22 @@ def test_each_dead_rack_gives_one_finding_and_a_node_that_stays_dead_its_own():
     (second,) = scene.play(600)
     assert (first.nodes, second.nodes) == (names[:30], names[40:])
     scene.silent = {"n007"}
-    (last,) = scene.play(600)
-    assert (last.nodes, {finding.id for finding in scene.resolved}) == (["n007"], {first.id, second.id})
+    assert scene.play(7200) == []
+    assert [finding.id for finding in scene.resolved] == [second.id]
+    scene.listed["n007"].flags = ["drain"]
+    assert scene.play(300) == []
+    assert [finding.id for finding in scene.resolved] == [second.id, first.id]
+
+
+def test_a_node_that_came_back_is_not_hidden_by_its_racks_finding_when_it_dies_again():
+    scene = Scene(nodes=6)
+    scene.silent = {"n001", "n002", "n003", "n004"}
+    scene.play(300)
+    scene.silent.remove("n002")
+    scene.play(300)
+    scene.silent.add("n002")
+    assert [finding.nodes for finding in scene.play(140)] == [["n002"]]
+    assert scene.resolved == []
 
 
 @pytest.mark.parametrize("nodes", [2, 120])

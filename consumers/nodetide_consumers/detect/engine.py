@@ -1,5 +1,6 @@
 """Messages and event time in, findings out. It does no I/O and reads no clock, so replay gives the same findings."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,12 +14,18 @@ from nodetide_consumers.detect.roster import Everything, Roster, Share, Watch, i
 from nodetide_consumers.detect.rule import AnyRule, JobRule
 from nodetide_consumers.detect.rules import RULE_TABLE
 from nodetide_consumers.live.fold import ClusterState
+from nodetide_consumers.wording import duration
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Snapshot, SnapshotPart
 from nodetide_schemas.settings.detect import DetectSettings
 
+log = logging.getLogger(__name__)
+
 _HOUR_MS = 3_600_000
+# A shorter step back of the broker's clock is waited out.
+_TOLERATED_STEP_MS = 60_000
+_INTERVALS_TO_BELIEVE_A_STEP = 3
 # An array's tasks come in waves, and each wave would otherwise be a new finding.
 _ARRAY_RESOLVES_AFTER_S = 3600.0
 
@@ -36,7 +43,7 @@ class Engine:
         check_exemptions(settings.exempt, [kind.name for kind in rule_table])
         self._cluster, self._settings, self._share = cluster, settings, share or Everything()
         self._rules = {kind.name: kind(settings) for kind in rule_table}
-        enabled = [rule for rule in self._rules.values() if rule.limits.enabled]
+        enabled = self._enabled = [rule for rule in self._rules.values() if rule.limits.enabled]
         self.longest_window: float = max((rule.limits.window for rule in enabled), default=0.0)
         self._state = ClusterState()
         self._roster = Roster(enabled, settings.exempt, self._share)
@@ -45,6 +52,7 @@ class Engine:
         self._step_ms = int(settings.interval * 1000)
         self._next_evaluation = 0
         self._last_message = 0
+        self._behind_since: int | None = None
         self._inherited_at = 0
         self._settled_at = 0
         self._kept_notes: dict[str, Any] = {}
@@ -80,6 +88,10 @@ class Engine:
 
     def add(self, message: Sample | SnapshotPart | Snapshot, appended: int) -> Sequence[Finding]:
         """Return the findings that opened or resolved before this message."""
+        if appended >= self.now - _TOLERATED_STEP_MS:
+            self._behind_since = None
+        elif self._has_stepped_back(appended):
+            self._start_over()
         changes = self.advance(appended) if appended > self._next_evaluation else ()
         self._last_message = appended
         if isinstance(message, Sample):
@@ -107,6 +119,20 @@ class Engine:
     def owns(self, finding: Finding) -> bool:
         rule = self._rules.get(finding.rule)
         return self._share.owns_fleet if rule is None or is_fleet_rule(rule) else self._share.owns(subject_of(finding))
+
+    def _has_stepped_back(self, appended: int) -> bool:
+        """Some old stamps prove nothing, since one broker of several may be slow. All must be old for a while."""
+        self._behind_since = min(appended, self._behind_since or appended)
+        return appended - self._behind_since >= _INTERVALS_TO_BELIEVE_A_STEP * self._step_ms
+
+    def _start_over(self) -> None:
+        """Go on from the new time as after a restart. Otherwise no rule would run until the clock had caught up."""
+        log.warning("the broker's clock went back by about %s", duration((self.now - self._last_message) / 1000))
+        self._state = ClusterState()
+        self._roster = Roster(self._enabled, self._settings.exempt, self._share)
+        self._ledger.start_over()
+        self._kept_notes, self._behind_since = {}, None
+        self.now = self._next_evaluation = self._last_message = self._inherited_at = 0
 
     def _evaluate(self, now: int) -> list[Finding]:
         if now // _HOUR_MS != self.now // _HOUR_MS:
@@ -140,7 +166,8 @@ class Engine:
     def _group_nodes(self, rule: AnyRule, ripe: list[Watch[Any]]) -> list[list[Watch[Any]]]:
         """Nodes that are halfway through the wait when the first ends it went wrong with that one."""
         while ripe and self.now <= self._settled_at and (case := self._ledger.unnamed_place(rule.name)):
-            room = (case.finding.node_count or 0) - len(case.members)
+            room = min(case.unnamed, len(ripe))
+            case.unnamed -= room
             self._ledger.add_members(case, [watch.facts.subject for watch in ripe[:room]])
             ripe = ripe[room:]
         if not ripe:
@@ -163,36 +190,39 @@ class Engine:
         cases = [
             case
             for case in self._ledger.cases.values()
-            if case.finding.opened <= self.now and (not case.finding.job or checker.is_turn_of(lot_of(case.subject)))
+            # A replay has yet to reach a finding's opening. After that, one from the future is due to a wrong clock.
+            if min(case.finding.opened, self._settled_at) <= self.now
+            and (not case.finding.job or checker.is_turn_of(lot_of(case.subject)))
         ]
         subjects = {case.subject for case in cases if case.finding.job}
         jobs: dict[str, list[Watch[JobFacts]]] = defaultdict(list)
         for watch in self._roster.jobs.values() if subjects else ():
             if watch.facts.subject in subjects:
                 jobs[watch.facts.subject].append(watch)
-        resolved = []
         for case in cases:
-            tasks = jobs.get(case.subject, []) if case.members and case.finding.job else []
-            resolve_after = self._settings.resolve_after
+            self._release_recovered(case, jobs.get(case.subject, []))
+        return [self._ledger.resolve(case, self.now) for case in cases if not case.members and self._may_end(case)]
+
+    def _may_end(self, case: Case) -> bool:
+        return not case.inherited or self.now >= self._settled_at
+
+    def _release_recovered(self, case: Case, tasks: list[Watch[JobFacts]]) -> None:
+        finding, seconds, resolve_after = case.finding, self._settings.interval, self._settings.resolve_after
+        if finding.job:
+            seconds *= self._checker.turns
             if tasks and tasks[0].facts.is_task:
                 resolve_after = max(resolve_after, _ARRAY_RESOLVES_AFTER_S)
-            seconds = self._settings.interval * (checker.turns if case.finding.job else 1)
-            over = case.is_over(self._persists(case, tasks), seconds, resolve_after)
-            if over and not (case.inherited and self.now < self._settled_at):
-                resolved.append(self._ledger.resolve(case, self.now))
-        return resolved
-
-    def _persists(self, case: Case, tasks: list[Watch[JobFacts]]) -> bool | None:
-        """An array's finding needs one task to show it, and that of many nodes needs most of them."""
-        finding, rule = case.finding, self._rules.get(case.finding.rule)
-        watches: list[Watch[Any]]
-        if isinstance(rule, JobRule):
             # A requeued job's new run is not the one that the finding is about.
-            watches = [task for task in tasks if task.facts.is_task or _is_same_run(task.facts, finding)]
-            needed = 1
-        else:
-            watches = [self._roster.nodes[name] for name in case.members if name in self._roster.nodes]
-            needed = len(case.members) // 2 + 1
+            tasks = [task for task in tasks if task.facts.is_task or _is_same_run(task.facts, finding)]
+        nodes = self._roster.nodes
+        for member, recovery in list(case.members.items()):
+            watches: Sequence[Watch[Any]] = tasks if finding.job else [nodes[member]] if member in nodes else []
+            if recovery.is_complete(self._persists(finding, watches), seconds, resolve_after) and self._may_end(case):
+                self._ledger.release(case, member)
+
+    def _persists(self, finding: Finding, watches: Sequence[Watch[Any]]) -> bool | None:
+        """Judge one node, one job, or an array, whose finding needs only one task to show it."""
+        rule = self._rules.get(finding.rule)
         if rule is None:
             return False
         try:
@@ -200,12 +230,11 @@ class Engine:
         except Exception:
             self._checker.note_failure(rule)
             return None
-        if isinstance(rule, JobRule) and all(watch.facts.is_over for watch in watches):
-            return any(verdicts)  # nothing more will ever be known
-        confirmed = sum(map(bool, verdicts))
-        if confirmed >= needed:
+        if any(verdicts):
             return True
-        return None if confirmed + verdicts.count(None) >= needed else False
+        if isinstance(rule, JobRule) and all(watch.facts.is_over for watch in watches):
+            return False  # nothing more will ever be known
+        return None if None in verdicts else False
 
 
 def _group_by_subject(watches: Iterable[Watch[Any]]) -> Iterable[list[Watch[Any]]]:

@@ -1,7 +1,7 @@
 """The open findings, and when each may resolve."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -13,18 +13,13 @@ _LONGEST_UNKNOWN_S = 3600.0
 
 
 @dataclass(slots=True)
-class Case:
-    """An open finding."""
+class Recovery:
+    """How long one subject has been without its fault."""
 
-    finding: Finding
-    subject: str
-    members: list[str]
-    """The subjects that it covers: more than one for nodes that failed together."""
-    inherited: bool = False
     absent_s: float = 0.0
     unconfirmed_s: float = 0.0
 
-    def is_over(self, present: bool | None, seconds: float, resolve_after: float) -> bool:
+    def is_complete(self, present: bool | None, seconds: float, resolve_after: float) -> bool:
         """Take one evaluation."""
         if present:
             self.absent_s = self.unconfirmed_s = 0.0
@@ -36,6 +31,19 @@ class Case:
         return self.absent_s >= resolve_after
 
 
+@dataclass(slots=True)
+class Case:
+    """An open finding."""
+
+    finding: Finding
+    subject: str
+    members: dict[str, Recovery] = field(default_factory=dict)
+    """The subjects that have yet to recover: more than one for nodes that failed together."""
+    unnamed: int = 0
+    """Nodes that an inherited finding's list left out, and that have not been recognised since."""
+    inherited: bool = False
+
+
 class Ledger:
     """Sees to it that a fault opens once, also when its time is replayed."""
 
@@ -45,9 +53,16 @@ class Ledger:
         self._resolved_at: dict[tuple[str, str], int] = {}
 
     def inherit(self, finding: Finding, members: list[str]) -> None:
-        """Take a finding that was published before this engine began."""
+        """Take a finding that was published before this engine began. They must come oldest first."""
         if finding.resolved is None:
-            self.open(finding, members).inherited = True
+            for member in members:
+                # A node that has a later finding had recovered from its group's.
+                earlier = self._covering.get((finding.rule, member))
+                if earlier and earlier.finding.job is None and (earlier.finding.node_count or 0) > 1:
+                    self.release(earlier, member)
+            case = self.open(finding, members)
+            case.inherited = True
+            case.unnamed = 0 if finding.job else max(0, (finding.node_count or 0) - len(members))
             return
         # Nobody knows which nodes a list that was cut short left out, so it speaks for all.
         cut_short = finding.job is None and (finding.node_count or 0) > len(finding.nodes)
@@ -56,7 +71,7 @@ class Ledger:
             self._resolved_at[key] = max(finding.resolved, self._resolved_at.get(key, 0))
 
     def open(self, finding: Finding, members: list[str]) -> Case:
-        case = self.cases[finding.id] = Case(finding, subject_of(finding), [])
+        case = self.cases[finding.id] = Case(finding, subject_of(finding))
         self.add_members(case, members)
         return case
 
@@ -64,7 +79,17 @@ class Ledger:
         for member in members:
             # If two replicas both opened one fault, the later finding covers nothing, and so resolves.
             if self._covering.setdefault((case.finding.rule, member), case) is case:
-                case.members.append(member)
+                case.members[member] = Recovery()
+
+    def release(self, case: Case, member: str) -> None:
+        """Let a subject that has recovered go, so that its next fault is news even while the finding stands."""
+        del case.members[member], self._covering[case.finding.rule, member]
+
+    def start_over(self) -> None:
+        """Treat all that is open as inherited, and forget the times of a clock that no longer holds."""
+        self._resolved_at.clear()
+        for case in self.cases.values():
+            case.inherited, case.unnamed = True, 0
 
     def drop(self, case: Case) -> None:
         del self.cases[case.finding.id]
@@ -73,7 +98,7 @@ class Ledger:
 
     def resolve(self, case: Case, now: int) -> Finding:
         self.drop(case)
-        return replace(case.finding, resolved=now)
+        return replace(case.finding, resolved=max(now, case.finding.opened))
 
     def covers(self, rule: str, subject: str, now: int) -> bool:
         """Return whether this moment already belongs to a finding."""
@@ -85,6 +110,6 @@ class Ledger:
     def unnamed_place(self, rule: str) -> Case | None:
         """Find an inherited finding whose list of nodes was cut short, and which has room for another."""
         for case in self.cases.values():
-            if case.inherited and case.finding.rule == rule and len(case.members) < (case.finding.node_count or 0):
+            if case.unnamed and case.finding.rule == rule:
                 return case
         return None

@@ -11,18 +11,24 @@ _AT_REST = 1.005
 class Trend:
     """Keeps the value's lowest point in each of a few steps, since a floor that rises tells a leak from a sawtooth."""
 
-    __slots__ = ("_floors", "_low", "_step_ends", "_step_ms", "level", "rates")
+    __slots__ = ("_floors", "_is_partial", "_low", "_step_ends", "_step_ms", "level", "rates")
 
     def __init__(self, window: float) -> None:
         # Growth that begins at any moment fills all the steps within one window.
         self._step_ms = max(1, int(window * 1000 / (_POINTS + 1)))
         self._floors = array("d")
         self._low = 0.0
+        self._is_partial = True
         self._step_ends = 0
         self.rates: list[float] | None = None
         """The change a second in each quarter of the window, oldest first. None until a window has been seen."""
         self.level = 0.0
         """The highest value at which it rested for two steps, at the start of the window or earlier."""
+
+    @property
+    def part_seconds(self) -> float:
+        """The time that each of `rates` covers."""
+        return _POINTS_PER_PART * self._step_ms / 1000
 
     def add(self, now: int, value: float) -> None:
         if now >= self._step_ends:
@@ -36,7 +42,9 @@ class Trend:
         steps = (now - self._step_ends) // step_ms + 1
         if not self._step_ends or steps > _POINTS_PER_PART:  # too long a gap to bridge
             del floors[:]
-            self.rates = None
+            self.rates, self._is_partial = None, True
+        elif self._is_partial:  # the floor of a step that was joined late would make a slowing climb look even
+            self._is_partial = False
         else:
             floors.extend([self._low] * steps)
             del floors[:-_POINTS]
@@ -44,5 +52,5 @@ class Trend:
         if len(floors) == _POINTS:
             if floors[2] <= floors[0] * _AT_REST:
                 self.level = max(self.level, floors[2])
-            ends, seconds = floors[::_POINTS_PER_PART], _POINTS_PER_PART * step_ms / 1000
+            ends, seconds = floors[::_POINTS_PER_PART], self.part_seconds
             self.rates = [(ends[part + 1] - ends[part]) / seconds for part in range(_PARTS)]

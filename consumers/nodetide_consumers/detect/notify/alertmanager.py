@@ -89,11 +89,12 @@ def alert(finding: Finding, now: int) -> dict[str, object]:
         "nodes": ",".join(finding.nodes),
         "jobs": ",".join(finding.jobs),
     }
-    ends = max(now, finding.opened) + _VALID_FOR_MS if finding.resolved is None else finding.resolved
+    # An end stamped by a broker whose clock is ahead would keep the alert firing until then.
+    ends = max(now, finding.opened) + _VALID_FOR_MS if finding.resolved is None else min(now, finding.resolved)
     return {
         "labels": {name: value for name, value in labels.items() if value},
         "annotations": {name: value for name, value in annotations.items() if value},
-        "startsAt": _rfc3339(finding.opened),
+        "startsAt": _rfc3339(min(now, finding.opened)),
         "endsAt": _rfc3339(ends),
     }
 

@@ -77,11 +77,14 @@ class Receiver:
 
     def _post(self, body: bytes, headers: dict[str, str] | None = None) -> Outcome:
         try:
-            # Only the status matters, so a receiver that answers without end cannot fill memory.
+            # The body is never read whole, so a receiver that answers without end cannot fill memory.
             with self._client.stream("POST", self._url, content=body, headers=headers) as answer:
                 status = answer.status_code
+                needs_https = status == 400 and self._url.scheme == "http" and _asks_for_https(answer)
         except httpx.HTTPError as error:
             return self._failed(f"cannot be reached ({str(error) or type(error).__name__})")
+        if needs_https:
+            return self._failed("speaks TLS, so its URL should start with https://")
         if status in _NEVER_ACCEPTED:
             self.dropped += 1
             log.warning("%s refused a notification with HTTP %d; it is not sent again", self.name, status)
@@ -103,6 +106,11 @@ class Receiver:
             self._next_log = time.monotonic() + _LOG_EVERY_S
             log.warning("%s %s; still trying", self.name, why)
         return Outcome.LATER
+
+
+def _asks_for_https(answer: httpx.Response) -> bool:
+    """Go's servers, nginx and Apache all answer plain HTTP on a TLS port with a 400, which is no message's fault."""
+    return b"HTTPS" in next(answer.iter_raw(), b"")
 
 
 def _checked(setting: str, text: str) -> httpx.URL:

@@ -11,6 +11,9 @@ from nodetide_schemas.settings import detect
 
 # Less than this share of the limit in a window may be noise.
 _LEAST_RISE = 0.02
+# The rise in the later half of a window against the earlier. Above the first, any slowing may be noise, and below
+# the second the climb is ending.
+_EVEN_PACE, _FADING_PACE = 0.9, 0.55
 # A job that is still filling its memory at this share of the limit gets no more benefit of the doubt.
 _TOO_FULL = 0.88
 # One that has rested at this share had filled its memory, and what follows is something else.
@@ -35,7 +38,7 @@ class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
         rates = trend.rates
         if rates is None:
             return None
-        if rates[-1] <= 0 or not self._is_steady(rates) or self._is_filling(job):
+        if rates[-1] <= 0 or not self._is_steady(rates) or self._levels_off(job) or self._is_filling(job):
             return False
         return self._seconds_left(job) <= min(self.limits.horizon, _wall_time_left(job))
 
@@ -57,12 +60,19 @@ class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
         return Symptom(what, evidence, [part.node.name])
 
     def _is_steady(self, rates: list[float]) -> bool:
-        """A leak may come in steps, but it rises in every quarter, and it does not tail off as a healthy climb does."""
+        """A leak may come in steps, but it rises in every quarter."""
         mean = sum(rates) / len(rates)
-        rise = mean * self.limits.window
-        # The tail of a healthy climb is slow, so the slower the growth, the more even it has to be.
-        pace = 0.55 if rise >= 2 * _LEAST_RISE else 0.9
-        return rise >= _LEAST_RISE and min(rates) >= 0.25 * mean and sum(rates[2:]) >= pace * sum(rates[:2])
+        return mean * self.limits.window >= _LEAST_RISE and min(rates) >= 0.25 * mean
+
+    def _levels_off(self, job: JobFacts) -> bool:
+        """Growth that slows is taken to go on slowing, and a healthy climb then ends short of the limit."""
+        trend = job.notes[self.name]
+        earlier, later = sum(trend.rates[:2]), sum(trend.rates[2:])
+        pace = later / earlier
+        if pace >= _EVEN_PACE:
+            return False
+        still_to_come = later * trend.part_seconds * pace / (1 - pace)  # the sum of a geometric series
+        return pace < _FADING_PACE or (job.mem_share or 0) + still_to_come < 1
 
     def _is_filling(self, job: JobFacts) -> bool:
         """A young job that has climbed ever since it began looks like any that loads its data."""
