@@ -1,4 +1,5 @@
 import time
+from unittest.mock import MagicMock
 
 import msgspec
 import pytest
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from nodetide_consumers.admin.topics import create_topics
 from nodetide_consumers.streams.clock import BrokerClock
 from nodetide_consumers.streams.feed import Feed
+from nodetide_consumers.streams.merge import TimeMerge
 from nodetide_schemas.kafka import consumer_config
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.sample import Sample
@@ -162,3 +164,12 @@ def test_pausing_a_partition_that_runs_ahead_loses_and_repeats_nothing(settings,
 
     assert sorted(message.seq for message, _ in events) == list(range(3000))
     assert [appended for _, appended in events] == sorted(appended for _, appended in events)
+
+
+def test_a_stamp_from_before_the_clock_stepped_back_blocks_nothing():
+    now, merge = 10**12, TimeMerge(reader=None)
+    stamps = [now - 9000, now + 3_600_000, now - 5000, now]
+    for stamp in stamps:
+        merge.add(MagicMock(topic=lambda: "t", partition=lambda: 0, timestamp=lambda stamp=stamp: (2, stamp)), now)
+
+    assert [message.timestamp()[1] for message in merge.release(now - 1000)] == stamps[:3]

@@ -147,12 +147,12 @@ class Feed:
         return min([*behind, settled])
 
     def _in_order(self, merge: TimeMerge, messages: list[Message], until: int) -> list[Message]:
-        findings = []
+        findings, now = [], self.now()
         for message in messages:
             if message.topic() == self._findings_topic:
                 findings.append(message)
             else:
-                merge.add(message)
+                merge.add(message, now)
         return findings + merge.release(until)
 
     def _has_caught_up(self) -> bool:

@@ -9,6 +9,7 @@ from nodetide_consumers.streams.partitions import PartitionReader, Place
 
 _PAUSE_AT_BYTES = 8 * 2**20
 _RELEASE_ABOUT = 3000
+_FAR_FUTURE_MS = 60_000
 
 
 class TimeMerge:
@@ -20,9 +21,13 @@ class TimeMerge:
         self._held_bytes: dict[Place, int] = defaultdict(int)
         self._paused: set[Place] = set()
 
-    def add(self, message: Message) -> None:
+    def add(self, message: Message, now: int) -> None:
         place = message.topic(), message.partition()
-        self._held[place].append((message.timestamp()[1], message))
+        held, stamp = self._held[place], message.timestamp()[1]
+        if stamp > now + _FAR_FUTURE_MS:
+            # The broker's clock has stepped back since. Waiting for this stamp would block the partition for as long.
+            stamp = held[-1][0] if held else 0
+        held.append((stamp, message))
         self._held_bytes[place] += len(message)
 
     def holds_before(self, place: Place, offset: int) -> bool:
