@@ -100,3 +100,9 @@ def test_it_carries_on_after_a_crash_of_the_server(mariadb_url, mariadb_server):
         mariadb_server.start()
         table.write([run(), run("8")])
     assert mysql(mariadb_url, "SELECT id_job FROM job_table ORDER BY 1") == [(7,), (8,)]
+
+
+def test_a_record_sent_again_without_its_gpus_keeps_them(mariadb_url):
+    sink(mariadb_url, run(gpus=4), run(gpus=0))
+    sink(mariadb_url, run(gpus=0, qos="new"))
+    assert mysql(mariadb_url, "SELECT gpu, qos FROM job_table") == [(4, "new")]

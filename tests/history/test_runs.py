@@ -151,3 +151,28 @@ def test_findings_by_job_node_user_and_time(store):
     reopened = finding(opened=T0 + 2 * HOUR)
     store.write_findings([reopened, resolved])
     assert store.open_findings() == [reopened, gpu]
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_later_record_keeps_what_accounting_does_not_track(store, at_once):
+    first = finished(gpus=4, gpu_models={"a100": 4}, exit_code=137, account="old")
+    again = finished(gpus=0, exit_code=9, account="new", ts=first.ts + 1)
+    for batch in [[again, first]] if at_once else [[first], [again]]:
+        store.write_runs(batch)
+
+    assert store.query("SELECT gpus, gpu_models, exit_code, account FROM runs") == [(4, '{"a100":4}', 137, "new")]
+
+
+def test_a_snapshots_gpus_outlast_accounting_that_has_none(store):
+    store.write_snapshot(snapshot([job(gpus=4)]), T0)
+    store.write_runs([finished(gpus=0), finished("8", gpus=0)])
+
+    assert store.query("SELECT source, gpus FROM runs ORDER BY job") == [("accounting", 4), ("accounting", 0)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_record_without_its_submit_time_or_raw_id_is_the_same_run(store, order):
+    records = [finished("21_3", submit=None), finished("29", display_id="21_3")]
+
+    assert [store.write_runs([record]) for record in records[::order]] == [1, 0]
+    assert store.query("SELECT job, submitted FROM runs") == [("29", T0 - MINUTE)]

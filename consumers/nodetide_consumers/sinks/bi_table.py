@@ -61,6 +61,8 @@ class BiTableTarget:
                 ([*{row.time_start for row in rows.values()}], self._texts["cluster"].fit(self._cluster)),
             )
             stored = [(row[0], row[1:]) for row in cursor.fetchall() if row[1:4] in rows]
+            for _, row in stored:
+                rows[row[:3]] = _keeping_gpus(rows[row[:3]], BiRow(*row))
             changes = ", ".join(f"`{name}` = %s" for name in BiRow._fields)
             corrected = [(*rows[row[:3]], index) for index, row in stored if row != rows[row[:3]]]
             cursor.executemany(f"UPDATE `{self._table}` SET {changes} WHERE bi_job_index = %s", corrected)
@@ -76,7 +78,7 @@ class BiTableTarget:
             if not isinstance(run, FinishedRun) or not run.job.start:
                 continue
             if row := bi_row(run.job, self._cluster, self._zone, self._texts):
-                rows[row[:3]] = row
+                rows[row[:3]] = _keeping_gpus(row, rows.get(row[:3], row))
             elif not self._warned_of_ids:
                 self._warned_of_ids = True
                 log.warning("the BI table's id_job is a number, so jobs with ids such as %r are left out", run.job.id)
@@ -87,6 +89,11 @@ class BiTableTarget:
 
     def close(self) -> None:
         self._db.close()
+
+
+def _keeping_gpus(row: BiRow, earlier: BiRow) -> BiRow:
+    """Slurm's accounting has no GPUs unless the site tracks them, so a record sent again may have lost them."""
+    return row._replace(gpu=earlier.gpu) if earlier.gpu and not row.gpu else row
 
 
 def _columns(cursor: Cursor, table: str) -> dict[str, TextColumn]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from nodetide_consumers.store.database import Database, Row, storable
 from nodetide_consumers.store.lives import Life, join_lives, read_lives
 from nodetide_consumers.store.run_rows import COLUMNS, KEYS, run_row
 from nodetide_consumers.store.sample_rows import total
+from nodetide_consumers.store.twins import drop_vague_twins
 from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job
 
 # A job's start is not final while its nodes boot.
@@ -20,14 +22,25 @@ _REFRESH_USAGE_MS = 300_000
 _START_TOLERANCE_MS = 600_000
 _NO_LAST_WORD = ACTIVE_STATES | {"unknown"}
 _JOBS_AT_ONCE = 5000
-_RECORDED = COLUMNS.index("recorded")
+_DISPLAY_ID = COLUMNS.index("display_id")
 
-_REPLACE = f"ON CONFLICT ({', '.join(KEYS)}) DO UPDATE SET " + ", ".join(
-    f"{name} = excluded.{name}" for name in COLUMNS[len(KEYS) :]
-)
-_CORRECTS = f"{_REPLACE} WHERE runs.source = 'snapshot' OR runs.recorded <= excluded.recorded"
+# Slurm's accounting has no GPUs or models unless the site tracks them, and sacct prints exit status 137 as 9.
+_KEPT = {
+    "gpus": "COALESCE(NULLIF(excluded.gpus, 0), runs.gpus, excluded.gpus)",
+    "gpu_models": "COALESCE(excluded.gpu_models, runs.gpu_models)",
+    "exit_code": "CASE WHEN runs.exit_code BETWEEN 128 AND 255 AND runs.exit_code % 128 = excluded.exit_code"
+    " THEN runs.exit_code ELSE excluded.exit_code END",
+}
+
+
+def _replace(exceptions: dict[str, str]) -> str:
+    changes = (f"{name} = {exceptions.get(name, f'excluded.{name}')}" for name in COLUMNS[len(KEYS) :])
+    return f"ON CONFLICT ({', '.join(KEYS)}) DO UPDATE SET {', '.join(changes)}"
+
+
+_CORRECTS = f"{_replace(_KEPT)} WHERE runs.source = 'snapshot' OR runs.recorded <= excluded.recorded"
 _FOLLOWS = (
-    f"{_REPLACE} WHERE runs.source = 'snapshot'"
+    f"{_replace({})} WHERE runs.source = 'snapshot'"
     " AND (runs.ended IS NULL OR excluded.ended IS NULL OR runs.state <> excluded.state)"
 )
 
@@ -44,20 +57,23 @@ class _Stored(NamedTuple):
 def write_finished(db: Database, cluster: str, runs: Iterable[FinishedRun]) -> int:
     """Store accounting's records, and return how many of the runs it had not reported before."""
     db.lock(f"runs {cluster}")
-    rows: dict[Row, Row] = {}
-    for run in runs:
+    rows: dict[Row, list[Row]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: run.ts):
         # Whatever else it lacks, a finished run must not pass for a running one.
         job = run.job if run.job.end is not None else replace(run.job, end=_estimated_end(run))
         row = run_row(cluster, job, "accounting", run.ts, run.scheduler)
-        if rows.setdefault(row[:4], row)[_RECORDED] <= run.ts:
-            rows[row[:4]] = row
+        rows[row[:4]].append(row)
     job_ids = {key[1] for key in rows}
     wanted, ids = db.one_of(job_ids)
     sql = f"SELECT {', '.join(KEYS)} FROM runs WHERE cluster = ? AND job {wanted} AND source = 'accounting'"
     known = db.query(sql, (cluster, ids))
-    if db.insert("runs", COLUMNS, list(rows.values()), _CORRECTS):
-        reconcile_runs(db, cluster, job_ids)
-    return len(rows.keys() - known)
+    # A statement may change a row only once, so each run's records are applied in turns.
+    turns = [list(filter(None, turn)) for turn in zip_longest(*rows.values())]
+    if not sum(db.insert("runs", COLUMNS, turn, _CORRECTS) for turn in turns):
+        return 0
+    dropped = drop_vague_twins(db, cluster, {row[_DISPLAY_ID] or row[1] for row in turns[0]})
+    reconcile_runs(db, cluster, job_ids)
+    return max(0, len(rows.keys() - known) - dropped)
 
 
 def _estimated_end(run: FinishedRun) -> int:
