@@ -1,10 +1,12 @@
 """One job's history and a month's report with 10 million job samples stored, and the bytes that a node-day takes.
 
 An hour of a simulated fleet goes through the store. SQL then copies it to other hours of the month under other job
-ids, which is many times quicker. One more job runs on 32 nodes for a day.
+ids, which is many times quicker. Its runs are copied more often, to make over 100,000 in all. One more job runs on
+32 nodes for a day. The two databases are loaded side by side, and then measured one at a time.
 """
 
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
 from benchmarks.measure import parse_arguments, report
@@ -23,29 +25,35 @@ from tests.services.processes import open_directory
 CLUSTER = "sim-history"
 HOUR_MS = 3_600_000
 START = (now_ms() // DAY_MS - 31) * DAY_MS
-COPIED = ("node_samples", "job_samples", *ROLLUP_TABLES, "job_lives", "runs")
+COPIED = ("node_samples", "job_samples", *ROLLUP_TABLES, "job_lives")
+# These only speed up the loading. Reads meet the default shared_buffers.
+QUICK_LOADING = {"max_wal_size": "8GB", "fsync": "off", "full_page_writes": "off", "autovacuum": "off"}
 TIMES = {"ts", "taken", "first_taken", "last_taken", "submitted", "started", "ended", "measured_until"}
 
 
 def store_an_hour(store, nodes):
     settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0, job_length=1800)
-    messages = [m for _, m in Fleet(settings, cluster=CLUSTER, start_ms=START, interval=10, poll_interval=600).messages(3599)]
+    messages = [
+        m for _, m in Fleet(settings, cluster=CLUSTER, start_ms=START, interval=10, poll_interval=600).messages(3599)
+    ]
     store.write_runs(m for m in messages if isinstance(m, FinishedRun))
     store.write_samples((m, m.ts) for m in messages if isinstance(m, Sample))
     store.roll_up()
 
 
-def copy_the_hour(url, copies):
+def copy_the_hour(url, tables, copies):
     shifts = [(copy * 719 // copies) * HOUR_MS for copy in range(1, copies + 1)]
     with closing(open_database(url)) as db:
         db.make_room(RAW_TABLES + ROLLUP_TABLES, [START + shift for shift in shifts])
-        for table in COPIED:
+        for table in tables:
             with db.transaction():
                 db.execute(f"CREATE TEMPORARY TABLE hour AS SELECT * FROM {table}")
-                for shift in shifts:
-                    changed = {name: f"{name} + {shift}" for name in TIMES} | {"job": f"'{shift // HOUR_MS}' || job"}
+            for shift in shifts:
+                changed = {name: f"{name} + {shift}" for name in TIMES} | {"job": f"'{shift // HOUR_MS:03}' || job"}
+                with db.transaction():
                     values = ", ".join(changed.get(name, name) for name in db.columns(table))
                     db.execute(f"INSERT INTO {table} SELECT {values} FROM hour")
+            with db.transaction():
                 db.execute("DROP TABLE hour")
 
 
@@ -79,20 +87,30 @@ def seconds(read):
     return times
 
 
-def measure(name, url, quick):
+def count(store, table):
+    return store.query(f"SELECT COUNT(*) FROM {table}")[0][0]
+
+
+def load(name, url, quick):
     with open_store(url, CLUSTER) as store:
-
-        def count(table):
-            return store.query(f"SELECT COUNT(*) FROM {table}")[0][0]
-
-        store_an_hour(store, 10 if quick else 100)
-        copy_the_hour(url, 2 if quick else 10_000_000 // count("job_samples"))
-        node_days, jobs_a_node = count("node_samples") / 8640, count("job_samples") / count("node_samples")
+        store_an_hour(store, 10 if quick else 50)
+        node_samples, job_samples, runs = (count(store, table) for table in ("node_samples", "job_samples", "runs"))
+        copies = 2 if quick else 10_000_000 // job_samples
+        copy_the_hour(url, COPIED, copies)
+        copy_the_hour(url, ["runs"], 2 if quick else 100_000 // runs)
+        node_days = node_samples * (copies + 1) / 8640
         for kind, tables in (("samples", RAW_TABLES), ("roll-ups", ROLLUP_TABLES)):
             size = stored_bytes(store, url, tables) / node_days
-            report(f"{name}, {kind} of a node with {jobs_a_node:.1f} jobs", [size], "bytes a node-day")
+            report(f"{name}, {kind} of a node with {job_samples / node_samples:.1f} jobs", [size], "bytes a node-day")
         store_a_wide_job(store, 1 if quick else 24)
-        print(f"{name} holds {count('job_samples'):,} job samples and {count('runs'):,} runs")
+        print(f"{name} holds {count(store, 'job_samples'):,} job samples and {count(store, 'runs'):,} runs", flush=True)
+    if name == "PostgreSQL":  # as autovacuum would have done during the month
+        with closing(open_database(url)) as db, db.transaction():
+            db.execute("ANALYZE runs, job_lives, job_rollups")
+
+
+def measure(name, url):
+    with open_store(url, CLUSTER) as store:
         ((job,),) = store.query("SELECT job FROM job_lives WHERE job <> 'wide' ORDER BY samples DESC LIMIT 1")
         month = {"since": str(START), "until": str(START + 30 * DAY_MS)}
         reads = {
@@ -107,10 +125,12 @@ def measure(name, url, quick):
 
 def main():
     quick = parse_arguments(__doc__).quick
-    with open_directory("history") as directory:
-        measure("SQLite", f"sqlite:///{directory}/history.db", quick)
-        with Postgres(directory, settings={"max_wal_size": "4GB"}) as postgres:
-            measure("PostgreSQL", postgres.create_database(), quick)
+    with open_directory("history") as directory, Postgres(directory, settings=QUICK_LOADING) as postgres:
+        urls = {"SQLite": f"sqlite:///{directory}/history.db", "PostgreSQL": postgres.create_database()}
+        with ProcessPoolExecutor(len(urls)) as loaders:
+            list(loaders.map(load, urls, urls.values(), [quick] * len(urls)))
+        for name, url in urls.items():
+            measure(name, url)
 
 
 if __name__ == "__main__":

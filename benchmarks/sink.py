@@ -7,7 +7,7 @@ and keeps its ledger, roll-ups and summaries too. Rates are by the wall clock; C
 import itertools
 import time
 from contextlib import closing
-from datetime import UTC, datetime
+from functools import partial
 
 import psutil
 import psycopg
@@ -20,6 +20,7 @@ from nodetide_consumers.admin.topics import create_topics
 from nodetide_consumers.sinks.bi_rows import BiRow, TextColumn, bi_row
 from nodetide_consumers.sinks.bi_table import BiTableTarget
 from nodetide_consumers.sinks.monster import MonsterTarget
+from nodetide_consumers.sinks.monster_rows import job_row
 from nodetide_consumers.sinks.mysql import MysqlConnection
 from nodetide_consumers.sinks.target import Received
 from nodetide_consumers.store import open_database, open_store
@@ -47,7 +48,9 @@ START = (now_ms() // 300_000 - 2) * 300_000
 def five_minutes(nodes):
     """Return the first snapshot, and one roll-up's worth of samples with about 8 jobs each."""
     settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0)
-    messages = [m for _, m in Fleet(settings, cluster=CLUSTER, start_ms=START, interval=10, poll_interval=600).messages(299)]
+    messages = [
+        m for _, m in Fleet(settings, cluster=CLUSTER, start_ms=START, interval=10, poll_interval=600).messages(299)
+    ]
     return next(m for m in messages if isinstance(m, Snapshot)), [m for m in messages if isinstance(m, Sample)]
 
 
@@ -112,28 +115,52 @@ def compare_store(name, new_url, snapshot, samples, repeats):
     report(f"{name}, of the bare insert's rate", [bare / ours for ours, bare in pairs], at_least=0.5)
 
 
-def monster_ratio(postgres, snapshot):
-    url, minutes = postgres.create_database(), range(1, 11)
-    with closing(MonsterTarget(Settings(cluster=CLUSTER, store=url))) as target:
-        target.open()
-        target.write([Received(snapshot, START)])
-        ours = timed(lambda: [target.write([Received(snapshot, START + minute * 60_000)]) for minute in minutes])
-    with psycopg.connect(url, autocommit=True) as db:
-        tables = ("state", "cpu_load", "memory_used", "memoryusage", "node_jobs", "jobs")
-        first = f"WHERE timestamp = to_timestamp({START // 1000})"
-        rows = {t: db.execute(f"SELECT * FROM slurm.{t} {'' if t == 'jobs' else first}").fetchall() for t in tables}
+def polls_with_churn(nodes):
+    """Return eleven minutes of half-hour jobs: each snapshot, and the runs that ended before it."""
+    settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0, job_length=1800)
+    minutes, ended = [], []
+    for taken, message in Fleet(settings, cluster=CLUSTER, start_ms=START, interval=600, poll_interval=60).messages(
+        659
+    ):
+        if isinstance(message, FinishedRun):
+            ended.append(Received(message, taken))
+        elif isinstance(message, Snapshot):
+            minutes.append([Received(message, taken), *ended])
+            ended = []
+    return minutes
+
+
+def monster_ratio(postgres, minutes):
+    """The baseline adds new jobs, but does not update those that have started or ended, as the sink must."""
+    seconds, urls = [], [postgres.create_database(), postgres.create_database()]
+    for url, later in zip(urls, (minutes[1:], []), strict=True):
+        with closing(MonsterTarget(Settings(cluster=CLUSTER, store=url))) as target:
+            target.open()
+            target.write(minutes[0])
+            seconds.append(sum(timed(partial(target.write, records)) for records in later))
+    with psycopg.connect(urls[0]) as db:
+        batches = [monster_rows(db, records[0]) for records in minutes[1:]]
+    with psycopg.connect(urls[1], autocommit=True) as db:
         db.execute("CREATE TEMPORARY TABLE new_jobs (LIKE slurm.jobs) ON COMMIT DELETE ROWS")
 
-        def insert(minute):
-            stamp = datetime.fromtimestamp(START // 1000 - minute * 60, UTC)
+        def insert(batch):
             with db.transaction():
-                for table in tables:
-                    with db.cursor().copy(f"COPY {'new_' if table == 'jobs' else 'slurm.'}{table} FROM STDIN") as copy:
-                        for row in rows[table]:
-                            copy.write_row(row if table == "jobs" else (stamp, *row[1:]))
+                for table, rows in batch.items():
+                    with db.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                        for row in rows:
+                            copy.write_row(row)
                 db.execute("INSERT INTO slurm.jobs SELECT * FROM new_jobs ON CONFLICT DO NOTHING")
 
-        return timed(lambda: [insert(minute) for minute in minutes]) / ours
+        return timed(lambda: [insert(batch) for batch in batches]) / seconds[0]
+
+
+def monster_rows(db, poll):
+    """Return the rows that the sink made of one snapshot, by the table that the baseline copies them to."""
+    minute = f"timestamp = to_timestamp({poll.time // 60_000 * 60})"
+    tables = [f"slurm.{name}" for name in ("state", "cpu_load", "memory_used", "memoryusage", "node_jobs")]
+    rows = {table: db.execute(f"SELECT * FROM {table} WHERE {minute}").fetchall() for table in tables}
+    assert rows["slurm.state"], "the sink skipped a minute"
+    return rows | {"new_jobs": [job_row(job, CLUSTER, {}, state_as_list=False) for job in poll.content.jobs]}
 
 
 def bi_table_ratio(mariadb, snapshot, count):
@@ -215,10 +242,11 @@ def main():
         files = (f"sqlite:///{directory}/{number}.db" for number in itertools.count())
         compare_store("SQLite", files.__next__, snapshot, samples, repeats)
         compare_store("PostgreSQL", postgres.create_database, snapshot, samples, repeats)
-        ratios = [monster_ratio(postgres, snapshot) for _ in range(repeats)]
-        report("MonSTer, of the bare insert's rate", ratios, at_least=0.5)
+        minutes = polls_with_churn(100 if quick else 500)
+        ratios = [monster_ratio(postgres, minutes) for _ in range(repeats)]
+        report("MonSTer with job churn, of the bare insert's rate", ratios, at_least=0.5)
         with MariaDB(directory) as mariadb:
-            ratios = [bi_table_ratio(mariadb, snapshot, 3000 if quick else 20_000) for _ in range(repeats)]
+            ratios = [bi_table_ratio(mariadb, snapshot, 3000 if quick else 10_000) for _ in range(repeats)]
         report("BI table, of the bare insert's rate", ratios, at_least=0.5)
         whole_sinks(directory, postgres, snapshot, samples)
 
