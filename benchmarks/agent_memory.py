@@ -2,7 +2,7 @@
 
 The agent's own loop, spool and producer run flat out with 64 jobs. Its clock moves a tenth of a second a sample, so the
 work that it does once a minute comes round 166 times. The outage overfills the spool, and all of that is replayed.
-The agent runs at a raised priority, which keeps this under four minutes on a busy machine.
+The agent runs at a raised priority, so that a busy machine stretches this less.
 The real command, with its argument parser, is measured in `agent`.
 """
 
@@ -62,7 +62,7 @@ def samples_taken(agent: Process) -> int:
 
 
 def has_backlog(spool: Path) -> bool:
-    return len(list(spool.glob("*/*.spool"))) > 2
+    return len(list(spool.glob("*/*.spool"))) > 4
 
 
 def main() -> None:

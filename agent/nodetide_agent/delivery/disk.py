@@ -24,7 +24,9 @@ from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 
 log = logging.getLogger(__name__)
 
-_SEGMENT_BYTES = 256 * 1024
+# A replay reads a whole segment into memory, so they are small unless that would make very many.
+_SMALL_SEGMENT_BYTES = 64 * 1024
+_LARGE_SEGMENT_BYTES = 256 * 1024
 _SEGMENT_NAME = re.compile(r"[0-9]{16}\.spool")
 # After these a file's content is gone for good. Any other error may pass, so the records stay pending.
 _CONTENT_IS_LOST = (errno.ENOENT, errno.EIO, errno.EISDIR, errno.EBADMSG)
@@ -41,7 +43,7 @@ class DiskSpool:
         self._root = folder
         self._folder = os.path.join(folder, f"{cluster}.v1")
         self._capacity = capacity
-        self._segment_limit = min(_SEGMENT_BYTES, capacity // 8)
+        self._segment_limit = min(max(capacity // 1024, _SMALL_SEGMENT_BYTES), _LARGE_SEGMENT_BYTES, capacity // 8)
         self._lock = self._progress_file = self._appending = -1
         self._starts: list[int] = []
         self._sizes: dict[int, int] = {}
@@ -178,7 +180,7 @@ class DiskSpool:
     def _read(self, start: int) -> bytes:
         try:
             with open(self._path(start), "rb") as file:
-                return file.read(min(os.fstat(file.fileno()).st_size, _SEGMENT_BYTES + 2 * MAX_MESSAGE_BYTES))
+                return file.read(min(os.fstat(file.fileno()).st_size, _LARGE_SEGMENT_BYTES + 2 * MAX_MESSAGE_BYTES))
         except OSError as error:
             if error.errno in _CONTENT_IS_LOST:
                 return b""
