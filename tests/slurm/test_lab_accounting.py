@@ -1,11 +1,13 @@
 """Finished runs from a real slurmdbd, by sacct and from its tables."""
 
 import json
+import re
 import time
+from datetime import date, timedelta
 
 import pytest
 
-from tests.services.processes import wait_until
+from tests.services.processes import find_program, wait_until
 from tests.slurm.asking import Watched, ask
 
 pytestmark = pytest.mark.full
@@ -87,3 +89,16 @@ def test_the_checkpoint_holds_while_the_controller_has_records_queued(slurm, kaf
     assert through(checkpoint) == hour_ago
     (watched.folder / "edits").write_text("")
     poller.wait_until(lambda: through(checkpoint) > hour_ago + 3_000_000)
+
+
+def test_a_backfill_shows_a_bar_on_a_terminal(slurm, kafka, cluster, nodetide):
+    common, since = ("--kafka", kafka.address, "--cluster", cluster), date.today() - timedelta(days=3)
+    nodetide.run("topics", *common, check=True)
+    # `script` gives the command a terminal, and copies what it draws there.
+    terminal = ("sh", "-c", f'exec {find_program("script", "bsdutils")} -qefc "$*" /dev/null', "sh")
+    prefix = (*terminal, *slurm.command_prefix("head"))
+    poller = nodetide.start("poll", *common, "--since", since.isoformat(), prefix=prefix, env={"TERM": "xterm"})
+    poller.wait_for_output("the backfill is done")
+    poller.stop()
+    shares = [int(share) for share in re.findall(r"finished jobs [^\n%]*?(\d+)%", poller.output())]
+    assert shares == sorted(shares) and shares[0] < shares[-1] == 100

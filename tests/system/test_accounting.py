@@ -179,9 +179,8 @@ def assert_bill_is_sacct_s(rows, runs, by):
             "wait_max_s": max(waits),
         }
         assert {name: rows[key][name] for name in expected} == pytest.approx(expected, abs=1e-8)
-        # A run of under a second has CPU time but no length, and the report may leave it out.
-        least, most = sum(run.cpu_s for run in group if run.elapsed), sum(run.cpu_s for run in group)
-        assert least - 0.001 <= rows[key].get("cpu_hours_used", 0) * 3600 <= most + 0.001
+        cpu_s = rows[key].get("cpu_hours_used", 0) * 3600
+        assert cpu_s == pytest.approx(sum(run.cpu_s for run in group), abs=0.001)
 
 
 def test_the_workload_holds_what_makes_accounting_hard(site):
@@ -260,3 +259,12 @@ def test_importing_saved_output_gives_the_same_bill_and_adds_nothing_to_the_poll
         site.tool.run("import", *where, str(saved), str(saved), check=True)
     assert_bill_is_sacct_s(report(site, "user", store=fresh), site.runs, "user")
     assert stored_runs(site.store, site.clusters["sacct"]) == before
+
+
+def test_a_file_without_raw_ids_or_submit_times_bills_nothing_twice(site, tmp_path):
+    saved, cluster = tmp_path / "saved", site.clusters["sacct"]
+    command = ("env", "TZ=UTC", "sacct", "-aDXP", "-Snow-1days", "-oJobID,User,State,Start,End,AllocCPUS,NodeList")
+    saved.write_text(site.lab.run(*command).stdout)
+    before = stored_runs(site.store, cluster)
+    site.tool.run("import", "--store", site.store, "--cluster", cluster, str(saved), check=True)
+    assert stored_runs(site.store, cluster) == before
