@@ -55,7 +55,7 @@ class SlurmBackend(Backend):
         sources = self._live.sources()
 
         def read_jobs() -> list[Job]:
-            listed = sources.jobs() if sources.jobs else []
+            listed = sources.jobs()
             self._recollection.note(listed)
             return listed
 
