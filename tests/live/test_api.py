@@ -121,6 +121,7 @@ def test_a_finished_job_is_answered_from_the_store(client):
     assert (detail.job.id, detail.job.state, detail.tasks) == ("91", "node_fail", [])
     assert (detail.job.cpu_s, detail.job.cpu_efficiency, detail.job.mem_used) == (100, 0.25, GIB)
     assert [finding.rule for finding in detail.node_findings] == ["node_silent"]
+    assert get(client, f"findings/{detail.node_findings[0].id}")["rule"] == "node_silent"
     assert [run["id"] for run in get(client, "jobs/92_1/runs")] == ["91"]
 
 

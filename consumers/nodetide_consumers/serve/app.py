@@ -34,7 +34,6 @@ _LIVE_ROUTES: dict[str, Answer] = {
     "queues/{name}": partial(live_routes.group, "queue"),
     "jobs": live_routes.jobs,
     "findings": live_routes.findings,
-    "findings/{name:.+}": live_routes.finding,
 }
 _STORE_ROUTES: dict[str, Answer] = {
     "jobs/{name}": job_route.job,
@@ -42,6 +41,7 @@ _STORE_ROUTES: dict[str, Answer] = {
     "users/{name}/history": history_routes.user_history,
     "jobs/{name}/history": history_routes.job_history,
     "jobs/{name}/runs": history_routes.job_runs,
+    "findings/{name:.+}": history_routes.finding,
     "report": history_routes.report,
 }
 

@@ -1,5 +1,6 @@
 """One API request, and all that its asker may see. Routes get at jobs and findings only through this."""
 
+import time
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -29,10 +30,11 @@ class Asking:
         """The NAME or ID in the path."""
         self.query = query
         self.body = body
+        self._asked_at = time.monotonic()
 
     @cached_property
     def view(self) -> ClusterView:
-        return self.limited(self.live.view())
+        return self.limited(self.live.view(asked_at=self._asked_at))
 
     def limited(self, view: ClusterView) -> ClusterView:
         return view if self.viewer is None else UserView(view, self.viewer)

@@ -6,6 +6,7 @@ from nodetide_consumers.reports.api import answer_report
 from nodetide_consumers.serve.asking import Asking
 from nodetide_consumers.serve.listing import refuse_unknown, whole_number
 from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History, Run
 
 _PERIOD = ("since", "until", "points")
@@ -39,6 +40,15 @@ def job_history(asking: Asking) -> History:
 
 def job_runs(asking: Asking) -> list[Run]:
     return asking.runs(asking.name)
+
+
+def finding(asking: Asking) -> Finding:
+    found = [each for each in asking.live.findings.all() if each.id == asking.name]
+    if not found and asking.live.settings.store:
+        found = asking.stores.get().findings(finding_id=asking.name)
+    for visible in asking.visible(found):
+        return visible
+    raise web.HTTPNotFound(text=f"no finding has the id {asking.name!r}")
 
 
 def report(asking: Asking) -> object:

@@ -58,10 +58,14 @@ class Live:
         elif self._last_step - self._last_tidied > _TIDY_EVERY_S:
             self._tidy()
 
-    def view(self, *, for_one_node: bool = False) -> ClusterView:
-        """Return a recent view, whose sums all requests share. One node needs no sums, so its view is fresher."""
+    def view(self, *, for_one_node: bool = False, asked_at: float | None = None) -> ClusterView:
+        """Return a recent view, whose sums all requests share. One node needs no sums, so its view is fresher.
+
+        A request that had to queue takes a view that was recent at `asked_at`. Otherwise a busy server would sum the
+        cluster again for each one, and fall further behind.
+        """
         expires, view = self._views.get(for_one_node, (0.0, None))
-        if view is None or time.monotonic() >= expires:
+        if view is None or (asked_at or time.monotonic()) >= expires:
             view = self.state.view(self.feed.now())
             lifetime = len(view.readings) / _NODES_A_SECOND / (4 if for_one_node else 1)
             self._views[for_one_node] = time.monotonic() + lifetime, view

@@ -105,9 +105,3 @@ def findings(asking: Asking) -> object:
     if resolved == "true":
         found = [each for each in found if each.resolved is not None]
     return _FINDINGS.answer(asking.visible(found), query)
-
-
-def finding(asking: Asking) -> Finding:
-    for found in asking.visible(each for each in asking.live.findings.all() if each.id == asking.name):
-        return found
-    raise web.HTTPNotFound(text=f"no open or recent finding has the id {asking.name!r}")

@@ -52,6 +52,7 @@ def read_findings(
     db: Database,
     cluster: str,
     subjects: dict[str, Collection[str]],
+    finding_id: str | None,
     user: str | None,
     since: int | None,
     until: int | None,
@@ -66,6 +67,7 @@ def read_findings(
         conditions.append(f"(id, opened) IN ({about})")
         parameters += [cluster, kind, listed]
     optional = {
+        "id = ?": finding_id and storable(finding_id),
         "user_name = ?": user and storable(user),
         "(resolved IS NULL OR resolved >= ?)": since,
         "opened <= ?": until,

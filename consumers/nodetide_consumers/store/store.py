@@ -151,6 +151,7 @@ class Store:
         *,
         jobs: Collection[str] | None = None,
         nodes: Collection[str] | None = None,
+        finding_id: str | None = None,
         user: str | None = None,
         since: int | None = None,
         until: int | None = None,
@@ -160,7 +161,7 @@ class Store:
         """Return the findings that meet every condition given and were open within the period, newest first."""
         subjects = {kind: names for kind, names in (("job", jobs), ("node", nodes)) if names is not None}
         with self._reading() as db:
-            return findings.read_findings(db, self.cluster, subjects, user, since, until, open_only, limit)
+            return findings.read_findings(db, self.cluster, subjects, finding_id, user, since, until, open_only, limit)
 
     def open_findings(self) -> list[Finding]:
         return self.findings(open_only=True, limit=None)
