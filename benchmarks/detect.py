@@ -5,6 +5,7 @@ them, and the CPU time of all its threads is set against the event time covered.
 """
 
 import re
+import statistics
 import tempfile
 import time
 from contextlib import closing, suppress
@@ -25,6 +26,9 @@ from tests.services.kafka import KafkaCluster
 from tests.services.processes import free_port
 
 POLL_S = 30
+REPEATS = 2
+# As the detector's. By default, most of what is timed would have been fetched before the clock starts.
+_SMALL_QUEUE = {"queued.max.messages.kbytes": 16 * 1024, "fetch.queue.backoff.ms": 20}
 
 
 def fill(kafka: KafkaSettings, cluster: str, nodes: int, queues: Queues, seconds: int) -> int:
@@ -32,9 +36,15 @@ def fill(kafka: KafkaSettings, cluster: str, nodes: int, queues: Queues, seconds
     admin = AdminClient({"bootstrap.servers": kafka.brokers or ""})
     for created in admin.create_topics([NewTopic(t.name(cluster), t.partitions) for t in ALL_TOPICS]).values():
         created.result()
-    producer = Producer(producer_config(kafka, "benchmark", {"batch.num.messages": 1, "enable.idempotence": False}))
+    # A request for each sample is the slowest part of this benchmark, so the third that is not timed goes in bulk.
+    bulk = Producer(producer_config(kafka, "benchmark"))
+    single = Producer(producer_config(kafka, "benchmark", {"batch.num.messages": 1, "enable.idempotence": False}))
     start, count = (now_ms() // 30_000 * 30 - seconds) * 1000, 0
+    producer = bulk
     for count, (time_ms, node, value) in enumerate(fleet_messages(cluster, nodes, queues, start, seconds), 1):
+        if producer is bulk and time_ms >= start + seconds * 1000 / 3:
+            bulk.flush()
+            producer = single
         topic = SAMPLES if node else SCHEDULER
         producer.produce(topic.name(cluster), value, node or b"poller", timestamp=time_ms)
         if count % 5000 == 0:
@@ -44,19 +54,20 @@ def fill(kafka: KafkaSettings, cluster: str, nodes: int, queues: Queues, seconds
 
 
 def consume_only(kafka: KafkaSettings, cluster: str, count: int) -> float:
-    """Return the CPU seconds of a loop that reads the same messages and does nothing with them."""
-    with closing(Consumer(consumer_config(kafka, "benchmark", "baseline"))) as consumer:
+    """Return the CPU seconds a message of a loop that only reads. The first third is left out."""
+    with closing(Consumer(consumer_config(kafka, "benchmark", "baseline", _SMALL_QUEUE))) as consumer:
         topics = (SAMPLES, SCHEDULER)
         consumer.assign([TopicPartition(t.name(cluster), n, 0) for t in topics for n in range(t.partitions)])
-        start = time.process_time()
-        while count > 0:
-            count -= len(consumer.consume(min(count, 1000), 1))
-        return time.process_time() - start
+        for stretch in (count // 3, count - count // 3):
+            start, left = time.process_time(), stretch
+            while left > 0:
+                left -= len(consumer.consume(min(left, 1000), 1))
+        return (time.process_time() - start) / stretch
 
 
-def gauges(port: int) -> dict[str, float]:
+def gauges(client: httpx.Client, port: int) -> dict[str, float]:
     with suppress(httpx.TransportError):
-        text = httpx.get(f"http://127.0.0.1:{port}/metrics", timeout=60).text
+        text = client.get(f"http://127.0.0.1:{port}/metrics").text
         return {name: float(value) for name, value in re.findall(r"(?m)^nodetide_detect_(\w+)\S* (\S+)", text)}
     return {}
 
@@ -70,11 +81,12 @@ def replay(
     processes = [nodetide.start(*arguments, env={"NODETIDE_HEALTH_LISTEN": f"127.0.0.1:{port}"}) for port in ports]
     begun: dict[int, tuple[float, float]] = {}
     results: dict[int, tuple[float, float]] = {}
+    client = httpx.Client(timeout=60, trust_env=False)  # making one costs more than a request
     while len(results) < replicas:
         time.sleep(0.25)
         for port, process in zip(ports, processes, strict=True):
             assert process.running, process.output()
-            values, cpu_s = gauges(port), process_cpu_seconds(process.pid)
+            values, cpu_s = gauges(client, port), process_cpu_seconds(process.pid)
             read = values.get("messages_total", 0)
             if port not in begun and read >= count / 3 and values["partitions"] == SAMPLES.partitions / replicas:
                 assert read < count, "the replay was over before it could be measured"
@@ -82,6 +94,7 @@ def replay(
             elif port in begun and port not in results and read >= count:
                 assert not values["rule_errors_total"], process.output()
                 results[port] = (cpu_s - begun[port][1]) / (read - begun[port][0]), resident_mib(process.pid, "VmHWM")
+    client.close()
     for process in processes:
         process.stop()
     return list(results.values())
@@ -89,7 +102,8 @@ def replay(
 
 def main() -> None:
     quick = parse_arguments(__doc__).quick
-    nodes, seconds, repeats = (2000, 300, 1) if quick else (10_000, 4 * POLL_S, 3)
+    # Whole poll periods are timed, so that snapshots and samples count in their true ratio.
+    nodes, seconds = (2000, 6 * POLL_S) if quick else (10_000, 3 * POLL_S)
     fleets = [("8 jobs a node", EIGHT_JOBS_A_NODE), ("mixed, with many-node and GPU jobs", MIXED)][: 1 if quick else 2]
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -100,14 +114,14 @@ def main() -> None:
         for number, (label, queues) in enumerate(fleets):
             cluster, name = f"sim-{number}", f"{nodes:,} nodes at {INTERVAL_S} s, {label}"
             count = fill(kafka, cluster, nodes, queues, seconds)
-            runs = [replay(nodetide, kafka, cluster, count, 1)[0] for _ in range(repeats)]
+            runs = [replay(nodetide, kafka, cluster, count, 1)[0] for _ in range(1 if quick else REPEATS)]
             costs = [cost * count for cost, _ in runs]
             report(f"{name}: headroom of one core", [seconds / cost for cost in costs], "times", at_least=4)
-            baseline = consume_only(kafka, cluster, count)
+            baseline = consume_only(kafka, cluster, count) * count
             report(f"{name}: CPU against only consuming", [cost / baseline for cost in costs], "times")
             report(f"{name}: peak memory", [mib for _, mib in runs], "MiB")
             if number == 0:
-                alone, pair = sorted(costs)[len(costs) // 2], replay(nodetide, kafka, cluster, count, 2)
+                alone, pair = statistics.median(costs), replay(nodetide, kafka, cluster, count, 2)
                 report(f"{name}: CPU of each of two replicas against one", [cost * count / alone for cost, _ in pair])
                 report(f"{name}: peak memory of each of two replicas", [mib for _, mib in pair], "MiB")
 
