@@ -4,7 +4,10 @@ import subprocess
 import sys
 
 # Speed and memory. The fault and accuracy runs are named where their results are documented.
-BENCHMARKS = ("agent", "agent_memory", "agent_slowdown", "system")
+BENCHMARKS = (
+    "agent", "agent_memory", "agent_slowdown", "agent_stop", "serve", "metrics", "sink", "history", "poller",
+    "detect", "detect_scale", "novelty_speed", "web", "simulator", "system",
+)  # fmt: skip
 
 if __name__ == "__main__":
     flags = [word for word in sys.argv[1:] if word.startswith("-")]

@@ -124,7 +124,6 @@ def test_a_reused_id_does_not_inherit_old_samples(store):
     old, new = store.job_runs("7")
     assert (old.source, old.user, old.name, old.job, old.usage.cpu_s) == ("samples", "ana", "old", None, 18)
     assert (new.user, new.usage) == ("ben", None)
-    assert store.user_runs("ben") == [new]
 
 
 def test_runs_are_found_by_display_id_and_array(store):

@@ -1,9 +1,10 @@
 """A real Grid Engine cell on this machine. The header of ./sge-lab lists its queues, projects and users."""
 
+import warnings
 from pathlib import Path
 
 from tests.services.lab import UIDS, Lab
-from tests.services.processes import wait_until
+from tests.services.processes import run_checked, wait_until
 
 
 class SgeLab(Lab):
@@ -17,6 +18,15 @@ class SgeLab(Lab):
         ("ss", "iproute2"),
     )
     port_count = 2
+
+    def start(self):
+        try:
+            super().start()
+        except RuntimeError as error:
+            # Now and then the master never answers on a busy machine. That is the lab's failure, not a test's.
+            warnings.warn(f"starting the lab again after: {error}", stacklevel=1)
+            run_checked(["find", self.directory, "-mindepth", "1", "-delete"])
+            super().start()
 
     def __init__(self, directory):
         super().__init__(directory)

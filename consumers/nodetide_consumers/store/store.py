@@ -139,13 +139,6 @@ class Store:
             job_ids = resolve_job(db, self.cluster, storable(job), whole_array=True)
             return [run for run, _ in read_runs(db, self.cluster, job_ids)]
 
-    def user_runs(self, user: str, limit: int = 50) -> list[Run]:
-        """Return a user's latest runs, newest first."""
-        sql = "SELECT job FROM runs WHERE cluster = ? AND user_name = ? ORDER BY started DESC LIMIT ?"
-        with self._reading() as db:
-            job_ids = {job for (job,) in db.query(sql, (self.cluster, storable(user), max(0, limit)))}
-            return [run for run, _ in reversed(read_runs(db, self.cluster, job_ids)) if run.user == user][:limit]
-
     def findings(
         self,
         *,
