@@ -97,7 +97,7 @@ def test_an_oom_kill_that_a_job_counts_after_the_node_does_is_not_missed(machine
         assert machine.jobs()["1"].oom_kills == job_kills
 
 
-@pytest.mark.parametrize(("interval", "jobs", "samples"), [(10, 8, 1), (10, 16, 2), (10, 64, 6), (1, 8, 60)])
+@pytest.mark.parametrize(("interval", "jobs", "samples"), [(10, 8, 1), (10, 9, 6), (10, 64, 6), (1, 8, 60)])
 def test_how_soon_process_counts_and_limits_are_fresh(machine, interval, jobs, samples):
     def shown_after(count, pids, limit):
         for job in range(jobs):

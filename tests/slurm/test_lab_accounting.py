@@ -36,7 +36,7 @@ def test_a_failed_node_the_admin_comment_and_high_exit_codes(slurm):
     slurm.wait_for_state(lost, "RUNNING")
     slurm.run("scontrol", "update", f"job={lost}", "AdminComment=refund | ticket 7")
     slurm.run("scontrol", "update", "node=node3", "state=down", "reason=test")
-    slurm.run("scontrol", "update", "node=node3", "state=resume")
+    slurm.run("scontrol", "update", "node=node3", "state=resume", check=False)  # it may have returned by itself
     wait_until(lambda: slurm.run("sinfo", "-hn", "node3", "-o%T").stdout.strip() == "idle", 120)
     failed, *ended = runs_of(slurm, lost, *exits)
     assert (failed["state"], failed["failed_node"]) == ("node_fail", "node3")

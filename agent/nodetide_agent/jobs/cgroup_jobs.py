@@ -21,7 +21,7 @@ from nodetide_schemas.sample import JobSample
 _DETAILS_EVERY_S = 30
 _LISTING_EVERY_S = 60
 _FULL_SCAN_EVERY_S = 60
-# At a long interval, each sample can afford to read all there is of this many jobs.
+# At a long interval, a node with at most this many jobs can afford to read all there is at each sample.
 _JOBS_KEPT_FRESH = 8
 _LONG_INTERVAL_S = 4.5
 # A scheduler makes a cgroup first, and then sets its limits and starts its processes.
@@ -127,8 +127,8 @@ class CgroupJobs:
             self._name_new_jobs()
             self._read_use([path for path, job in self.jobs.items() if before.get(path) is not job], node)
         self._count_oom_kills(node)
-        if now - self._read_at >= _LONG_INTERVAL_S:
-            for job in sorted(self.jobs.values(), key=lambda job: job.listing_due)[:_JOBS_KEPT_FRESH]:
+        if now - self._read_at >= _LONG_INTERVAL_S and len(self.jobs) <= _JOBS_KEPT_FRESH:
+            for job in self.jobs.values():
                 job.details_due = job.listing_due = now
         self._read_at = now
         for job in self.jobs.values():

@@ -109,6 +109,8 @@ class GroupReader:
             self._owned.discard(partition)
             self._expected.pop(partition, None)
             self._stored.pop(partition, None)
+        if self._owned:
+            log.info("reading %d partitions", len(self._owned))
 
     def close(self, timeout: float) -> None:
         """Commit and leave the group, but do not wait long for a broker that is away."""
