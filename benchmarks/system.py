@@ -3,6 +3,7 @@
 Everything shares this machine, the simulator too. Each minute it prints every part's CPU and memory, and the lag.
 """
 
+import argparse
 import random
 import statistics
 import threading
@@ -13,7 +14,7 @@ from contextlib import ExitStack
 import httpx
 import psutil
 
-from benchmarks.measure import parse_arguments, process_cpu_seconds, report, resident_mib
+from benchmarks.measure import process_cpu_seconds, report, resident_mib
 from nodetide_consumers.sinks.run import sink_group
 from nodetide_consumers.store import open_store
 from nodetide_consumers.streams.lag import GroupLag
@@ -23,7 +24,7 @@ from nodetide_schemas.topics import SAMPLES, group_id
 from tests.services.command import Nodetide
 from tests.services.kafka import KafkaCluster
 from tests.services.postgres import Postgres
-from tests.services.processes import free_port, open_directory, wait_until
+from tests.services.processes import free_port, open_directory
 from tests.services.prometheus import Prometheus
 
 CLUSTER = "sim-system"
@@ -78,8 +79,12 @@ def follow(pids: dict[str, int], lags: dict[str, GroupLag], minutes: int, minute
 
 
 def main() -> None:
-    quick = parse_arguments(__doc__).quick
-    nodes, minutes, minute_s = (300, 2, 15) if quick else (10_000, 15, 60)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="run small, only to show that the benchmark works")
+    parser.add_argument("--minutes", type=int, default=15)
+    parser.add_argument("--batched", action="store_true", help="let samples share Kafka batches, as real agents cannot")
+    options = parser.parse_args()
+    nodes, minutes, minute_s = (300, 2, 15) if options.quick else (10_000, options.minutes, 60)
     with ExitStack() as stack:
         enter: Callable = stack.enter_context
         directory = enter(open_directory("system"))
@@ -95,13 +100,15 @@ def main() -> None:
         # No node falls silent, so that a sample that does not show is the pipeline's fault.
         fleet = {"JOB_LENGTH": JOB_LENGTH_S, "FAULTS": "job_idle,job_stalled,job_memory_growing"}
         fleet_env = env | {f"NODETIDE_SIMULATE_{name}": value for name, value in fleet.items()}
-        roles["simulate"] = nodetide.start("simulate", "--nodes", nodes, "--separate-batches", env=fleet_env)
+        batching = () if options.batched else ("--separate-batches",)
+        roles["simulate"] = nodetide.start("simulate", "--nodes", nodes, *batching, env=fleet_env)
         scraper = enter(Prometheus(directory, [address], scrape={"scrape_interval": "30s", "scrape_timeout": "25s"}))
 
         def nodes_up() -> int:
             return httpx.get(f"http://{address}/api/v1/cluster", timeout=60).json()["capacity"]["nodes_up"]
 
-        wait_until(lambda: nodes_up() > 0.9 * nodes, 180, "the fleet", ignore=(httpx.HTTPError, KeyError))
+        stack.push(lambda failure, *_: print(nodetide.transcript()) if failure else None)
+        roles["simulate"].wait_until(lambda: nodes_up() > 0.9 * nodes, 90, "the fleet", ignore=(httpx.HTTPError,))
         settings = Settings(cluster=CLUSTER, kafka=KafkaSettings(brokers=kafka.address))
         lags = {name: enter(GroupLag(settings, group, [SAMPLES])) for name, group in groups.items()}
         servers = {"kafka": kafka.brokers[0].process, "postgres": postgres.process, "prometheus": scraper.process}

@@ -1,4 +1,7 @@
-"""How long the overview takes to load in Chromium, at 10,000 simulated nodes that keep reporting through Kafka."""
+"""How long the overview takes to load in Chromium, at 10,000 simulated nodes that keep reporting through Kafka.
+
+What is timed is the first paint, which shows the server's last sums. Fresh ones follow.
+"""
 
 import tempfile
 import time
@@ -16,6 +19,7 @@ from tests.system.running import get, start_serve
 # The heat map sets its own height when it has been painted. The next frame shows it.
 PAINTED = """() => document.querySelector("canvas")?.style.height && performance.now()"""
 TRANSFERRED = """() => performance.getEntriesByType("resource").reduce((sum, each) => sum + each.transferSize, 0)"""
+STATE_ROUND_S = 30
 PAUSE_S = 1.7  # so that loads fall all over the sampling interval, and the life of the server's view
 
 
@@ -32,6 +36,7 @@ def load_times(browser, brokers: str, nodes: int, loads: int) -> tuple[list[floa
             return "scheduler" in cluster and cluster["capacity"]["nodes_up"] >= nodes * 0.9
 
         fleet.wait_until(is_reporting, 180, "the fleet to report", ignore=(httpx.HTTPError,))
+        time.sleep(0 if nodes < 2000 else STATE_ROUND_S)  # until the sums that it keeps are of the whole fleet
         seconds, sizes = [], []
         for _ in range(loads):
             time.sleep(PAUSE_S)

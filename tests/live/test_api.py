@@ -190,3 +190,17 @@ def test_without_a_store_history_says_how_to_get_one():
         response = client.get("/api/v1/nodes/n1/history")
 
     assert (response.status_code, "--store" in response.json()["error"]) == (404, True)
+
+
+def test_earlier_sums_go_only_to_those_who_ask_for_them_and_may_see_all():
+    live = example_live(privacy=True, proxy_addresses=["127.0.0.1"], admins=["root"])
+    now = live.feed.now()
+    live.earlier_sums = live.view().sums()._replace(now=now - 30_000)
+    with serving(live) as client:
+
+        def age(user, cache_control):
+            headers = {"X-Forwarded-User": user, "Cache-Control": cache_control}
+            return now - client.get("/api/v1/cluster", headers=headers).json()["now"]
+
+        assert age("root", "max-stale=60") == 30_000
+        assert age("root", "max-stale=10") == age("root", "no-cache") == age("ana", "max-stale=60") == 0

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from nodetide_consumers.live.group_totals import group_states
 from nodetide_consumers.live.job_totals import job_state, part_state, unreported_part_state
@@ -11,7 +12,17 @@ from nodetide_consumers.live.node_totals import capacity, node_state
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node
-from nodetide_schemas.state import Capacity, GroupState, JobState, NodeState, PartState
+from nodetide_schemas.state import Capacity, GroupState, JobState, NodeState, PartState, SchedulerHealth
+
+
+class ViewSums(NamedTuple):
+    """What an overview needs of a view. It holds no sample, so it is cheap to keep."""
+
+    now: int
+    scheduler: SchedulerHealth | None
+    node_states: dict[str, NodeState]
+    capacity: Capacity
+    groups: dict[str, dict[str, GroupState]]
 
 
 class ClusterView:
@@ -104,6 +115,13 @@ class ClusterView:
             if share.account in groups["account"]:
                 groups["account"][share.account].fair_share = share.factor
         return groups
+
+    @property
+    def scheduler(self) -> SchedulerHealth | None:
+        return self.schedule.health(self.now) if self.schedule else None
+
+    def sums(self) -> ViewSums:
+        return ViewSums(self.now, self.scheduler, self.node_states, self.capacity, self.groups)
 
     def parts_of(self, job: LiveJob) -> list[PartState]:
         """Return the job on each of its nodes, whether or not the node reports it."""

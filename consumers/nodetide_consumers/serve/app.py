@@ -1,5 +1,6 @@
 """The table of routes."""
 
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -20,6 +21,8 @@ from nodetide_consumers.web.routes import add_web_routes
 from nodetide_schemas.codec import encode
 
 Answer = Callable[[Asking], object]
+
+_MAX_STALE = re.compile(r"max-stale=([0-9]{1,6})")
 
 # Each of these limits itself to what `Asking` lets its user see.
 _LIVE_ROUTES: dict[str, Answer] = {
@@ -86,7 +89,9 @@ def probe(is_well: Callable[[], bool], complaint: str) -> Handler:
 def _handler(answer: Answer, live: Live, stores: Stores, workers: Executor) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         query = {name: request.query.getall(name) for name in request.query}
-        asking = Asking(live, stores, viewer(request), request.match_info.get("name", ""), query, await request.read())
+        stale = _MAX_STALE.search(request.headers.get("Cache-Control", ""))
+        name, body = request.match_info.get("name", ""), await request.read()
+        asking = Asking(live, stores, viewer(request), name, query, body, int(stale[1]) if stale else 0)
         return await respond(request, workers, lambda: encode(answer(asking)))
 
     return handle

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from nodetide_consumers.live.view import ClusterView, UserView
+from nodetide_consumers.live.view import ClusterView, UserView, ViewSums
 from nodetide_consumers.serve.listing import Query
 from nodetide_consumers.serve.live import Live
 from nodetide_consumers.serve.stores import Stores
@@ -21,7 +21,9 @@ _PUBLIC_RULES = frozenset(
 
 
 class Asking:
-    def __init__(self, live: Live, stores: Stores, viewer: str | None, name: str, query: Query, body: bytes) -> None:
+    def __init__(
+        self, live: Live, stores: Stores, viewer: str | None, name: str, query: Query, body: bytes, max_stale: int
+    ) -> None:
         self.live = live
         self.stores = stores
         self.viewer = viewer
@@ -30,11 +32,20 @@ class Asking:
         """The NAME or ID in the path."""
         self.query = query
         self.body = body
+        self._max_stale_ms = max_stale * 1000
         self._asked_at = time.monotonic()
 
     @cached_property
     def view(self) -> ClusterView:
         return self.limited(self.live.view(asked_at=self._asked_at))
+
+    @property
+    def sums(self) -> ClusterView | ViewSums:
+        """The view, or earlier sums if the client takes them. Those are of all users' jobs, so not for everyone."""
+        earlier = self.live.earlier_sums
+        if earlier and self.viewer is None and 0 <= self.live.feed.now() - earlier.now < self._max_stale_ms:
+            return earlier
+        return self.view
 
     def limited(self, view: ClusterView) -> ClusterView:
         return view if self.viewer is None else UserView(view, self.viewer)

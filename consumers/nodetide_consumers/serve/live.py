@@ -7,7 +7,7 @@ import time
 
 from nodetide_consumers.live.findings import FindingBoard
 from nodetide_consumers.live.fold import ClusterState
-from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.live.view import ClusterView, ViewSums
 from nodetide_consumers.streams.feed import Feed
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
@@ -20,6 +20,8 @@ _STUCK_AFTER_S = 300.0
 _FAR_FUTURE_MS = 600_000
 # A view is shared for a time in proportion to what it costs to sum: one second at this size.
 _NODES_A_SECOND = 10_000
+# Below this many nodes, fresh sums are as quick as kept ones.
+_NODES_WORTH_KEEPING = 2000
 
 
 class Live:
@@ -32,6 +34,7 @@ class Live:
         self.ready = False
         """All that Kafka held at the start has been folded."""
         self.state_errors = 0
+        self.earlier_sums: ViewSums | None = None
         self._views: dict[bool, tuple[float, ClusterView]] = {}
         self._last_step = self._last_tidied = time.monotonic()
         self._refusals_logged = 0
@@ -70,6 +73,11 @@ class Live:
             lifetime = len(view.readings) / _NODES_A_SECOND / (4 if for_one_node else 1)
             self._views[for_one_node] = time.monotonic() + lifetime, view
         return view
+
+    def keep_sums(self, view: ClusterView) -> None:
+        """Keep a view's sums for clients that would rather have an older answer at once."""
+        if len(view.node_states) >= _NODES_WORTH_KEEPING:
+            self.earlier_sums = view.sums()
 
     def _tidy(self) -> None:
         self._last_tidied = time.monotonic()

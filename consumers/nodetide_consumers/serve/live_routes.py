@@ -24,8 +24,8 @@ _HIDDEN_ERROR = "failed"
 
 
 def cluster(asking: Asking) -> ClusterSummary:
-    live, view = asking.live, asking.view
-    scheduler = view.schedule.health(view.now) if view.schedule else None
+    live, view = asking.live, asking.sums
+    scheduler = view.scheduler
     if scheduler is not None and asking.viewer is not None:
         for source in scheduler.sources.values():
             source.error = source.error and _HIDDEN_ERROR
@@ -47,7 +47,7 @@ def cluster(asking: Asking) -> ClusterSummary:
 
 
 def nodes(asking: Asking) -> object:
-    return _NODES.answer(asking.view.node_states.values(), asking.query)
+    return _NODES.answer(asking.sums.node_states.values(), asking.query)
 
 
 def node(asking: Asking) -> NodeDetail:
@@ -85,7 +85,7 @@ def jobs(asking: Asking) -> object:
 
 
 def groups(kind: str, asking: Asking) -> object:
-    return _GROUPS.answer(asking.view.groups[kind].values(), asking.query)
+    return _GROUPS.answer(asking.sums.groups[kind].values(), asking.query)
 
 
 def group(kind: str, asking: Asking) -> GroupState:

@@ -61,6 +61,7 @@ class StatePublisher:
             self._digests = dict.fromkeys(filter(owns, self._keys_in_topic()), _UNKNOWN)
             self._generation = generation
         view, gone = self._live.view(), set(self._digests)
+        self._live.keep_sums(view)
         for kind, name, record in _subjects(view):
             key = f"{kind}/{name}"
             if self._is_interrupted():

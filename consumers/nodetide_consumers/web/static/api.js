@@ -4,6 +4,14 @@ import { searchText } from "./address.js";
 
 const TIMEOUT_MS = 60_000;
 
+const headers = new Headers();
+
+/** Let the server answer at once from sums that are up to a minute old, or stop that. */
+export function takeOlderAnswers(allowed) {
+  if (allowed) headers.set("Cache-Control", "max-stale=60");
+  else headers.delete("Cache-Control");
+}
+
 /** The server answered, and said no. */
 export class Refusal extends Error {
   constructor(status, message) {
@@ -14,7 +22,8 @@ export class Refusal extends Error {
 
 export async function get(path, query = {}) {
   const route = [path].flat().map(encodeURIComponent).join("/");
-  const response = await fetch(`api/v1/${route}?${searchText(query)}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch(`api/v1/${route}?${searchText(query)}`, { headers, signal });
   if (response.ok) return response.json();
   const { error } = await response.json().catch(() => ({}));
   // Without the API's own words, it was a proxy that answered.

@@ -3,7 +3,7 @@
 // A page is {title(address), load(address, cluster), view(data, address, cluster)}. `cluster` is a promise in `load`.
 
 import { current, href } from "./address.js";
-import { get, Refusal } from "./api.js";
+import { get, Refusal, takeOlderAnswers } from "./api.js";
 import { h, printable, render } from "./dom.js";
 import { capital } from "./format.js";
 import { frame } from "./frame.js";
@@ -18,6 +18,7 @@ import { empty } from "./widgets.js";
 const LISTS = new Map(Object.entries({ "": overview, nodes, jobs, users, findings }));
 const DETAILS = new Map(Object.entries({ nodes: node, jobs: job, users: user, findings: finding }));
 const REFRESH_MS = 5000;
+const FIRST_REFRESH_MS = 500;
 
 const root = document.getElementById("app");
 const shown = { place: null, cluster: null, data: null, refusal: null, lost: null, updated: null };
@@ -29,6 +30,9 @@ const pageAt = (address) => (address.name ? DETAILS : LISTS).get(address.section
 async function refresh() {
   clearTimeout(timer);
   const [request, address, began] = [++latestRequest, current(), performance.now()];
+  // Summing a large cluster takes a second or two, so the overview first shows the server's last sums.
+  const isFirstLook = pageAt(address) === overview && !shown.data && !shown.lost;
+  takeOlderAnswers(isFirstLook);
   const asked = get("cluster");
   const [cluster, data] = await Promise.allSettled([asked, pageAt(address)?.load(address, asked)]);
   if (request !== latestRequest) return;
@@ -37,7 +41,8 @@ async function refresh() {
   shown.lost = cluster.reason ?? (shown.refusal ? null : data.reason);
   if (!shown.lost) Object.assign(shown, { data: data.value, updated: Date.now() });
   // A server that is slow to answer is asked less often.
-  timer = setTimeout(refreshIfSeen, Math.max(REFRESH_MS, Math.min(30_000, 4 * (performance.now() - began))));
+  const pause = Math.max(REFRESH_MS, Math.min(30_000, 4 * (performance.now() - began)));
+  timer = setTimeout(refreshIfSeen, isFirstLook ? FIRST_REFRESH_MS : pause);
   draw();
 }
 
