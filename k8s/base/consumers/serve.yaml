@@ -18,7 +18,7 @@ spec:
         - name: nodetide
           args: [serve, --listen, "0.0.0.0:8433"]
           resources:
-            requests: {cpu: 300m, memory: 1Gi}
+            requests: {cpu: 350m, memory: 1Gi}
             limits: {memory: 2Gi}
           ports:
             - {name: http, containerPort: 8433}

@@ -15,7 +15,7 @@ spec:
         - name: nodetide
           args: [poll]
           resources:
-            requests: {cpu: 300m, memory: 1Gi}
+            requests: {cpu: 400m, memory: 512Mi}
             limits: {memory: 2Gi}
           ports:
             - {name: http, containerPort: 8434}
