@@ -18,12 +18,17 @@ def runs_of(lab, *ids):
     listing = ("sacct", "-nXo", "End", "-j", ",".join(ids))
     wait_until(lambda: lab.run(*listing).stdout.count("T") >= len(ids) and not lab.run("squeue", "-h").stdout)
     wait_until(lambda: "DBD Agent queue size: 0" in lab.run("sdiag").stdout)
-    first, second = (
-        sorted((run for run in answer["runs"] if run["id"] in ids), key=lambda run: (int(run["id"]), run["submit"]))
-        for answer in (ask(lab), ask(lab, database=lab.database_url))
-    )
-    assert first == second
-    return first
+
+    def agreed():
+        first, second = (
+            sorted((run for run in answer["runs"] if run["id"] in ids), key=lambda run: (int(run["id"]), run["submit"]))
+            for answer in (ask(lab), ask(lab, database=lab.database_url))
+        )
+        assert first == second
+        # A job that ends before its start is recorded has this stand-in name for a few seconds.
+        return all(run["name"] != "allocation" for run in first) and first
+
+    return wait_until(agreed, 30, "both sources to agree", ignore=(AssertionError,))
 
 
 def through(checkpoint):
