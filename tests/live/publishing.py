@@ -3,6 +3,7 @@
 from confluent_kafka import Consumer, Producer, TopicPartition
 from msgspec.structs import replace
 
+from nodetide_consumers.streams.leaders import ask_leader
 from nodetide_schemas.codec import encode
 from nodetide_schemas.kafka import consumer_config, producer_config
 from nodetide_schemas.snapshot_parts import split_snapshot
@@ -38,7 +39,7 @@ class Publisher:
         name = topic.name(self.cluster)
         consumer = Consumer(consumer_config(self.settings.kafka, "test", "test", {"fetch.wait.max.ms": 20}))
         partitions = [TopicPartition(name, n, 0) for n in consumer.list_topics(name, 60).topics[name].partitions]
-        count = sum(consumer.get_watermark_offsets(partition, 60)[1] for partition in partitions)
+        count = sum(ask_leader(consumer.get_watermark_offsets, partition, 60)[1] for partition in partitions)
         consumer.assign(partitions)
         messages = consumer.consume(count, 60) if count else []
         consumer.close()

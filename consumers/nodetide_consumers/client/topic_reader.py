@@ -1,10 +1,7 @@
 """Iterates over one topic, alone or in a consumer group."""
 
 import contextlib
-import time
-from collections.abc import Callable, Generator
-from functools import partial
-from typing import TypeVar
+from collections.abc import Generator
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -15,12 +12,11 @@ from confluent_kafka import (
     TopicPartition,
 )
 
+from nodetide_consumers.streams.leaders import ask_leader
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.kafka import consumer_config, explain_error, new_client
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import Topic, group_id
-
-AnswerT = TypeVar("AnswerT")
 
 _ANSWER_TIMEOUT_S = 10.0
 
@@ -41,18 +37,6 @@ def read_topic(
         raise NodetideError(explain_error(error.args[0], settings.kafka.brokers or "")) from None
     finally:
         consumer.close()
-
-
-def _once_led(ask: Callable[[], AnswerT]) -> AnswerT:
-    """Ask again while the partition is between leaders, as it is when new and while a broker restarts."""
-    deadline = time.monotonic() + _ANSWER_TIMEOUT_S
-    while True:
-        try:
-            return ask()
-        except KafkaException as failure:
-            if "LEADER" not in failure.args[0].name() or time.monotonic() > deadline:
-                raise
-        time.sleep(0.2)
 
 
 class _Reader:
@@ -104,7 +88,7 @@ class _Reader:
         ends = self._ends = self._ends or {}
         starts = []
         for partition in partitions:
-            _, end = _once_led(partial(self._consumer.get_watermark_offsets, partition, _ANSWER_TIMEOUT_S))
+            _, end = ask_leader(self._consumer.get_watermark_offsets, partition, _ANSWER_TIMEOUT_S)
             offset = partition.offset if partition.offset >= 0 else self._first_offset(partition.partition, end)
             starts.append(TopicPartition(self._topic, partition.partition, offset))
             if offset < end and end > 0:
@@ -117,5 +101,5 @@ class _Reader:
         if self._embedded:  # it cannot look a time up
             return OFFSET_BEGINNING
         wanted = TopicPartition(self._topic, partition, self._since)
-        (found,) = _once_led(partial(self._consumer.offsets_for_times, [wanted], _ANSWER_TIMEOUT_S))
+        (found,) = ask_leader(self._consumer.offsets_for_times, [wanted], _ANSWER_TIMEOUT_S)
         return found.offset if found.offset >= 0 else end

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from nodetide_consumers.streams.leaders import ask_leader
 from nodetide_consumers.streams.timing import taken_at
 from nodetide_consumers.wording import duration
 from nodetide_schemas.checks import Check
@@ -126,7 +127,10 @@ def _tail(settings: Settings, topic: str, per_partition: int) -> Iterator[Messag
         metadata = consumer.list_topics(topic, _TIMEOUT_S).topics[topic]
         if metadata.error:
             raise KafkaException(metadata.error)
-        spans = {n: consumer.get_watermark_offsets(TopicPartition(topic, n), _TIMEOUT_S) for n in metadata.partitions}
+        spans = {
+            n: ask_leader(consumer.get_watermark_offsets, TopicPartition(topic, n), _TIMEOUT_S)
+            for n in metadata.partitions
+        }
         ends = {number: end for number, (first, end) in spans.items() if end > first}
         consumer.assign([TopicPartition(topic, n, max(spans[n][0], end - per_partition)) for n, end in ends.items()])
         deadline = time.monotonic() + _TIMEOUT_S

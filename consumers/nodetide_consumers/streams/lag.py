@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from confluent_kafka import Consumer, TopicPartition
 
+from nodetide_consumers.streams.leaders import ask_leader
 from nodetide_schemas.kafka import consumer_config, new_client
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import Topic
@@ -41,7 +42,7 @@ class GroupLag:
         ]
         done = behind = 0
         for partition in self._consumer.committed(partitions, _TIMEOUT_S) if partitions else ():
-            first, end = self._consumer.get_watermark_offsets(partition, _TIMEOUT_S)
+            first, end = ask_leader(self._consumer.get_watermark_offsets, partition, _TIMEOUT_S)
             behind += max(0, end - max(first, partition.offset))
             done += max(0, partition.offset)
         return Position(done, behind)
