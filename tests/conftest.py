@@ -88,6 +88,14 @@ def kafka():
         yield SimpleNamespace(address=server.address)
 
 
+@pytest.fixture
+def env(nodetide, kafka, cluster):
+    """The variables that point a command at a new cluster whose topics exist."""
+    env = {"NODETIDE_KAFKA_BROKERS": kafka.address, "NODETIDE_CLUSTER": cluster}
+    nodetide.run("topics", env=env, check=True)
+    return env
+
+
 @pytest.fixture(scope="session")
 def slurm_lab():
     from tests.services.slurm import SlurmLab
@@ -152,6 +160,12 @@ def postgres_url(postgres_server):
     """The URL of an empty PostgreSQL database."""
     postgres_server.start()  # an earlier test may have failed with the server down
     return postgres_server.create_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    """An empty database of each kind: every test that uses it is part of the contract that both meet."""
+    return f"sqlite:///{tmp_path}/history.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
 
 
 @pytest.fixture(scope="session")

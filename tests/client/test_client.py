@@ -17,13 +17,6 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def env(nodetide, kafka, cluster):
-    env = {"NODETIDE_KAFKA_BROKERS": kafka.address, "NODETIDE_CLUSTER": cluster}
-    nodetide.run("topics", env=env, check=True)
-    return env
-
-
-@pytest.fixture
 def send(kafka, cluster, env):
     producer = Producer({"bootstrap.servers": kafka.address})
 

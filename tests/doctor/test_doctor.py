@@ -30,13 +30,6 @@ def doctor(nodetide):
 
 
 @pytest.fixture
-def env(nodetide, kafka, cluster):
-    env = {"NODETIDE_KAFKA_BROKERS": kafka.address, "NODETIDE_CLUSTER": cluster}
-    nodetide.run("topics", env=env, check=True)
-    return env
-
-
-@pytest.fixture
 def publish(kafka, cluster, env):
     def send(**changes):
         sample = {"v": 1, "cluster": cluster, "node": "n1", "ts": int(time.time() * 1000), "epoch": "e", "seq": 0}

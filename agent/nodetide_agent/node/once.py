@@ -4,6 +4,7 @@ import logging
 import os
 import time
 
+from nodetide_agent.agent import node_name
 from nodetide_agent.node.files import is_live
 from nodetide_agent.sampler import Sampler
 from nodetide_schemas.errors import NodetideError
@@ -22,7 +23,7 @@ def sample_once(settings: Settings) -> Sample:
         raise NodetideError(f"{root} is not a folder: give the folder that holds proc and sys")
     if not any(os.path.isdir(os.path.join(root, name)) for name in ("proc", "sys")):
         log.warning("%s holds neither proc nor sys, so the sample is empty", root)
-    sampler = Sampler(settings, settings.agent.node or os.uname().nodename.partition(".")[0])
+    sampler = Sampler(settings, node_name(settings))
     try:
         if is_live(os.path.join(root, "proc")):
             sampler.take("sample", 0)

@@ -3,7 +3,6 @@
 import logging
 import secrets
 from collections.abc import Sequence
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pymysql.cursors import Cursor
 
@@ -17,6 +16,7 @@ from nodetide_schemas.scheduler import FinishedRun
 from nodetide_schemas.secrets import read_secret
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import JOBS, Topic
+from nodetide_schemas.zones import find_zone
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class BiTableTarget:
 
     def __init__(self, settings: Settings) -> None:
         self._cluster, self._table = settings.cluster, settings.sink.bi_table
-        self._zone = _time_zone(settings.sink.bi_time_zone)
+        self._zone = find_zone(settings.sink.bi_time_zone, "sink.bi_time_zone")
         self._db = MysqlConnection(
             settings.store or "", read_secret("sink.password", None, settings.sink.password_file)
         )
@@ -103,10 +103,3 @@ def _columns(cursor: Cursor, table: str) -> dict[str, TextColumn]:
         (table,),
     )
     return {name.lower(): TextColumn(*limits) for name, *limits in cursor.fetchall()}
-
-
-def _time_zone(name: str | None) -> ZoneInfo | None:
-    try:
-        return ZoneInfo(name) if name else None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise NodetideError(f"sink.bi_time_zone {name!r} is not a time zone: write one such as Europe/Oslo") from None
