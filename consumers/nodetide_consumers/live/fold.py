@@ -28,8 +28,12 @@ class ClusterState:
         self.samples_refused = 0
         """Samples from new nodes that were left out because `max_nodes` are known."""
 
-    def add_sample(self, sample: Sample, appended: int) -> Reading | None:
-        """Return the node's new reading, or None if the sample is a repeat, a backlog or refused."""
+    def add_sample(self, sample: Sample, appended: int, encoded: bytes | None = None) -> Reading | None:
+        """Return the node's new reading, or None if the sample is a repeat, a backlog or refused.
+
+        If the message is given as `encoded`, that is kept in the sample's place. A sample is some 300 objects: held
+        for an interval they scatter over the heap, and freeing them then costs more than decoding them a second time.
+        """
         taken = taken_at(sample, appended)
         held = self._readings.get(sample.node)
         if held is None:
@@ -41,7 +45,9 @@ class ClusterState:
             if sample.delivery is not None:
                 self._readings[sample.node] = replace(held, delivery=sample.delivery)
             return None
-        reading = self._readings[sample.node] = Reading(sample, taken, sample.delivery)
+        reading = self._readings[sample.node] = Reading(
+            encoded or sample, taken, sample.delivery, sample.epoch, sample.seq, sample.interval, sample.prior_boot
+        )
         return reading
 
     def add_part(self, part: SnapshotPart, appended: int) -> Schedule | None:
@@ -76,8 +82,8 @@ class ClusterState:
 
 
 def _is_newer(sample: Sample, taken: int, held: Reading) -> bool:
-    if sample.prior_boot != held.sample.prior_boot:
-        return held.sample.prior_boot
-    if sample.epoch == held.sample.epoch:
-        return sample.seq > held.sample.seq
+    if sample.prior_boot != held.prior_boot:
+        return held.prior_boot
+    if sample.epoch == held.epoch:
+        return sample.seq > held.seq
     return taken > held.taken

@@ -2,22 +2,35 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node
+
+_decode_sample = json.Decoder(Sample).decode
 
 
 class Reading(Struct, gc=False):
     """A node's newest sample, when it was taken by the broker's clock, and the newest word on its spool."""
 
-    sample: Sample
+    content: Sample | bytes
+    """The sample, or until it is first needed, the validated message that holds it."""
     taken: int
-    delivery: Delivery | None = None
+    delivery: Delivery | None
+    epoch: str
+    seq: int
+    interval: float
+    prior_boot: bool
+
+    @property
+    def sample(self) -> Sample:
+        content = self.content
+        if isinstance(content, bytes):
+            content = self.content = _decode_sample(content)  # two threads that race here get equal samples
+        return content
 
     def is_current(self, now: int) -> bool:
-        sample = self.sample
-        return not sample.prior_boot and now - self.taken <= CURRENT_FOR_INTERVALS * 1000 * sample.interval
+        return not self.prior_boot and now - self.taken <= CURRENT_FOR_INTERVALS * 1000 * self.interval
 
     @property
     def clock_skew(self) -> float:

@@ -46,9 +46,9 @@ class Live:
     def step(self) -> None:
         """Fold the next messages, waiting a moment if there are none."""
         add_sample = self.state.add_sample
-        for message, appended in self.feed.stream():
+        for message, appended, encoded in self.feed.stream():
             if isinstance(message, Sample):
-                add_sample(message, appended)
+                add_sample(message, appended, encoded)
             elif isinstance(message, Finding):
                 self.findings.add(message)
             else:

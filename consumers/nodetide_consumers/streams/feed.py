@@ -22,6 +22,8 @@ from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER, Topic
 
 Event = tuple[Sample | SnapshotPart | Finding, int]
 """A message, and when the broker appended it."""
+EncodedEvent = tuple[Sample | SnapshotPart | Finding, int, bytes | None]
+"""The same, with the bytes that it was decoded from."""
 
 _MESSAGE_TYPES: dict[str, type] = {SAMPLES.suffix: Sample, SCHEDULER.suffix: SnapshotPart, FINDINGS.suffix: Finding}
 # How long a message may be on its way from a partition that seems to have nothing more.
@@ -77,12 +79,12 @@ class Feed:
 
     def poll(self, timeout: float = 0.1) -> list[Event]:
         """Return the next messages. While Kafka or its topics are away it returns none, within a few seconds."""
-        return list(self.stream(timeout))
+        return [(message, appended) for message, appended, _ in self.stream(timeout)]
 
-    def stream(self, timeout: float = 0.1) -> Iterator[Event]:
+    def stream(self, timeout: float = 0.1) -> Iterator[EncodedEvent]:
         """Do one `poll`, but decode each message only when it is asked for. The caller must take them all.
 
-        A fold that frees an old sample for each new one then reuses memory that is still in the CPU's cache.
+        A caller that lets go of each message before the next then reuses memory that is still in the CPU's cache.
         """
         messages = self._reader.read(timeout)
         complete_until = self._complete_until()
@@ -162,13 +164,14 @@ class Feed:
             for place, position in self._reader.positions.items()
         )
 
-    def _decode(self, messages: list[Message]) -> Iterator[Event]:
+    def _decode(self, messages: list[Message]) -> Iterator[EncodedEvent]:
         decoders = self._decoders
         for message in messages:
+            value = message.value()
             try:
-                yield decoders[message.topic()](message.value()), message.timestamp()[1]
+                yield decoders[message.topic()](value), message.timestamp()[1], value
             except UnreadableMessage as error:
-                is_tombstone = message.value() is None and message.topic() == self._findings_topic
+                is_tombstone = value is None and message.topic() == self._findings_topic
                 if not is_tombstone:
                     self.unreadable += 1
                     self._to_reject.append((message, str(error)))

@@ -13,7 +13,8 @@ from nodetide_schemas.kafka import ErrorReporter, consumer_config, new_client
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import SAMPLES, SCHEDULER, Topic, group_id
 
-_BATCH = 1000
+# So few that they are still in the CPU's cache when they are decoded.
+_BATCH = 250
 _RETRY_AFTER_S = 1.0
 _REFRESH_AFTER_S = 10.0
 _TUNING = {

@@ -19,7 +19,7 @@ class NodeSilent(NodeRule[detect.NodeSilent]):
 
     def check(self, node: NodeFacts) -> bool | None:
         reading, scheduled = node.live.reading, node.live.scheduled
-        if reading is not None and node.now - reading.taken <= _LATE_AFTER_INTERVALS * 1000 * reading.sample.interval:
+        if reading is not None and node.now - reading.taken <= _LATE_AFTER_INTERVALS * 1000 * reading.interval:
             return False
         # The `fork` poller runs on the one node that it lists, which may be a laptop that sleeps.
         if scheduled is None or node.schedule is None or node.schedule.snapshot.scheduler == "fork":
