@@ -74,13 +74,13 @@ def test_page_cache_is_not_a_jobs_memory(machine):
     assert values(machine.jobs()["1"], "mem mem_shared mem_cache mem_limit") == (2 * GIB, GIB, 6 * GIB, 8 * GIB)
 
 
-def test_at_short_intervals_memory_follows_the_total_at_once_and_its_parts_within_five_seconds(machine):
+def test_at_short_intervals_memory_follows_the_total_at_once_and_its_parts_within_ten_seconds(machine):
     def mem_after(seconds, anonymous, total):
         machine.write(f"{SCOPE}/job_1", {"memory.stat": f"anon {anonymous * MIB}", "memory.current": total * MIB})
         return machine.jobs(after=seconds)["1"].mem / MIB
 
     assert [mem_after(1, size, size) for size in (1000, 1000, 1020, 500)] == [1000, 1000, 1020, 500]
-    assert [mem_after(1, 300, 500) for _ in range(5)][-1] == 300
+    assert [mem_after(1, 300, 500) for _ in range(10)][-1] == 300
 
 
 def test_a_memory_controller_that_is_switched_on_late_is_used(machine):

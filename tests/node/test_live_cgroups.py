@@ -84,7 +84,8 @@ def test_ended_jobs_leave_no_descriptor_open(cgroups, node):
         assert list(node.jobs(after=1)) == [str(job)]
         cgroups.end_job(job)
     node.take()
-    assert len(os.listdir("/proc/self/fd")) <= before
+    # The thread that writes down the jobs' lives may have its file open for a moment.
+    wait_until(lambda: len(os.listdir("/proc/self/fd")) <= before, timeout=10)
 
 
 @pytest.mark.parametrize("step_is_gone", [False, True])

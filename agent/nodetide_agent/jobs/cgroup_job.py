@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from nodetide_agent.jobs import cgroup_formats as formats
 from nodetide_agent.jobs.discovery import V2, JobCgroup
+from nodetide_agent.node.collector import LONG_INTERVAL_S, SELDOM_EVERY_S
 from nodetide_agent.node.disks import is_virtual
 from nodetide_agent.node.files import KernelFile, read_file, read_if_possible, unsigned
 from nodetide_agent.node.pressure import RESOURCES, parse_pressure
@@ -16,7 +17,6 @@ from nodetide_schemas.sample import JobSample
 T = TypeVar("T")
 
 _UNREADABLE = (OSError, ValueError, IndexError, ZeroDivisionError)
-_STEADY_FOR_S = 4.5
 # The kernel charges in batches of 256 KiB for each CPU, so the total wanders while the job stands still.
 _CHARGE_NOISE = 2**20
 _NOT_A_FAULT = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
@@ -79,7 +79,7 @@ class CgroupReader:
         self._v2 = self._folder(V2)
         cpuacct, self._v1_memory = self._folder("cpuacct"), self._folder("memory")
         self._memory = self._v1_memory or self._v2
-        self._cpu_file = _existing(cpuacct, "cpuacct.usage") or _existing(self._v2, "cpu.stat")
+        self._cpu_file = _existing(cpuacct, "cpuacct.usage", one_number=True) or _existing(self._v2, "cpu.stat")
         self.has_cpu = self._cpu_file is not None
         self._charge_name = "memory.usage_in_bytes" if self._v1_memory else "memory.current"
         self._find_memory_files()
@@ -93,7 +93,7 @@ class CgroupReader:
 
     def _find_memory_files(self) -> None:
         self._memory_file = _existing(self._memory, "memory.stat")
-        self._charge_file = _existing(self._memory, self._charge_name)
+        self._charge_file = _existing(self._memory, self._charge_name, one_number=True)
         self.has_memory = self._memory_file is not None
 
     @property
@@ -135,11 +135,11 @@ class CgroupReader:
     def _memory_is_steady(self, job: JobSample, now: float) -> bool:
         """`memory.stat` is costly for the kernel, so at short intervals the total says if it is worth reading."""
         interval, self._read_at = now - self._read_at, now
-        if interval >= _STEADY_FOR_S or self._charge_file is None:
+        if interval >= LONG_INTERVAL_S or self._charge_file is None:
             return False
         charge = int(self._charge_file.read())
         moved = abs(charge - self._charge)
-        if now - self._parts_read_at < _STEADY_FOR_S and (moved < _CHARGE_NOISE or moved * 100 <= (job.mem or 0)):
+        if now - self._parts_read_at < SELDOM_EVERY_S and (moved < _CHARGE_NOISE or moved * 100 <= (job.mem or 0)):
             return True
         self._charge, self._parts_read_at = charge, now
         return False
@@ -234,5 +234,6 @@ def _as_fault(path: str, error: Exception) -> str | None:
     return None if error.errno in _NOT_A_FAULT else f"{error.strerror}: {path}"
 
 
-def _existing(folder: str | None, name: str) -> KernelFile | None:
-    return KernelFile(f"{folder}/{name}") if folder and os.access(f"{folder}/{name}", os.F_OK) else None
+def _existing(folder: str | None, name: str, *, one_number: bool = False) -> KernelFile | None:
+    path = f"{folder}/{name}"
+    return KernelFile(path, one_number=one_number) if folder and os.access(path, os.F_OK) else None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,19 +14,21 @@ from nodetide_agent.jobs.lives import Life, Lives
 from nodetide_agent.jobs.process_use import CpuRate, ProcessCpu, fill_memory
 from nodetide_agent.jobs.processes import Process
 from nodetide_agent.node.background import NoAnswer
-from nodetide_agent.node.collector import Clock
+from nodetide_agent.node.collector import LONG_INTERVAL_S, Clock
 from nodetide_agent.node.health import describe
 from nodetide_schemas.record import clean_text, now_ms
 from nodetide_schemas.sample import JobSample
 
 _DETAILS_EVERY_S = 30
 _LISTING_EVERY_S = 60
-_FULL_SCAN_EVERY_S = 60
+# A new job shows at once in the folders that are watched, so this scan is only a safeguard.
+_FULL_SCAN_EVERY_S = 180
 # At a long interval, a node with at most this many jobs can afford to read all there is at each sample.
 _JOBS_KEPT_FRESH = 8
-_LONG_INTERVAL_S = 4.5
 # A scheduler makes a cgroup first, and then sets its limits and starts its processes.
 _SAMPLES_WHILE_NEW = 3
+
+_notices_removal = attrgetter("reader.notices_removal")
 
 
 class NodeFacts(NamedTuple):
@@ -117,17 +120,17 @@ class CgroupJobs:
         """Bring each job's `sample` up to date."""
         self.fault, self._some_ended = None, False
         # A cgroup that is replaced leaves the folders looking the same, and only an open file of it tells.
-        all_held = not self._unnamed and all(job.reader.notices_removal for job in self.jobs.values())
+        all_held = not self._unnamed and all(map(_notices_removal, self.jobs.values()))
         if now >= self._next_full_scan or not all_held or self.discovery.may_have_changed():
             self._scan(now)
-        self._name_new_jobs()
+            self._name_new_jobs()
         if not self._read_use(list(self.jobs), node):
             before = dict(self.jobs)
             self._scan(now)
             self._name_new_jobs()
             self._read_use([path for path, job in self.jobs.items() if before.get(path) is not job], node)
         self._count_oom_kills(node)
-        if now - self._read_at >= _LONG_INTERVAL_S and len(self.jobs) <= _JOBS_KEPT_FRESH:
+        if now - self._read_at >= LONG_INTERVAL_S and len(self.jobs) <= _JOBS_KEPT_FRESH:
             for job in self.jobs.values():
                 job.details_due = job.listing_due = now
         self._read_at = now

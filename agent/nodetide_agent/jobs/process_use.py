@@ -25,9 +25,9 @@ class CpuRate:
         self._seconds, self._time = seconds, now
         if before is None or seconds < before or elapsed <= 0:
             return None
-        rate = round((seconds - before) / elapsed, 3)
+        rate = round((seconds - before) * 1e3 / elapsed) / 1e3
         # Time is counted in ticks, so a short interval can overshoot.
-        return min(rate, node_cpus) if node_cpus else rate
+        return node_cpus if node_cpus and rate > node_cpus else rate
 
 
 class ProcessCpu:

@@ -51,9 +51,9 @@ class JobTracker:
         survey = now >= self._next_survey
         if survey:
             self._next_survey = now + _SURVEY_EVERY_S - 0.5
-        if self._settings.jobs != "sessions" and (survey or "gridengine" in self._without_cgroups()):
-            self._clues.gridengine.refresh()
         if self._settings.jobs != "sessions":
+            if survey or "gridengine" in self._without_cgroups():
+                self._clues.gridengine.refresh()
             self._cgroups.read(now, node)
             self.fault = self._cgroups.fault
         jobs = []
@@ -82,10 +82,10 @@ class JobTracker:
 
     def _without_cgroups(self) -> set[str]:
         """Return the schedulers whose jobs have to be looked for among the processes."""
-        schedulers = self._daemons_seen.keys() - self._cgroups.discovery.schedulers - {"kubernetes"}
+        schedulers = {*self._daemons_seen}
         if self._clues.gridengine.is_here:
-            schedulers |= {"gridengine"} - self._cgroups.discovery.schedulers
-        return schedulers
+            schedulers.add("gridengine")
+        return schedulers and schedulers - self._cgroups.discovery.schedulers - {"kubernetes"}
 
     def _read_processes(self, now: float, node: NodeFacts, survey: bool) -> list[JobSample]:
         uncounted = self._cgroups.needing_processes()

@@ -7,6 +7,10 @@ Fields = dict[str, Any]
 Clock = Callable[[], float]
 """Gives monotonic time."""
 
+# At a shorter interval, values that move slowly are read only as often as at the default one.
+LONG_INTERVAL_S = 4.5
+SELDOM_EVERY_S = 9.5
+
 
 class Collector(Protocol):
     def read(self, now: float) -> Fields:

@@ -1,7 +1,7 @@
 """CPU time and load."""
 
 import os
-from typing import NamedTuple
+from operator import sub
 
 from nodetide_agent.node.collector import Fields
 from nodetide_agent.node.files import KernelFile, amount, unsigned
@@ -9,34 +9,32 @@ from nodetide_agent.node.files import KernelFile, amount, unsigned
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
-class CpuTicks(NamedTuple):
-    user: int
-    system: int
-    idle: int
-    iowait: int
-    steal: int
+CpuTicks = tuple[int, int, int, int, int]
+"""User, system, idle, iowait and steal time."""
 
 
 def parse_cpu_ticks(stat: bytes) -> CpuTicks:
     # The columns after these eight are guest time, which user time already includes.
     user, nice, system, idle, iowait, irq, softirq, steal = map(unsigned, stat.split(None, 9)[1:9])
-    return CpuTicks(user + nice, system + irq + softirq, idle, iowait, steal)
+    return user + nice, system + irq + softirq, idle, iowait, steal
 
 
 def cpu_shares(before: CpuTicks, after: CpuTicks) -> Fields:
-    if after.user < before.user:
+    user, system, idle, iowait, steal = changes = list(map(sub, after, before))
+    if user < 0:
         return {}
-    # The kernel's idle and iowait counts may step back a little.
-    user, system, idle, iowait, steal = [max(new - old, 0) for old, new in zip(before, after, strict=True)]
+    if system < 0 or idle < 0 or iowait < 0 or steal < 0:  # the kernel's counts may step back a little
+        user, system, idle, iowait, steal = (max(change, 0) for change in changes)
     total = user + system + idle + iowait + steal
     if not total:
         return {}
+    # Rounding to a number of digits goes through a decimal string, at several times the cost of this.
     return {
-        "cpu_busy": round((user + system) / total, 4),
-        "cpu_user": round(user / total, 4),
-        "cpu_system": round(system / total, 4),
-        "cpu_iowait": round(iowait / total, 4),
-        "cpu_steal": round(steal / total, 4),
+        "cpu_busy": round((user + system) * 1e4 / total) / 1e4,
+        "cpu_user": round(user * 1e4 / total) / 1e4,
+        "cpu_system": round(system * 1e4 / total) / 1e4,
+        "cpu_iowait": round(iowait * 1e4 / total) / 1e4,
+        "cpu_steal": round(steal * 1e4 / total) / 1e4,
     }
 
 
@@ -51,7 +49,7 @@ class Cpu:
         fields = cpu_shares(self._before, ticks) if self._before else {}
         self._before = ticks
         fields["cpus"] = stat.count(b"\ncpu") or None
-        fields["cpu_s"] = (ticks.user + ticks.system) / TICKS_PER_SECOND
+        fields["cpu_s"] = (ticks[0] + ticks[1]) / TICKS_PER_SECOND
         return fields
 
 

@@ -4,8 +4,10 @@ import os
 import resource
 
 _CHUNK = 16_384
+_NUMBER_CHUNK = 32
 # The kernel fills a page with whole lines for each read, so half a page or less is the end of the file.
 _SURELY_LAST_CHUNK = 2048
+_NEWLINE = ord("\n")
 
 
 def read_file(path: str, *, long_records: bool = False) -> bytes:
@@ -52,12 +54,12 @@ def is_live(path: str) -> bool:
 
 def number_after(content: bytes, key: bytes) -> int | None:
     """Return the number on the line that starts with `key`, which includes its separator."""
-    if content.startswith(key):
-        start = len(key)
-    elif (found := content.find(b"\n" + key)) >= 0:
-        start = found + len(key) + 1
-    else:
+    start = content.find(key)
+    if start > 0 and content[start - 1] != _NEWLINE:
+        start = content.find(b"\n" + key, start) + 1 or -1
+    if start < 0:
         return None
+    start += len(key)
     return unsigned(content[start : start + 40].split(None, 1)[0])
 
 
@@ -83,10 +85,13 @@ class KernelFile:
     It stays open, which halves the cost of a read, while half of the process's descriptors are still free.
     """
 
-    __slots__ = ("_descriptor", "path")
+    __slots__ = ("_chunk", "_descriptor", "_last_key", "path")
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, one_number: bool = False, last_key: bytes = b"") -> None:
+        """The lines after the one with `last_key` may be left unread."""
         self.path = path
+        self._chunk = _NUMBER_CHUNK if one_number else _CHUNK
+        self._last_key = last_key
         self._descriptor = -1
 
     @property
@@ -97,8 +102,8 @@ class KernelFile:
         if self._descriptor < 0 and not self._hold():
             return read_file(self.path)
         try:
-            content = chunk = os.pread(self._descriptor, _CHUNK, 0)
-            while len(chunk) > _SURELY_LAST_CHUNK:
+            content = chunk = os.pread(self._descriptor, self._chunk, 0)
+            while len(chunk) > _SURELY_LAST_CHUNK and not (self._last_key and self._last_key in content):
                 chunk = os.pread(self._descriptor, _CHUNK, len(content))
                 content += chunk
         except OSError:

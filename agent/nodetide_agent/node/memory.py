@@ -40,7 +40,7 @@ class Memory:
 
 class Paging:
     def __init__(self, root: str) -> None:
-        self._vmstat = KernelFile(f"{root}/proc/vmstat")
+        self._vmstat = KernelFile(f"{root}/proc/vmstat", last_key=b"\noom_kill ")
         self._swap = TrafficMeter()
 
     def read(self, now: float) -> Fields:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nodetide_agent.node import energy, infiniband, lustre, nfs
 from nodetide_agent.node.background import BackgroundReader
-from nodetide_agent.node.collector import Clock, Collector, Fields, SlowCollector
+from nodetide_agent.node.collector import LONG_INTERVAL_S, SELDOM_EVERY_S, Clock, Collector, Fields, SlowCollector
 from nodetide_agent.node.cpu import Cpu, Load
 from nodetide_agent.node.disks import Disks
 from nodetide_agent.node.health import Health, describe
@@ -40,9 +40,8 @@ OPTIONAL = {
     "nfs": OptionalSource(nfs.has_mounts, nfs.Nfs),
 }
 
-# At short intervals these keep their last values in between. The kernel itself updates the load every 5 s.
+# At short intervals these keep their last values in between. Load and pressure are the kernel's averages anyway.
 _SELDOM = {"load", "pressure", "network", "disks"}
-_SELDOM_EVERY_S = 4.5
 _LOOK_AGAIN_S = 60
 _PATIENCE_S = 0.25
 
@@ -58,7 +57,7 @@ class Sources:
         self._frequent = {name: create(root) for name, create in ALWAYS.items() if name not in _SELDOM}
         self._seldom = {name: create(root) for name, create in ALWAYS.items() if name in _SELDOM}
         self._seldom_fields: Fields = {}
-        self._next_seldom = float("-inf")
+        self._next_seldom = self._read_at = float("-inf")
         self._readers: dict[str, BackgroundReader[Fields]] = {}
         self._next_look = float("-inf")
 
@@ -69,16 +68,16 @@ class Sources:
             self._look_for_optional_sources()
         for reader in self._readers.values():
             reader.ask()
-        if now >= self._next_seldom:
-            self._next_seldom = now + _SELDOM_EVERY_S
-            self._seldom_fields = self._read(self._seldom, now)
-        return self._read(self._frequent, now) | self._seldom_fields
+        if now >= self._next_seldom or now - self._read_at >= LONG_INTERVAL_S:
+            self._next_seldom = now + SELDOM_EVERY_S
+            self._seldom_fields = self._read(self._seldom, now, {})
+        self._read_at = now
+        return self._read(self._frequent, now, self._seldom_fields.copy())
 
-    def _read(self, collectors: Mapping[str, Collector], now: float) -> Fields:
-        fields: Fields = {}
+    def _read(self, collectors: Mapping[str, Collector], now: float, fields: Fields) -> Fields:
         for name, collector in collectors.items():
             try:
-                fields.update(collector.read(now))
+                fields |= collector.read(now)
                 self._health.ok(name)
             except Exception as error:
                 self._note(name, error)
