@@ -66,12 +66,15 @@ class Roster:
         self._share = share
         self._schedule: Schedule | None = None
         self._killed: list[LiveJob] = []
+        self._of_others: set[str] = set()
+        """The active jobs that other replicas watch, which need not even be joined."""
         self.jobs: dict[str, Watch[JobFacts]] = {}
         self.nodes: dict[str, Watch[NodeFacts]] = {}
 
     def update(self, view: ClusterView) -> None:
         if view.schedule is not self._schedule:
             self._schedule = view.schedule
+            self._of_others.intersection_update(view.schedule.active_jobs if view.schedule else ())
             # A kill often ends the job before the next sample, and then only the scheduler can tell of it.
             known = view.schedule.jobs.values() if view.schedule else ()
             self._killed = [LiveJob(job.id, job, []) for job in known if job.state == "out_of_memory"]
@@ -101,7 +104,7 @@ class Roster:
     def _update_jobs(self, view: ClusterView) -> None:
         before = self.jobs
         jobs = self.jobs = {}
-        for live in [*self._killed, *view.jobs.values()]:
+        for live in [*self._killed, *view.jobs_except(self._of_others).values()]:
             watch, scheduled = before.get(live.id), live.scheduled
             if watch is None or (
                 # The scheduler has named a job that only nodes knew, or a new run of it.
@@ -122,5 +125,7 @@ class Roster:
         facts = JobFacts(live, started)
         # A process session, `<node>:<session>`, was promised nothing, so it can neither waste nor outgrow anything.
         watched = ":" not in live.id and self._share.owns(facts.subject)
+        if scheduled and not watched:  # until the scheduler names it, it may turn out to be a task of an owned array
+            self._of_others.add(live.id)
         rules = rules_for_job(self._job_rules, self._exemptions, facts) if watched else []
         return Watch(facts, rules, bool(scheduled and scheduled.start), lot=lot_of(facts.subject))

@@ -1,7 +1,7 @@
 """The cluster at one moment. Each join and sum is made once, when it is first asked for."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,9 +36,12 @@ class ClusterView:
     @cached_property
     def nodes(self) -> dict[str, LiveNode]:
         """Every node that an agent or the scheduler knows, by the scheduler's name or else the agent's."""
+        return self._join_all(self.readings)
+
+    def _join_all(self, readings: Mapping[str, Reading]) -> dict[str, LiveNode]:
         nodes: dict[str, LiveNode] = {}
         schedule = self.schedule
-        for host, reading in self.readings.items():
+        for host, reading in readings.items():
             node = self._join(host, reading, schedule.node_for(host) if schedule else None)
             if node.name in nodes:
                 node = self._settle(nodes, node)
@@ -49,26 +52,32 @@ class ClusterView:
         return nodes
 
     def find_node(self, name: str) -> LiveNode | None:
-        """Find a node by the scheduler's name or its agent's."""
-        reading = self.readings.get(name)
-        if reading is not None and reading.is_current(self.now):
-            scheduled = self.schedule.node_for(name) if self.schedule else None
-            if scheduled is None or scheduled.name == name:
-                # No other agent has a better claim to the name, so the other nodes need not be joined.
-                return self._join(name, reading, scheduled)
-        if name not in self.nodes and self.schedule and (scheduled := self.schedule.node_for(name)):
-            name = scheduled.name
-        return self.nodes.get(name)
+        """Find a node by the scheduler's name or its agent's, without decoding the samples of the others."""
+        reading, schedule = self.readings.get(name), self.schedule
+        scheduled = schedule.node_for(name) if schedule else None
+        if schedule is None or scheduled is None:
+            return None if reading is None else self._join(name, reading, None)
+        if reading is not None and reading.is_current(self.now) and scheduled.name == name:
+            return self._join(name, reading, scheduled)  # no other agent has a better claim to the name
+        nodes = vars(self).get("nodes") or self._join_all(
+            {host: claim for host, claim in self.readings.items() if schedule.node_for(host) is scheduled}
+        )
+        return nodes.get(name) or nodes.get(scheduled.name)
 
     @cached_property
     def jobs(self) -> dict[str, LiveJob]:
         """The jobs that a current sample holds, or that hold resources by the scheduler."""
+        return self.jobs_except(())
+
+    def jobs_except(self, left_out: Container[str]) -> dict[str, LiveJob]:
         active, scheduled = (self.schedule.active_jobs, self.schedule.jobs) if self.schedule else ({}, {})
-        jobs = {job_id: LiveJob(job_id, job, []) for job_id, job in active.items()}
+        jobs = {job_id: LiveJob(job_id, job, []) for job_id, job in active.items() if job_id not in left_out}
         for node in self.nodes.values():
             for measured in (node.sample and node.sample.jobs) or ():
                 job = jobs.get(measured.id)
                 if job is None:
+                    if measured.id in left_out:
+                        continue
                     job = jobs[measured.id] = LiveJob(measured.id, scheduled.get(measured.id), [])
                 job.parts.append(JobPart(node, measured, node.allocations.get(measured.id)))
         return jobs
