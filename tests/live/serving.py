@@ -12,6 +12,7 @@ from nodetide_consumers.serve.app import make_app
 from nodetide_consumers.serve.listening import listening
 from nodetide_consumers.serve.live import Live
 from nodetide_consumers.store import open_store
+from nodetide_schemas.codec import encode
 from nodetide_schemas.scheduler import Allocation, FinishedRun, Job
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.serve import ServeSettings
@@ -25,7 +26,7 @@ def example_live(store=None, messages=None, **serve):
     if messages is None:
         messages = [*SAMPLES, *split_snapshot(SNAPSHOT, "hpc", "p1", 0), *FINDINGS]
     feed = SimpleNamespace(
-        stream=lambda: [(message, T0) for message in messages],
+        stream=lambda: [(message, T0, encode(message)) for message in messages],
         now=lambda: T0,
         ownership=SimpleNamespace(owns_fleet=True, partitions={0}),
         caught_up=True,

@@ -48,6 +48,18 @@ def test_a_new_reader_starts_at_the_last_whole_snapshot(settings, publisher):
     assert parts == [(2, 0), (2, 1), (2, 2), (3, 0), (3, 1)]
 
 
+def test_a_long_snapshot_comes_a_few_parts_at_a_time_and_is_whole_before_the_feed_has_caught_up(settings, publisher):
+    publisher.snapshot(snapshot(jobs=[Job(id=str(number), state="pending") for number in range(40_000)]), 0)
+
+    with Feed(settings, "test", lookback=600) as feed:
+        polls = []
+        wait_until(lambda: polls.append(feed.poll()) or feed.caught_up)
+
+    parts = [[message.part for message, _ in poll if isinstance(message, SnapshotPart)] for poll in polls]
+    assert [part for poll in parts for part in poll] == list(range(20))
+    assert max(map(len, parts)) == 2
+
+
 def test_a_replay_comes_in_append_order_from_the_time_asked_for(settings, publisher):
     publisher.snapshot(snapshot(), 0)
     publisher.snapshot(snapshot(), 1)
@@ -63,7 +75,6 @@ def test_a_replay_comes_in_append_order_from_the_time_asked_for(settings, publis
 
     with Feed(settings, "test", lookback=time.time() - since, ordered=True) as feed:
         events = backlog(feed)
-        progress = feed.progress
         feed.rewind(time.time() - since)
         again = backlog(feed)
 
@@ -73,7 +84,6 @@ def test_a_replay_comes_in_append_order_from_the_time_asked_for(settings, publis
     order = [message.seq if isinstance(message, Sample) else f"s{message.snapshot}" for message, _ in timed(events)]
     assert order == ["s1", *range(40), "s2"]
     assert len(events) == len(order) + 1
-    assert progress == timed(events)[-1][1]
     assert timed(again) == timed(events)
 
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from nodetide_consumers.live.findings import FindingBoard
 from nodetide_consumers.live.fold import ClusterState
+from nodetide_schemas.codec import encode
 from nodetide_schemas.sample import Delivery
 from nodetide_schemas.scheduler import Job, Node, SourceStatus
 from nodetide_schemas.snapshot_parts import split_snapshot
@@ -145,3 +146,31 @@ def test_one_node_is_found_as_the_whole_cluster_has_it(hosts, now):
 
     for name, expected in state.view(now).nodes.items():
         assert state.view(now).find_node(name) == expected
+    assert state.view(now).find_node("unheard-of") is None
+
+
+def encoded_state(samples):
+    state = folded(polled=SNAPSHOT)
+    for each in samples:
+        state.add_sample(each, T0, encode(each))
+    return state
+
+
+def test_samples_that_are_kept_encoded_give_the_same_view():
+    samples = [
+        sample("n1", seq=1, cpu_busy=0.5, jobs=[part("1")]),
+        sample("n1", seq=0, age=10, cpu_busy=0.9, delivery=Delivery(dropped=4)),
+        sample("n2", prior_boot=True),
+    ]
+    plain, encoded = folded(samples, SNAPSHOT).view(T0), encoded_state(samples).view(T0)
+
+    assert encoded.node_states["n1"].cpu_busy == 0.5
+    assert (encoded.nodes, encoded.job_states) == (plain.nodes, plain.job_states)
+
+
+@pytest.mark.parametrize("name", ["n1", "n1.example.org", "n3", "unheard-of"])
+def test_finding_one_node_decodes_no_other(name):
+    view = encoded_state([sample("n1.example.org"), sample("n2")]).view(T0)
+    view.find_node(name)
+
+    assert isinstance(view.readings["n2"].content, bytes)

@@ -92,6 +92,10 @@ def _handler(answer: Answer, live: Live, stores: Stores, workers: Executor) -> H
         stale = _MAX_STALE.search(request.headers.get("Cache-Control", ""))
         name, body = request.match_info.get("name", ""), await request.read()
         asking = Asking(live, stores, viewer(request), name, query, body, int(stale[1]) if stale else 0)
-        return await respond(request, workers, lambda: encode(answer(asking)))
+        live.requests_under_way += 1
+        try:
+            return await respond(request, workers, lambda: encode(answer(asking)))
+        finally:
+            live.requests_under_way -= 1
 
     return handle

@@ -35,6 +35,7 @@ class Live:
         """All that Kafka held at the start has been folded."""
         self.state_errors = 0
         self.earlier_sums: ViewSums | None = None
+        self.requests_under_way = 0
         self._views: dict[bool, tuple[float, ClusterView]] = {}
         self._last_step = self._last_tidied = time.monotonic()
         self._refusals_logged = 0
@@ -54,8 +55,10 @@ class Live:
             else:
                 self.state.add_part(message, appended)
         self._last_step = time.monotonic()
+        self._drop_expired_views()
         if self.feed.caught_up and not self.ready:
             self._tidy()
+            self._views = {}
             self.ready = True
             log.info("caught up with cluster %s", self.settings.cluster)
         elif self._last_step - self._last_tidied > _TIDY_EVERY_S:
@@ -79,9 +82,13 @@ class Live:
         if len(view.node_states) >= _NODES_WORTH_KEEPING:
             self.earlier_sums = view.sums()
 
+    def _drop_expired_views(self) -> None:
+        """A kept view soon holds a second, old copy of the cluster, and freeing that at once stops every thread."""
+        if not self.requests_under_way:  # one that is queuing may still take them
+            self._views = {kind: kept for kind, kept in self._views.copy().items() if kept[0] > self._last_step}
+
     def _tidy(self) -> None:
         self._last_tidied = time.monotonic()
-        self._views = {}  # an idle server would otherwise hold a second, old copy of the cluster
         now = self.feed.now()
         self.state.forget(now)
         self.state.forget_future(now + _FAR_FUTURE_MS)

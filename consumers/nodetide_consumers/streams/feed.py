@@ -29,6 +29,8 @@ _MESSAGE_TYPES: dict[str, type] = {SAMPLES.suffix: Sample, SCHEDULER.suffix: Sna
 # How long a message may be on its way from a partition that seems to have nothing more.
 _IN_FLIGHT_MS = 1000
 _MAX_UNOWNED_REJECTS = 100
+_PARTS_AT_ONCE = 2
+_MAX_DEFERRED_PARTS = 100
 
 
 class Feed:
@@ -51,6 +53,8 @@ class Feed:
     ) -> None:
         cluster = settings.cluster
         self._samples_topic, self._findings_topic = SAMPLES.name(cluster), FINDINGS.name(cluster)
+        self._scheduler_topic = SCHEDULER.name(cluster)
+        self._deferred_parts: deque[Message] = deque()
         self._decoders: dict[str | None, Callable[[bytes | None], Any]] = {
             topic.name(cluster): MessageDecoder[Any](_MESSAGE_TYPES[topic.suffix], cluster).decode for topic in topics
         }
@@ -66,8 +70,6 @@ class Feed:
         self.ownership = Ownership(settings, role)
         self.caught_up = False
         """All that the topics held at the start has been returned. Only `rewind` makes it False again."""
-        self.progress = 0
-        """The append time up to which all samples and snapshots have been returned. It stops when the stream does."""
         self.messages = 0
         self.unreadable = 0
 
@@ -86,15 +88,9 @@ class Feed:
 
         A caller that lets go of each message before the next then reuses memory that is still in the CPU's cache.
         """
-        messages = self._reader.read(timeout)
-        complete_until = self._complete_until()
-        if self._merge is not None:
-            messages = self._in_order(self._merge, messages, complete_until)
-        yield from self._decode(messages)
-        newest = max((position.appended for position in self._timed_positions()), default=0)
-        if self._merge is not None:
-            newest = max((m.timestamp()[1] for m in messages if m.topic() != self._findings_topic), default=0)
-        self.progress = max(self.progress, min(newest, complete_until))
+        messages = self._reader.read(0 if self._deferred_parts else timeout)
+        due = self._samples_first(messages) if self._merge is None else self._in_order(self._merge, messages)
+        yield from self._decode(due)
         self.caught_up = self.caught_up or self._has_caught_up()
         if partition_count := self._reader.partition_counts.get(self._samples_topic):
             self.ownership.join(partition_count)
@@ -107,7 +103,8 @@ class Feed:
         self._reader.close()
         self._reader = self._open_reader(self.now() - int(lookback * 1000))
         self._merge = self._merge and TimeMerge(self._reader)
-        self.caught_up, self.progress = False, 0
+        self._deferred_parts.clear()
+        self.caught_up = False
 
     def now(self) -> int:
         """Return the broker's time, which goes on when the stream stops."""
@@ -148,17 +145,28 @@ class Feed:
         behind = [position.appended for position in self._timed_positions() if position.behind]
         return min([*behind, settled])
 
-    def _in_order(self, merge: TimeMerge, messages: list[Message], until: int) -> list[Message]:
+    def _in_order(self, merge: TimeMerge, messages: list[Message]) -> list[Message]:
         findings, now = [], self.now()
         for message in messages:
             if message.topic() == self._findings_topic:
                 findings.append(message)
             else:
                 merge.add(message, now)
-        return findings + merge.release(until)
+        return findings + merge.release(self._complete_until())
+
+    def _samples_first(self, messages: list[Message]) -> list[Message]:
+        """A large cluster's snapshot takes seconds to decode, so its parts are let in a few at a time."""
+        deferred, scheduler = self._deferred_parts, self._scheduler_topic
+        due: list[Message] = []
+        for message in messages:
+            (deferred if message.topic() == scheduler else due).append(message)
+        count = max(min(len(deferred), _PARTS_AT_ONCE), len(deferred) - _MAX_DEFERRED_PARTS)
+        return due + [deferred.popleft() for _ in range(count)]
 
     def _has_caught_up(self) -> bool:
-        return self._reader.has_all_topics and all(
+        if self._deferred_parts or not self._reader.has_all_topics:
+            return False
+        return all(
             position.next_offset >= position.first_end
             and not (self._merge and self._merge.holds_before(place, position.first_end))
             for place, position in self._reader.positions.items()
