@@ -5,8 +5,8 @@ import sys
 
 # Speed and memory. The fault and accuracy runs are named where their results are documented.
 BENCHMARKS = (
-    "agent", "agent_memory", "agent_slowdown", "agent_stop", "serve", "metrics", "sink", "sink_scale",
-    "history", "poller", "detect", "detect_scale", "novelty_speed", "web", "simulator", "system",
+    "agent", "agent_memory", "agent_slowdown", "agent_stop", "serve", "system", "up", "detect", "detect_scale",
+    "sink", "sink_scale", "metrics", "history", "poller", "novelty_speed", "web", "simulator",
 )  # fmt: skip
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The agent's CPU time and memory beside node_exporter and collectd, and the size of a sample.
 
 Three real agents at each interval publish to Kafka through their spools, while the peers run on the same machine.
-A window is a whole minute, so that it holds everything that the agent does less often than it samples.
+A window is three minutes, so that it holds everything that the agent does less often than it samples.
 """
 
 import json
@@ -89,7 +89,7 @@ def bytes_on_the_wire(bench: Rig, value: bytes, sends: int = 50) -> float:
 
 
 def measure(bench: Rig, job_count: int, processes_each: int, *, quick: bool) -> None:
-    copies, warm_up_s, window_s = (1, 5, 10) if quick else (3, 25 if job_count == 64 else 6, 60)
+    copies, warm_up_s, window_s = (1, 5, 10) if quick else (3, 25 if job_count == 64 else 6, 180)
     intervals = (1, 10) if job_count == 64 else (1,)
     port = free_port()
     with bench.jobs(job_count, processes_each) as cgroups, ExitStack() as stack:

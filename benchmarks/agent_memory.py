@@ -1,7 +1,7 @@
-"""The agent's resident memory over 100,000 samples, with jobs coming and going and Kafka away for the middle half.
+"""The agent's resident memory over 100,000 samples, with jobs coming and going and Kafka away twice.
 
 The agent's own loop, spool and producer run flat out with 64 jobs. Its clock moves a tenth of a second a sample, so the
-work that it does once a minute comes round 166 times. The outage overfills the spool, and all of that is replayed.
+work that it does once a minute comes round 166 times. Each outage overfills the spool, and all of that is replayed.
 The agent runs at a raised priority, so that a busy machine stretches this less.
 The real command, with its argument parser, is measured in `agent`.
 """
@@ -105,14 +105,15 @@ def main() -> None:
                 with contextlib.suppress(OSError):  # where the kernel shares time by session, `nice` is not enough
                     Path(f"/proc/{agent.pid}/autogroup").write_text("-10")
                 run_until(0.1, "warming up")
-                settled = run_until(0.25, "Kafka up")
-                kafka.brokers[0].kill()
-                run_until(0.5, "outage, first half")
-                run_until(0.75, "outage, second half")
-                kafka.brokers[0].start()
-                last = run_until(1, "Kafka back", replayed=True)
+                levels = [run_until(0.2, "Kafka up")]
+                for outage_ends, replay_ends in ((0.5, 0.6), (0.9, 1)):
+                    kafka.brokers[0].kill()
+                    run_until(outage_ends, "outage")
+                    kafka.brokers[0].start()
+                    levels.append(run_until(replay_ends, "Kafka back", replayed=True))
                 report("peak", [resident_mib(agent.pid, "VmHWM")], "MiB", at_most=40)
-                report("growth since before the outage", [last - settled], "MiB")
+                report("growth over the first outage and its replay", [levels[1] - levels[0]], "MiB")
+                report("growth over the second", [levels[2] - levels[1]], "MiB")
 
 
 if __name__ == "__main__":

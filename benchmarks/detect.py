@@ -8,6 +8,7 @@ import re
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -15,17 +16,16 @@ import httpx
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
-from benchmarks.detect_fleet import EIGHT_JOBS_A_NODE, INTERVAL_S, MIXED, Queues, fleet_messages
+from benchmarks.large_fleet import EIGHT_JOBS_A_NODE, INTERVAL_S, MIXED, POLL_S, Queues, fleet_messages
 from benchmarks.measure import parse_arguments, process_cpu_seconds, report, resident_mib
 from nodetide_schemas.kafka import consumer_config, producer_config
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings.kafka import KafkaSettings
-from nodetide_schemas.topics import ALL_TOPICS, SAMPLES, SCHEDULER
+from nodetide_schemas.topics import ALL_TOPICS, JOBS, SAMPLES, SCHEDULER
 from tests.services.command import Nodetide
 from tests.services.kafka import KafkaCluster
 from tests.services.processes import free_port
 
-POLL_S = 30
 REPEATS = 2
 # As the detector's. By default, most of what is timed would have been fetched before the clock starts.
 _SMALL_QUEUE = {"queued.max.messages.kbytes": 16 * 1024, "fetch.queue.backoff.ms": 20}
@@ -41,12 +41,14 @@ def fill(kafka: KafkaSettings, cluster: str, nodes: int, queues: Queues, seconds
     single = Producer(producer_config(kafka, "benchmark", {"batch.num.messages": 1, "enable.idempotence": False}))
     start, count = (now_ms() // 30_000 * 30 - seconds) * 1000, 0
     producer = bulk
-    for count, (time_ms, node, value) in enumerate(fleet_messages(cluster, nodes, queues, start, seconds), 1):
+    messages = (
+        each for each in fleet_messages(cluster, nodes, start, seconds, queues=queues) if each.topic is not JOBS
+    )
+    for count, (time_ms, topic, key, value) in enumerate(messages, 1):
         if producer is bulk and time_ms >= start + seconds * 1000 / 3:
             bulk.flush()
             producer = single
-        topic = SAMPLES if node else SCHEDULER
-        producer.produce(topic.name(cluster), value, node or b"poller", timestamp=time_ms)
+        producer.produce(topic.name(cluster), value, key, timestamp=time_ms)
         if count % 5000 == 0:
             producer.flush()
     producer.flush()
@@ -73,22 +75,28 @@ def gauges(client: httpx.Client, port: int) -> dict[str, float]:
 
 
 def replay(
-    nodetide: Nodetide, kafka: KafkaSettings, cluster: str, count: int, replicas: int
+    nodetide: Nodetide, kafka: KafkaSettings, cluster: str, count: int, groups: Sequence[str]
 ) -> list[tuple[float, float]]:
-    """Return each replica's CPU seconds a message, and its peak MiB. The first third, with start-up, is left out."""
-    ports = [free_port() for _ in range(replicas)]
+    """Run a replica in each of `groups`. Return their CPU seconds a message after the first third, and peak MiB."""
+    ports = [free_port() for _ in groups]
+    share = SAMPLES.partitions / groups.count(groups[0])
     arguments = ["detect", "--kafka", kafka.brokers, "--cluster", cluster]
-    processes = [nodetide.start(*arguments, env={"NODETIDE_HEALTH_LISTEN": f"127.0.0.1:{port}"}) for port in ports]
+    processes = [
+        nodetide.start(
+            *arguments, env={"NODETIDE_HEALTH_LISTEN": f"127.0.0.1:{port}", "NODETIDE_KAFKA_PROPERTIES_GROUP_ID": group}
+        )
+        for port, group in zip(ports, groups, strict=True)
+    ]
     begun: dict[int, tuple[float, float]] = {}
     results: dict[int, tuple[float, float]] = {}
     client = httpx.Client(timeout=60, trust_env=False)  # making one costs more than a request
-    while len(results) < replicas:
+    while len(results) < len(groups):
         time.sleep(0.25)
         for port, process in zip(ports, processes, strict=True):
             assert process.running, process.output()
             values, cpu_s = gauges(client, port), process_cpu_seconds(process.pid)
             read = values.get("messages_total", 0)
-            if port not in begun and read >= count / 3 and values["partitions"] == SAMPLES.partitions / replicas:
+            if port not in begun and read >= count / 3 and values["partitions"] == share:
                 assert read < count, "the replay was over before it could be measured"
                 begun[port] = read, cpu_s
             elif port in begun and port not in results and read >= count:
@@ -114,15 +122,17 @@ def main() -> None:
         for number, (label, queues) in enumerate(fleets):
             cluster, name = f"sim-{number}", f"{nodes:,} nodes at {INTERVAL_S} s, {label}"
             count = fill(kafka, cluster, nodes, queues, seconds)
-            runs = [replay(nodetide, kafka, cluster, count, 1)[0] for _ in range(1 if quick else REPEATS)]
+            runs = [replay(nodetide, kafka, cluster, count, ["alone"])[0] for _ in range(1 if quick else REPEATS)]
             costs = [cost * count for cost, _ in runs]
             report(f"{name}: headroom of one core", [seconds / cost for cost in costs], "times", at_least=4)
             baseline = consume_only(kafka, cluster, count) * count
             report(f"{name}: CPU against only consuming", [cost / baseline for cost in costs], "times")
             report(f"{name}: peak memory", [mib for _, mib in runs], "MiB")
             if number == 0:
-                alone, pair = statistics.median(costs), replay(nodetide, kafka, cluster, count, 2)
-                report(f"{name}: CPU of each of two replicas against one", [cost * count / alone for cost, _ in pair])
+                # Two processes slow each other here, so the baseline is also two, which each do all the work.
+                apart, pair = (replay(nodetide, kafka, cluster, count, groups) for groups in (["a", "b"], ["c", "c"]))
+                alone = statistics.mean(cost for cost, _ in apart)
+                report(f"{name}: CPU of each of two replicas against one", [cost / alone for cost, _ in pair])
                 report(f"{name}: peak memory of each of two replicas", [mib for _, mib in pair], "MiB")
 
 

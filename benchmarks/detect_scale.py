@@ -11,22 +11,22 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import groupby, islice
 from multiprocessing import get_context
 
-from benchmarks.detect_fleet import INTERVAL_S, MIXED, fleet_messages
+from benchmarks.large_fleet import INTERVAL_S, POLL_S, fleet_messages
 from benchmarks.measure import parse_arguments, report, resident_mib
 from nodetide_consumers.detect.engine import Engine
 from nodetide_schemas.codec import MessageDecoder
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import SnapshotPart
 from nodetide_schemas.settings.detect import DetectSettings
+from nodetide_schemas.topics import JOBS, SAMPLES
 
 START_MS = 1_798_000_200_000
-POLL_S = 30
 
 
 def measure(nodes: int, warm_up_polls: int, polls: int) -> tuple[list[float], float]:
     """Return the CPU microseconds for each node and interval, in each poll period, and the peak MiB gained."""
     gc.set_threshold(200_000)  # as the role does
-    messages = fleet_messages("sim-scale", nodes, MIXED, START_MS, (warm_up_polls + polls) * POLL_S - 0.001)
+    messages = fleet_messages("sim-scale", nodes, START_MS, (warm_up_polls + polls) * POLL_S - 0.001)
     decode_sample, decode_part = MessageDecoder(Sample).decode, MessageDecoder(SnapshotPart).decode
     engine, before, costs = Engine("sim-scale", DetectSettings()), 0.0, []
     for _, period in groupby(messages, key=lambda message: (message.time_ms - START_MS) // (POLL_S * 1000)):
@@ -34,8 +34,9 @@ def measure(nodes: int, warm_up_polls: int, polls: int) -> tuple[list[float], fl
         spent = 0.0
         while batch := list(islice(period, 200)):
             start = time.process_time()
-            for time_ms, node, value in batch:
-                engine.add(decode_sample(value) if node else decode_part(value), time_ms)
+            for time_ms, topic, _, value in batch:
+                if topic is not JOBS:
+                    engine.add(decode_sample(value) if topic is SAMPLES else decode_part(value), time_ms)
             spent += time.process_time() - start
         costs.append(spent * 1e6 / nodes / (POLL_S / INTERVAL_S))
     assert not engine.rule_errors

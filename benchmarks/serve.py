@@ -80,7 +80,7 @@ def fold(settings: Settings) -> None:
 
 def measure_rate(brokers: str, nodes: int, repeats: int) -> None:
     settings = new_cluster(brokers, "rate")
-    count = fill(settings, SimulateSettings(nodes=nodes, seed=1, queues=("shared",)), rounds=5, snapshots=False)
+    count = fill(settings, SimulateSettings(nodes=nodes, seed=1, queues=("shared",)), rounds=10, snapshots=False)
     pairs = [
         (cpu_seconds_of(lambda: consume_only(settings, count)), cpu_seconds_of(lambda: fold(settings)))
         for _ in range(repeats)

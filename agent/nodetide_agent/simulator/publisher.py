@@ -54,7 +54,7 @@ class Publisher:
             "message.timeout.ms": 10_000,
         }
         if settings.simulate.separate_batches:
-            overrides |= {"batch.num.messages": 1, "linger.ms": 0}
+            overrides |= {"batch.num.messages": 1, "linger.ms": 0, "enable.idempotence": False}
         self._producer = Producer(producer_config(settings.kafka, "simulate", overrides))
 
     def wait_for_topics(self) -> None:
