@@ -60,6 +60,22 @@ def test_a_run_that_vanishes_ends_when_it_was_last_seen(store):
     assert runs(store) == [("7", "snapshot", "failed", T0, T0 + 150 * MINUTE)]
 
 
+@pytest.mark.parametrize("accounted", [False, True])
+def test_an_ended_job_that_stays_listed_is_not_summed_again(store, monkeypatch, accounted):
+    listed = snapshot([job(state="completed", end=T0 + HOUR)])
+    store.write_snapshot(listed, T0 + HOUR)
+    store.write_runs([finished()] if accounted else [])
+    monkeypatch.setattr("nodetide_consumers.store.runs.read_lives", lambda *_: pytest.fail("it was summed again"))
+    store.write_snapshot(listed, T0 + HOUR + MINUTE)
+    assert runs(store) == [("7", "accounting" if accounted else "snapshot", "completed", T0, T0 + HOUR)]
+
+
+def test_a_vanished_run_takes_the_last_word_of_a_later_snapshot(store):
+    for hour, jobs in enumerate([[job()], [], [job(state="failed", end=T0 + MINUTE)]], 1):
+        store.write_snapshot(snapshot(jobs), T0 + hour * HOUR)
+    assert runs(store) == [("7", "snapshot", "failed", T0, T0 + MINUTE)]
+
+
 @pytest.mark.parametrize("difference", [{"start": T0 + 3 * SECOND}, {"start": T0 + 5 * MINUTE}, {"submit": T0 - HOUR}])
 @pytest.mark.parametrize("accounting_first", [False, True])
 def test_a_run_counts_once_when_its_two_sources_disagree(store, difference, accounting_first):

@@ -39,6 +39,9 @@ class GroupReader:
         overrides = {
             "on_commit": self._on_commit,
             "topic.metadata.refresh.interval.ms": 5000,  # how soon topics are found that were not there at the start
+            # A few fetches a second. By default the broker answers one for nearly every sample.
+            "fetch.min.bytes": 512 * 1024,
+            "fetch.wait.max.ms": 200,
             "fetch.queue.backoff.ms": 50,
             "queued.max.messages.kbytes": 32 * 1024,
         }

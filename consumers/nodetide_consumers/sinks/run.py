@@ -1,5 +1,6 @@
 """The sink: read, store, and only then commit."""
 
+import gc
 import logging
 import threading
 import time
@@ -34,6 +35,8 @@ def sink_group(cluster: str, store_id: str) -> str:
 
 def run_sink(settings: Settings, stop: threading.Event) -> None:
     """Copy the cluster's topics to `settings.store` until `stop` is set."""
+    # A snapshot is a list or two for every job, and by default decoding one sets off hundreds of collections.
+    gc.set_threshold(200_000)
     target = choose_target(settings)
     client_config(settings.kafka, "sink")  # a mistake here should show before any table is made
     with HealthServer(settings, "sink") as health:

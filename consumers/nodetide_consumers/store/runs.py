@@ -1,9 +1,9 @@
 """Writes `runs`: finished ones from accounting, and the others from the scheduler's snapshots."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -95,8 +95,12 @@ def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str
         for job in jobs
         if job.start and job.state not in _NOT_STARTED
     }
+    # A scheduler lists an ended job for minutes, and each time would otherwise have its samples summed again.
+    settled = _settled(db, cluster, {key: job.state for key, job in listed.items() if job.state not in ACTIVE_STATES})
     rows = []
     for key, job in listed.items():
+        if key in settled:
+            continue
         if job.state not in ACTIVE_STATES:
             rows.append(run_row(cluster, replace(job, end=job.end or max(seen, key[2])), "snapshot", seen, scheduler))
         elif key not in unfinished or _has_changed(job, unfinished[key], seen):
@@ -105,6 +109,14 @@ def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str
     vanished = [(cluster, *key, "unknown", max(seen_before, key[2])) for key in unfinished.keys() - listed.keys()]
     db.update("runs", KEYS, ("state", "ended"), vanished)
     reconcile_runs(db, cluster, {row[1] for row in (*rows, *vanished)})
+
+
+def _settled(db: Database, cluster: str, states: Mapping[Any, str]) -> set[Row]:
+    """Return the keys of the runs that these final states would not change."""
+    wanted, ids = db.one_of({key[0] for key in states})
+    sql = f"SELECT job, submitted, started, source, state FROM runs WHERE cluster = ? AND job {wanted}"
+    stored = db.query(f"{sql} AND ended IS NOT NULL", (cluster, ids))
+    return {row[:3] for row in stored if row[:3] in states and (row[3] != "snapshot" or row[4] == states[row[:3]])}
 
 
 def _has_changed(job: Job, stored: Row, seen: int) -> bool:
