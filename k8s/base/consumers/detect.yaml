@@ -18,7 +18,7 @@ spec:
         - name: nodetide
           args: [detect]
           resources:
-            requests: {cpu: 250m, memory: 1300Mi}
+            requests: {cpu: 300m, memory: 1300Mi}
             limits: {memory: 2Gi}
           ports:
             - {name: http, containerPort: 8434}

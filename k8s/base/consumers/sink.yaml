@@ -18,7 +18,7 @@ spec:
         - name: nodetide
           args: [sink]
           resources:
-            requests: {cpu: 300m, memory: 512Mi}
+            requests: {cpu: 250m, memory: 600Mi}
             limits: {memory: 1Gi}
           ports:
             - {name: http, containerPort: 8434}
