@@ -240,7 +240,7 @@ def main():
     print(f"{len(samples):,} samples with {sum(len(s.jobs) for s in samples) / len(samples):.1f} jobs each")
     with open_directory("sink") as directory, Postgres(directory) as postgres:
         files = (f"sqlite:///{directory}/{number}.db" for number in itertools.count())
-        compare_store("SQLite", files.__next__, snapshot, samples, repeats)
+        compare_store("SQLite", files.__next__, snapshot, samples, 3 * repeats)  # its ratio varies most
         compare_store("PostgreSQL", postgres.create_database, snapshot, samples, repeats)
         minutes = polls_with_churn(100 if quick else 500)
         ratios = [monster_ratio(postgres, minutes) for _ in range(repeats)]
