@@ -4,7 +4,10 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
@@ -17,6 +20,16 @@ def process_cpu_seconds(pid: int) -> float:
     """Return the CPU time of all of a process's threads, to the nanosecond."""
     # This is what clock_getcpuclockid(3) computes; /proc/PID/stat counts only whole ticks.
     return time.clock_gettime((~pid << 3) | 2)
+
+
+def family_cpu_seconds(pid: int) -> float:
+    """Count a server's children too, as PostgreSQL works in them."""
+    parent = psutil.Process(pid)
+    seconds = process_cpu_seconds(pid) + parent.cpu_times().children_user + parent.cpu_times().children_system
+    for child in parent.children():
+        with suppress(OSError):  # it has just ended
+            seconds += process_cpu_seconds(child.pid)
+    return seconds
 
 
 def resident_mib(pid: int, field: str = "VmRSS") -> float:

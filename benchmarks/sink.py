@@ -9,12 +9,11 @@ import time
 from contextlib import closing
 from functools import partial
 
-import psutil
 import psycopg
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
-from benchmarks.measure import parse_arguments, report
+from benchmarks.measure import family_cpu_seconds, parse_arguments, report
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_consumers.admin.topics import create_topics
 from nodetide_consumers.sinks.bi_rows import BiRow, TextColumn, bi_row
@@ -56,12 +55,6 @@ def five_minutes(nodes):
 
 def chunks(items, size=BATCH):
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def tree_cpu_seconds(pid):
-    """Return the CPU time of a process and its children, those that have ended included."""
-    process = psutil.Process(pid)
-    return sum(process.cpu_times()[:4]) + sum(sum(child.cpu_times()[:2]) for child in process.children())
 
 
 def timed(work):
@@ -197,10 +190,10 @@ def whole_sinks(directory, postgres, snapshot, samples):
             with open_store(url, cluster) as store:
                 store.write_snapshot(snapshot, START)
                 pids = [sink.pid for sink in sinks] + [postgres.process.pid]
-                before = [tree_cpu_seconds(pid) for pid in pids]
+                before = [family_cpu_seconds(pid) for pid in pids]
                 publish(kafka.address, cluster, samples)
                 wait_for_roll_up(store, len(samples))
-                *ours, server = (tree_cpu_seconds(pid) - start for pid, start in zip(pids, before, strict=True))
+                *ours, server = (family_cpu_seconds(pid) - start for pid, start in zip(pids, before, strict=True))
             cores = 1000 / len(samples)
             report(f"{number} PostgreSQL sink(s) at 1,000 samples a second: the sinks", [sum(ours) * cores], "cores")
             report(f"{number} PostgreSQL sink(s) at 1,000 samples a second: the server", [server * cores], "cores")

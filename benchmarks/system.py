@@ -8,14 +8,13 @@ import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
-import psutil
 
 from benchmarks.large_fleet import INTERVAL_S
-from benchmarks.measure import process_cpu_seconds, report, resident_mib
+from benchmarks.measure import family_cpu_seconds, report, resident_mib
 from benchmarks.system_load import running_fleet, warm_up_broker
 from nodetide_consumers.sinks.run import sink_group
 from nodetide_consumers.store import open_store
@@ -34,16 +33,6 @@ CLUSTER = "sim-system"
 LOOK_EVERY_S = 3.7
 
 Series = dict[str, list[float]]
-
-
-def family_cpu_seconds(pid: int) -> float:
-    """Count a server's children too, as PostgreSQL works in them."""
-    parent = psutil.Process(pid)
-    seconds = process_cpu_seconds(pid) + parent.cpu_times().children_user + parent.cpu_times().children_system
-    for child in parent.children():
-        with suppress(OSError):  # it has just ended
-            seconds += process_cpu_seconds(child.pid)
-    return seconds
 
 
 def follow(pids: dict[str, int], lags: dict[str, GroupLag], minutes: int, minute_s: int) -> tuple[Series, ...]:
