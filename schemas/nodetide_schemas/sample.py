@@ -72,11 +72,13 @@ class JobSample(Record, kw_only=True):
     cpus_used: Amount | None = None
     """CPU seconds a second over the interval."""
     mem: Bytes | None = None
-    """Memory that cannot be reclaimed: anonymous plus shared."""
+    """Memory that cannot be reclaimed: anonymous, shared and huge pages."""
     mem_shared: Bytes | None = None
     """The shared part of `mem`."""
     mem_cache: Bytes | None = None
     """Page cache, which can be reclaimed."""
+    mem_swap: Bytes | None = None
+    """Memory that is in swap. It is not part of `mem`, and the job needs both."""
     mem_charged: Bytes | None = None
     """All memory charged to the job. Sent only when its parts cannot be read, and `mem` then repeats it."""
     mem_limit: Bytes | None = None
