@@ -34,6 +34,7 @@ _notices_removal = attrgetter("reader.notices_removal")
 class NodeFacts(NamedTuple):
     cpus: int | None
     oom_kills: int | None
+    swap_total: int | None = None
 
 
 def estimate_birth_ms(folder: str) -> int:

@@ -44,6 +44,8 @@ class JobTracker:
         self.strays: list[StrayUse] | None = None
         self.fault: str | None = None
         """Why some job or value may be missing from the last reading."""
+        self.naming: str | None = None
+        """The state of the source `job_names`: `ok`, why a name cannot be read, or None if no job needs one."""
 
     def read(self, now: float, node: NodeFacts) -> list[JobSample] | None:
         """Return every job, or None if there is nothing to read them from."""
