@@ -1,6 +1,7 @@
 """Fixtures for the real servers in tests/services/. Each is imported only when a test asks for it.
 
 TEST_KAFKA=host:port      use that running broker instead of starting one
+TEST_CONDOR=sid           run the HTCondor lab from Debian sid instead of trixie
 TEST_REQUIRE_SERVICES=1   fail, instead of skipping, where the machine lacks what a server needs
 """
 
@@ -124,6 +125,21 @@ def sge(sge_lab):
     """The Grid Engine lab, with the test's jobs deleted afterwards."""
     yield sge_lab
     sge_lab.cancel_all()
+
+
+@pytest.fixture(scope="session")
+def condor_lab():
+    from tests.services.condor import CondorLab
+
+    with open_directory("condor") as directory, CondorLab(directory) as lab:
+        yield lab
+
+
+@pytest.fixture
+def condor(condor_lab):
+    """The HTCondor lab, with the test's jobs removed afterwards."""
+    yield condor_lab
+    condor_lab.cancel_all()
 
 
 @pytest.fixture

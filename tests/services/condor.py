@@ -1,0 +1,65 @@
+"""A real HTCondor pool on this machine. The header of ./condor-lab describes its host and users."""
+
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.services.lab import Lab
+from tests.services.processes import wait_until
+from tests.services.roots import NODETIDE_FOLDERS, debian_root
+
+IDLE, RUNNING, HELD = 1, 2, 5  # values of JobStatus
+
+
+class CondorLab(Lab):
+    """`conf` holds extra configuration lines. The release is Debian trixie's, unless TEST_CONDOR is `sid`.
+
+    `command_prefix(user="nodetide")` runs a command with no privilege, and with its state in that user's home.
+    """
+
+    script = Path(__file__).with_name("condor-lab")
+    inside = Path("/var/lib/condor")
+    programs = (("socat", "socat"), ("ss", "iproute2"), ("pgrep", "procps"))
+    port_count = 1
+
+    def __init__(self, directory, conf=""):
+        super().__init__(directory)
+        root = debian_root(os.environ.get("TEST_CONDOR", "trixie"), "usr/sbin/condor_master")
+        self._variables |= {"LAB_ROOT": str(root), "LAB_BIND": " ".join(map(str, NODETIDE_FOLDERS)), "LAB_CONF": conf}
+        self._scripts = 0
+
+    def submit(self, script, *commands, queue="", user="alice"):
+        """Submit shell commands and return the cluster's id: `submit("sleep 60", "request_cpus=2", queue=3)`."""
+        self._scripts += 1
+        path = self.home(user) / f"job{self._scripts}.sh"
+        path.write_text(script if script.startswith("#!") else f"#!/bin/bash\n{script}\n")
+        path.chmod(0o755)
+        description = "\n".join([f"executable={path.name}", *commands, f"queue {queue}", ""])
+        return self.run("condor_submit", "-terse", "-", user=user, input=description).stdout.partition(".")[0]
+
+    def attribute(self, job_id, name):
+        """An attribute of a job in the queue, as condor_q prints it, or "" once the job has left."""
+        return self.run("condor_q", "-allusers", job_id, "-af", name).stdout.strip()
+
+    def wait_for_state(self, job_id, status, timeout=120):
+        """Wait for a JobStatus, or for None, which means that the job has left the queue."""
+        expected = str(status or "")
+        wait_until(lambda: self.attribute(job_id, "JobStatus") == expected, timeout, f"job {job_id} to be {status}")
+
+    def cancel_all(self):
+        """Remove every job and wait until the queue is empty."""
+        self.run("condor_rm", "-all", check=False)  # it fails when there is nothing to remove
+        wait_until(lambda: not self.run("condor_q", "-allusers", "-af", "ProcId").stdout, 120, "the queue to empty")
+
+    @contextmanager
+    def configured(self, **settings):
+        """Change the configuration for the length of a `with` block: `configured(JOB_EPOCH_HISTORY="")`."""
+        try:
+            self._reconfigure("".join(f"{name} = {value}\n" for name, value in settings.items()))
+            yield
+        finally:
+            self._reconfigure("")
+
+    def _reconfigure(self, text):
+        (self.directory / "test.conf").write_text(text)
+        self.run("condor_reconfig")
