@@ -17,7 +17,7 @@ from nodetide_agent.node.users import UserNames
 from nodetide_schemas.codec import encode
 from nodetide_schemas.limits import MAX_GPUS_PER_NODE, MAX_JOBS_PER_NODE, MAX_MESSAGE_BYTES
 from nodetide_schemas.record import now_ms
-from nodetide_schemas.sample import JobSample, Sample
+from nodetide_schemas.sample import SOURCE_OK, JobSample, Sample
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.version import __version__
 
@@ -100,11 +100,19 @@ class Sampler:
 
     def _read_jobs(self, now: float, fields: Fields) -> list[JobSample] | None:
         try:
-            jobs = self._jobs.read(now, NodeFacts(fields.get("cpus"), fields.get("oom_kills")))
+            jobs = self._jobs.read(
+                now, NodeFacts(fields.get("cpus"), fields.get("oom_kills"), fields.get("swap_total"))
+            )
         except Exception as error:
             log.debug("reading jobs failed", exc_info=True)
             self._health.failed("jobs", describe(error))
             return None
+        if self._jobs.naming is None:
+            self._health.absent("job_names")
+        elif self._jobs.naming == SOURCE_OK:
+            self._health.ok("job_names")
+        else:
+            self._health.failed("job_names", self._jobs.naming)
         if self._jobs.fault:
             self._health.failed("jobs", self._jobs.fault)
         elif jobs is None:

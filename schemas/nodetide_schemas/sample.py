@@ -56,7 +56,8 @@ class JobSample(Record, kw_only=True):
     """One job's part on one node."""
 
     id: Name
-    """The scheduler's id in canonical form. A process session's id includes its node."""
+    """The scheduler's id in canonical form. A process session's is `NODE:SESSION`, and another user's part of that
+    session has `NODE:SESSION:UID`."""
     uid: Count | None = None
     """The owner's user id."""
     user: Name | None = None
@@ -78,7 +79,7 @@ class JobSample(Record, kw_only=True):
     mem_cache: Bytes | None = None
     """Page cache, which can be reclaimed."""
     mem_swap: Bytes | None = None
-    """Memory that is in swap. It is not part of `mem`, and the job needs both."""
+    """Memory that is in swap. It is not part of `mem`, and the job needs both. Absent on a node without swap."""
     mem_charged: Bytes | None = None
     """All memory charged to the job. Sent only when its parts cannot be read, and `mem` then repeats it."""
     mem_limit: Bytes | None = None
@@ -102,7 +103,7 @@ class JobSample(Record, kw_only=True):
 
 
 class StrayUse(Record, kw_only=True):
-    """One user's processes that belong to no job on a compute node."""
+    """One user's processes that are in none of a compute node's listed jobs."""
 
     uid: Count
     """The owner's user id."""
@@ -114,6 +115,8 @@ class StrayUse(Record, kw_only=True):
     """CPU seconds a second since the previous count."""
     mem: Bytes | None = None
     """Memory in use."""
+    unnamed_jobs: Count = 0
+    """If not 0, these processes are no strays: they are in this many jobs whose ids cannot be read yet."""
 
 
 class Gpu(Record, kw_only=True):
@@ -255,4 +258,4 @@ class Sample(Record, kw_only=True):
     jobs_omitted: Count = 0
     """Jobs left out of `jobs` to keep the message within its limits."""
     strays: Annotated[list[StrayUse], Meta(max_length=1024)] | None = None
-    """Users' processes outside any job, counted once a minute. Absent where sessions are the jobs."""
+    """Users' processes outside `jobs`. Strays are counted once a minute. Absent where sessions are the jobs."""

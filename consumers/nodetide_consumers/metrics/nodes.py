@@ -6,7 +6,7 @@ from operator import attrgetter
 from nodetide_consumers.live.joined import LiveNode
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.metrics.text import Column, Family, Field, family, field_families, label, series
-from nodetide_schemas.sample import SOURCE_OK, Delivery, Sample
+from nodetide_schemas.sample import SOURCE_OK, Delivery, Sample, StrayUse
 
 _STATE = (
     Field("up", "up", "1 if the node has a current sample."),
@@ -92,8 +92,12 @@ def _sample_families(labels: list[str], samples: list[Sample]) -> Iterator[Famil
             for field, resource in _PRESSURES.items()
         ),
     )
-    strays = [None if sample.strays is None else sum(use.procs for use in sample.strays) for sample in samples]
+    strays = [None if sample.strays is None else _stray_processes(sample.strays) for sample in samples]
     yield family("nodetide_node_stray_processes", "Users' processes outside any job.", Column(labels, strays))
+
+
+def _stray_processes(strays: list[StrayUse]) -> int:
+    return sum(use.procs for use in strays if not use.unnamed_jobs)
 
 
 def _traffic_families(labels: list[str], samples: list[Sample]) -> Iterator[Family]:

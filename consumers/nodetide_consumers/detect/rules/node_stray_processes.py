@@ -26,6 +26,8 @@ class NodeStrayProcesses(NodeRule[detect.NodeStrayProcesses]):
         return Symptom(what, {"procs": worst.procs, "cpus_used": worst.cpus_used, "mem": worst.mem}, user=user)
 
     def _counts(self, stray: StrayUse) -> bool:
+        if stray.unnamed_jobs:
+            return False
         limits = self.limits
         is_heavy = (stray.cpus_used or 0) >= limits.cpus_used or (stray.mem or 0) >= limits.mem
         return is_heavy and stray.user not in limits.allowed_users and str(stray.uid) not in limits.allowed_users
