@@ -10,7 +10,7 @@ from nodetide_consumers.store import Store
 from nodetide_consumers.wording import printable
 from nodetide_schemas.errors import NodetideError
 
-_BAD_ROWS_SHOWN = 100
+_COMPLAINTS_SHOWN = 100
 
 
 @click.command("import")
@@ -30,8 +30,8 @@ def command(
 ) -> None:
     """Store the finished jobs in saved sacct output or a scheduler's accounting log.
 
-    Importing a file again changes nothing. If a file or a row cannot be read, the rest is stored and the exit status
-    is 1.
+    Importing a file again changes nothing. If a file, a row or a value cannot be read, the rest is stored and the exit
+    status is 1.
     """
     settings = command_settings(config, {"store": store, "cluster": cluster})
     complete = True
@@ -47,7 +47,7 @@ def command(
 
 
 def _import_file(history: Store, path: str, saved: SavedFile, any_cluster: bool) -> bool:
-    """Return whether every row could be read."""
+    """Return whether every row and value could be read."""
     others = [name for name in saved.clusters if name.lower() != history.cluster.lower()]
     if others and not any_cluster:
         cure = f"give --cluster {others[0]}, or" if len(saved.clusters) == 1 else "save one file for each, or give"
@@ -55,8 +55,8 @@ def _import_file(history: Store, path: str, saved: SavedFile, any_cluster: bool)
             f"{path} holds jobs of cluster {', '.join(others)}, not {history.cluster}, so none was stored:"
             f" {cure} --any-cluster to store them as {history.cluster}'s"
         )
-    for row in saved.bad_rows[:_BAD_ROWS_SHOWN]:
-        click.echo(printable(f"{path}, line {row.line}: {row.reason}"), err=True)
+    for complaint in saved.complaints[:_COMPLAINTS_SHOWN]:
+        click.echo(printable(f"{path}, {complaint}"), err=True)
     new, known, unfinished, undated = import_runs(history, saved.scheduler, saved.records)
     if undated:
         cure = "save the End column too, or for LSF set LSB_DISPLAY_YEAR=Y"
@@ -66,4 +66,4 @@ def _import_file(history: Store, path: str, saved: SavedFile, any_cluster: bool)
     counts = {"already stored": known, "not finished, left out": unfinished, "unreadable": len(saved.bad_rows)}
     rest = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     click.echo(printable(f"{path}: {new:,} new runs in cluster {history.cluster}{rest}"))
-    return not (saved.bad_rows or undated)
+    return not (saved.complaints or undated)

@@ -3,6 +3,7 @@ import sys
 import click
 
 from nodetide_agent.schedulers.saved import read_saved
+from nodetide_consumers.wording import printable
 from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError
 
@@ -13,15 +14,17 @@ from nodetide_schemas.errors import NodetideError
 def command(file: str, timezone: str | None) -> None:
     """Print what a scheduler's saved output or accounting log holds, as one JSON object a line.
 
-    The format is recognised, gzip included, and FILE may be - for standard input. Rows that cannot be read are
-    reported by line, and the others are still printed.
+    The format is recognised, gzip included, and FILE may be - for standard input. Rows and values that cannot be
+    read are reported by line, and the rest is still printed.
     """
     saved = read_saved(file, timezone)
     sys.stdout.buffer.writelines(encode(record) + b"\n" for record in saved.records)
     sys.stdout.buffer.flush()
-    for row in sorted(saved.bad_rows):
-        click.echo(f"{file}, line {row.line}: {row.reason}", err=True)
+    for complaint in saved.complaints:
+        click.echo(printable(f"{file}, {complaint}"), err=True)
     if not saved.by_cluster and not saved.bad_rows:
         click.echo(f"{file} was read as {saved.description}, and holds no node, queue or job", err=True)
     if saved.bad_rows:
         raise NodetideError(f"{len(saved.bad_rows):,} of the rows in {file} could not be read")
+    if saved.lost_values:
+        raise NodetideError(f"some values in {file} could not be read")

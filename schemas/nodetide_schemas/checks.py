@@ -4,6 +4,11 @@ from typing import Literal
 
 from nodetide_schemas.record import Record
 
+UPGRADE_FOR_NEW_OUTPUT = (
+    "nodetide does not understand this output of the scheduler. Upgrade it, and if that does not help, report this "
+    "line with the scheduler's version."
+)
+
 
 class Check(Record):
     name: str

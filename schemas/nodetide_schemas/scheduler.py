@@ -52,7 +52,7 @@ class Node(Record, kw_only=True, tag_field="kind", tag="node"):
     gpus: Count | None = None
     """GPUs configured."""
     gpus_alloc: Count | None = None
-    """GPUs allocated."""
+    """GPUs allocated, whole or in shards."""
     features: list[Text] = []
     """Its features or properties."""
     os: Text | None = None
@@ -108,7 +108,7 @@ class Allocation(Record, kw_only=True):
     gpus: Count | None = None
     """GPUs."""
     gpu_minors: list[Count] | None = None
-    """Which GPUs, by device number."""
+    """Which GPUs, by Slurm's index on the node. A site's set-up decides whether that is the device file's number."""
     gpu_ids: list[Name] | None = None
     """Which GPUs, where the scheduler names them by the driver's index or by the start of a UUID."""
 
@@ -242,6 +242,19 @@ class SourceStatus(Record, kw_only=True):
     """When it was last read, by the poller's clock. Absent if it never was, and its values are then unknown."""
     error: Text | None = None
     """Why the latest attempt failed. The snapshot then holds the last good values."""
+    lost_values: Count = 0
+    """Values that the last good read could not understand. They are absent from their records."""
+    skipped_records: Count = 0
+    """Records that it could not understand. The snapshot holds the last good record of each such job or node."""
+    unreadable: Text | None = None
+    """An example of each kind of value or record that was not understood."""
+
+    @property
+    def loss(self) -> str | None:
+        """Say what the last good read left out, if it left out anything."""
+        if not (self.lost_values or self.skipped_records):
+            return None
+        return f"unreadable values: {self.lost_values:,}, skipped records: {self.skipped_records:,} ({self.unreadable})"
 
 
 class Snapshot(Record, kw_only=True):

@@ -1,32 +1,32 @@
 """A real Slurm cluster on this machine. The header of ./slurm-lab lists its nodes, queues and users."""
 
+import os
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 from tests.services.lab import Lab
 from tests.services.processes import is_listening, wait_until
+from tests.services.roots import NODETIDE_FOLDERS, debian_root
+
+# bookworm has Slurm 22.05, trixie 24.11, and sid the newest release.
+SUITE = os.environ.get("TEST_SLURM", "trixie")
 
 
 class SlurmLab(Lab):
-    """`conf` holds extra slurm.conf lines."""
+    """`conf` holds extra slurm.conf lines. `suite` is the Debian release whose Slurm it runs."""
 
     script = Path(__file__).with_name("slurm-lab")
     inside = Path("/var/lib/slurm")
-    programs = (
-        ("munged", "munge"),
-        ("mariadbd", "mariadb-server"),
-        ("slurmdbd", "slurmdbd"),
-        ("slurmctld", "slurmctld"),
-        ("slurmd", "slurmd"),
-        ("sbatch", "slurm-client"),
-        ("slurmrestd", "slurmrestd slurm-wlm-jwt-plugin"),
-        ("ss", "iproute2"),
-    )
+    programs = (("ss", "iproute2"),)
     port_count = 8
     nodes = ("node1", "node2", "node3")
 
-    def __init__(self, directory, conf=""):
+    def __init__(self, directory, conf="", suite=SUITE):
         super().__init__(directory)
+        self._variables["LAB_ROOT"] = str(debian_root(suite, "usr/sbin/slurmrestd"))
+        # Tests keep their files in the temporary folder, and commands in the lab start there.
+        self._variables["LAB_BIND"] = " ".join(map(str, (*NODETIDE_FOLDERS, tempfile.gettempdir())))
         self._variables["LAB_CONF"] = f"PrologFlags=Contain\n{conf}"
         self._controller_port = self.port + 2
         self._rest_port = self.port + 7
@@ -37,6 +37,7 @@ class SlurmLab(Lab):
     def start(self):
         super().start()
         wait_until(lambda: is_listening(self._rest_port), what="slurmrestd")
+        self.release = tuple(map(int, self.run("sinfo", "--version").stdout.split()[1].split(".")[:2]))
 
     def token(self, user="root", lifespan=3600):
         """A JWT for the header X-SLURM-USER-TOKEN."""

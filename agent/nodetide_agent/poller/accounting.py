@@ -9,6 +9,7 @@ from nodetide_agent.poller.checkpoint import Checkpoint
 from nodetide_agent.schedulers.backend import Backend
 from nodetide_agent.schedulers.checking import within_bounds
 from nodetide_agent.schedulers.errors import TimedOut
+from nodetide_agent.schedulers.losses import Losses, counting
 from nodetide_schemas.codec import encode
 from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 from nodetide_schemas.record import now_ms
@@ -46,8 +47,17 @@ class RunPublisher:
         self._sweep_due = 0.0
         self._digests: dict[str, tuple[int, int]] = {}
 
-    def catch_up(self, hold: Callable[[], bool] = bool, progress: Progress | None = None) -> None:
-        """Publish what is new or changed up to now. While `hold()` is true, the checkpoint stays where it is."""
+    def catch_up(self, hold: Callable[[], bool] = bool, progress: Progress | None = None) -> Losses:
+        """Publish what is new or changed up to now, and return what could not be read.
+
+        The checkpoint stays where it is while `hold()` is true, and while most records since it are unreadable.
+        """
+        with counting() as losses:
+            self._read_in_steps(hold, progress, losses)
+        losses.require_most("accounting")
+        return losses
+
+    def _read_in_steps(self, hold: Callable[[], bool], progress: Progress | None, losses: Losses) -> None:
         if self._saved is None:
             self._save()  # so that a failure that lasts for days still loses nothing
         sweep = time.monotonic() >= self._sweep_due
@@ -67,7 +77,7 @@ class RunPublisher:
                 continue
             self._publish(runs)
             held = held or hold()  # a later step must not carry the checkpoint past this one
-            if not held and (end > self.through or end == until):
+            if not (held or losses.mostly_unreadable) and (end > self.through or end == until):
                 self.through = end
                 self._forget_before(end - self._overlap)
                 self._save()

@@ -1,23 +1,23 @@
 """Asking the scheduler for a snapshot."""
 
-import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
+from nodetide_agent.poller.carrying import Carrier
+from nodetide_agent.poller.source_health import SourceMonitor
 from nodetide_agent.schedulers.checking import within_bounds
 from nodetide_agent.schedulers.commands import Commands
-from nodetide_agent.schedulers.errors import NotProvided, SchedulerError
+from nodetide_agent.schedulers.errors import NotProvided, TimedOut
+from nodetide_agent.schedulers.losses import Losses, counting
 from nodetide_agent.schedulers.registry import BACKENDS
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import clean_text, now_ms
-from nodetide_schemas.scheduler import Snapshot, SourceStatus
-from nodetide_schemas.secrets import redact
+from nodetide_schemas.scheduler import Snapshot
 from nodetide_schemas.settings import Settings
-
-log = logging.getLogger("nodetide.poller")
 
 _LEAST_PATIENCE_S = 10.0
 # A source may run a few commands in turn.
@@ -36,23 +36,9 @@ def choose_scheduler(settings: Settings) -> str:
     raise NodetideError(f"no scheduler was found: put its commands on PATH, or set poll.scheduler to one of {known}")
 
 
-def next_status(source: str, previous: SourceStatus | None, read_at: int, error: Exception | None) -> SourceStatus:
-    """Return a source's status after an attempt, and log a change in it."""
-    previous = previous or SourceStatus()
-    if error is None:
-        if previous.error:
-            log.info("%s can be read again", source)
-        return SourceStatus(read_at=read_at)
-    expected = isinstance(error, NodetideError)
-    reason = clean_text(redact(str(error) if expected else f"unexpected {type(error).__name__}: {error}"))
-    if reason != previous.error:
-        log.warning("cannot read %s: %s", source, reason, exc_info=None if expected else error)
-    return SourceStatus(read_at=previous.read_at, error=reason)
-
-
 class _Attempt(NamedTuple):
     started: int
-    outcome: Future[Any]
+    outcome: Future[tuple[Any, Losses]]
 
 
 class Poller:
@@ -64,7 +50,8 @@ class Poller:
         self.scheduler = choose_scheduler(settings)
         self.backend = BACKENDS[self.scheduler](settings, Commands(settings.poll.timeout, self._stop))
         self._values: dict[str, Any] = {}
-        self._statuses: dict[str, SourceStatus] = {}
+        self.monitors: dict[str, SourceMonitor] = {}
+        self._carriers: defaultdict[str, Carrier] = defaultdict(Carrier)
         self._attempts: dict[str, _Attempt] = {}
 
     def poll(self) -> Snapshot:
@@ -72,7 +59,7 @@ class Poller:
         started = now_ms()
         # Readers count a snapshot as current for three intervals, so a slow source must not hold up the others.
         patience = max(2 * self._settings.interval, _LEAST_PATIENCE_S)
-        if not self._statuses:
+        if not self.monitors:
             patience += _TIMEOUTS_PER_SOURCE * self._settings.timeout
         self._collect_finished()
         for name, read in self.backend.sources()._asdict().items():
@@ -82,13 +69,13 @@ class Poller:
         self._collect_finished()
         if not self._stop.is_set():
             for name in self._attempts:
-                self._mark(name, started, SchedulerError("the scheduler has not answered yet"))
+                self._monitor(name).failed(TimedOut("the scheduler has not answered yet"))
         return Snapshot(
             scheduler=self.scheduler,
             scheduler_version=self.backend.version and clean_text(self.backend.version),
             ts=started,
             interval=self._settings.interval,
-            sources=dict(self._statuses),
+            sources={name: monitor.status for name, monitor in self.monitors.items()},
             **self._values,
         )
 
@@ -103,27 +90,30 @@ class Poller:
                 continue
             del self._attempts[name]
             try:
-                self._values[name] = outcome.result()
+                value, losses = outcome.result()
             except NotProvided:
-                self._statuses.pop(name, None)
+                self.monitors.pop(name, None)
                 self._values.pop(name, None)
             except Exception as error:
-                self._mark(name, started, error)
+                self._monitor(name).failed(error)
             else:
-                self._mark(name, started, None)
+                is_list = isinstance(value, list)
+                self._values[name] = self._carriers[name].complete(value, losses.skipped) if is_list else value
+                self._monitor(name).succeeded(started, losses)
 
-    def _mark(self, name: str, started: int, error: Exception | None) -> None:
-        self._statuses[name] = next_status(name, self._statuses.get(name), started, error)
+    def _monitor(self, name: str) -> SourceMonitor:
+        return self.monitors.setdefault(name, SourceMonitor(name))
 
 
-def _in_thread(name: str, read: Callable[[], Any]) -> Future[Any]:
+def _in_thread(name: str, read: Callable[[], Any]) -> Future[tuple[Any, Losses]]:
     """An executor's threads would keep the process alive while a reader is stuck."""
-    outcome: Future[Any] = Future()
+    outcome: Future[tuple[Any, Losses]] = Future()
 
     def run() -> None:
         try:
-            value = read()
-            outcome.set_result(within_bounds(value) if isinstance(value, list) else value)
+            with counting() as losses:
+                value = read()
+                outcome.set_result((within_bounds(value) if isinstance(value, list) else value, losses))
         except Exception as error:
             outcome.set_exception(error)
 

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from nodetide_agent.poller.accounting import Progress, RunPublisher
-from nodetide_agent.poller.poller import Poller, next_status
+from nodetide_agent.poller.poller import Poller
 from nodetide_agent.poller.sender import NotDelivered, Sender
+from nodetide_agent.poller.source_health import SourceMonitor
 from nodetide_agent.schedulers.errors import NoAccounting
 from nodetide_schemas.codec import encode
 from nodetide_schemas.health import HealthServer
@@ -127,19 +128,22 @@ class _Accounting:
             self._thread.join(3)
 
     def _run(self, publisher: RunPublisher, sender: Sender, interval: float, progress: Progress | None) -> None:
+        monitor = SourceMonitor("accounting")
         for number in _ticks(interval, self._stop):
             started, published = now_ms(), publisher.published
             try:
-                publisher.catch_up(lambda: self._backlog, progress)
+                losses = publisher.catch_up(lambda: self._backlog, progress)
             except NoAccounting as error:
                 self._status = None
                 if number == 0:
                     log.info("no finished jobs are published: %s", error)
             except Exception as error:
                 if not self._stop.is_set():
-                    self._status = next_status("accounting", self._status, started, error)
+                    monitor.failed(error)
+                    self._status = monitor.status
             else:
-                self._status = next_status("accounting", self._status, started, None)
+                monitor.succeeded(started, losses)
+                self._status = monitor.status
                 progress = None
             self._health.count(*_RUNS, publisher.published - published)
         sender.close()

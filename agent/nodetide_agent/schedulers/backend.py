@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 from nodetide_agent.schedulers.commands import Commands
+from nodetide_agent.schedulers.losses import Losses, counting, current_losses
 from nodetide_schemas.scheduler import FairShare, Job, Node, Queue
 from nodetide_schemas.settings import Settings
 
@@ -16,7 +17,8 @@ T = TypeVar("T")
 class Sources(NamedTuple):
     """The readers of one poll. They run at the same time, in threads, and each fails alone.
 
-    A reader returns everything or raises SchedulerError: a failure must never look like an empty cluster.
+    A reader returns every record that it can read, and reports the others through `common.records.readable`. If it
+    has no answer it raises SchedulerError: a failure must never look like an empty cluster.
     None, or raising NotProvided, means that the scheduler has no such thing.
     """
 
@@ -63,17 +65,20 @@ class Backend(ABC):
 
 
 def once(read: Callable[[], T]) -> Callable[[], T]:
-    """Let several readers of one poll share one command: the first runs it, and all get its result or its error."""
+    """Let several readers of one poll share one command. The first runs it, and all get its result and its losses."""
     lock = threading.Lock()
-    outcome: Future[T] = Future()
+    outcome: Future[tuple[T, Losses]] = Future()
 
     def shared() -> T:
         with lock:
             if not outcome.done():
                 try:
-                    outcome.set_result(read())
+                    with counting() as losses:
+                        outcome.set_result((read(), losses))
                 except Exception as error:
                     outcome.set_exception(error)
-        return outcome.result()
+        result, losses = outcome.result()
+        current_losses().add(losses)
+        return result
 
     return shared

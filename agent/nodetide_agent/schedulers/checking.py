@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import fields
 
+from nodetide_agent.schedulers.common.records import convert_each
+from nodetide_agent.schedulers.formats import BadRow
+from nodetide_agent.schedulers.losses import current_losses, lose_value
 from nodetide_schemas.codec import encode
 from nodetide_schemas.limits import MAX_NAME_LENGTH
 from nodetide_schemas.record import Record, clean_text
@@ -18,14 +21,21 @@ _UNSTORABLE = re.compile(rb"\\u0000|:null[,}]")
 
 
 def within_bounds(records: list[RecordT]) -> list[RecordT]:
-    """Return records of one type, with long text cut and impossible values absent.
+    """Return records of one type, with long text cut, and impossible values absent and counted.
 
-    Raises ValueError for a record whose required fields cannot be mended.
+    A record whose required fields cannot be mended is skipped and counted.
     """
     checked: list[RecordT] = []
     for start in range(0, len(records), _BATCH):
         batch = records[start : start + _BATCH]
-        checked += batch if _is_valid(batch, type(batch[0])) else map(mended, batch)
+        if _is_valid(batch, type(batch[0])):
+            checked += batch
+            continue
+        for item in convert_each(((0, record) for record in batch), mended):
+            if isinstance(item, BadRow):
+                current_losses().skipped.append(item)
+            else:
+                checked.append(item)
     return checked
 
 
@@ -43,6 +53,8 @@ def mended(record: RecordT) -> RecordT:
             kept[field.name] = valid[0]
         elif field.required:
             raise ValueError(f"{str(value)[:40]!r} cannot be the {field.name} of a {type(record).__name__.lower()}")
+        elif value != "":
+            lose_value(field.name, f"{str(value)[:40]!r} is out of range")
     return type(record)(**kept)
 
 

@@ -11,6 +11,10 @@ class TimedOut(SchedulerError):
     """The answer took longer than `poll.timeout`."""
 
 
+class UnreadableOutput(SchedulerError):
+    """The scheduler answered, in a form that this release does not understand."""
+
+
 class NotProvided(SchedulerError):
     """The scheduler has no such source as it is set up here, which is a choice of the site and not a fault."""
 

@@ -17,6 +17,8 @@ class BadRow(NamedTuple):
     line: int
     """Where it starts, from 1."""
     reason: str
+    id: str | None = None
+    """The job's id or the node's name, if that much could be read."""
 
 
 class ClusterNamed(NamedTuple):

@@ -11,6 +11,7 @@ from itertools import groupby
 from nodetide_agent.schedulers.checking import within_bounds
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import HEAD_CHARACTERS, BadRow, ClusterNamed, SavedFormat, SavedRecord
+from nodetide_agent.schedulers.losses import LostValues, counting
 from nodetide_agent.schedulers.registry import SAVED_FORMATS
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.zones import find_zone
@@ -27,15 +28,31 @@ class SavedFile:
     by_cluster: dict[str | None, list[SavedRecord]] = field(default_factory=dict)
     """The records, by the cluster that the file names for them, or under None if it names none."""
     bad_rows: list[BadRow] = field(default_factory=list)
+    lost_values: dict[str, LostValues] = field(default_factory=dict)
+    """By field, the values that could not be read in records that could."""
 
     @property
     def records(self) -> list[SavedRecord]:
         return [record for records in self.by_cluster.values() for record in records]
 
     @property
+    def complaints(self) -> list[str]:
+        """Say what was left out, and from which line: first the values of each field, and then each whole row."""
+        said = [
+            (lost.line, f"in {name}, {lost.reason}. {_left_out(lost.number)}")
+            for name, lost in self.lost_values.items()
+        ]
+        said = sorted(said) + sorted((row.line, row.reason) for row in self.bad_rows)
+        return [f"line {line}: {reason}" if line else reason for line, reason in said]
+
+    @property
     def clusters(self) -> list[str]:
         """The clusters that the file names."""
         return [cluster for cluster in self.by_cluster if cluster is not None]
+
+
+def _left_out(values: int) -> str:
+    return "That value is left out" if values == 1 else f"It and {values - 1:,} more of that field are left out"
 
 
 def read_saved(path: str | os.PathLike[str], timezone: str | None = None) -> SavedFile:
@@ -49,16 +66,19 @@ def read_saved(path: str | os.PathLike[str], timezone: str | None = None) -> Sav
     saved = SavedFile(saved_format.scheduler, saved_format.description)
     cluster = None
     try:
-        for item in saved_format.read(text, zone):
-            if isinstance(item, BadRow):
-                saved.bad_rows.append(item)
-            elif isinstance(item, ClusterNamed):
-                cluster = item.name or None
-            else:
-                saved.by_cluster.setdefault(cluster, []).append(item)
-        saved.by_cluster = {name: _checked(records) for name, records in saved.by_cluster.items()}
+        with counting() as losses:
+            for item in saved_format.read(text, zone):
+                if isinstance(item, BadRow):
+                    saved.bad_rows.append(item)
+                elif isinstance(item, ClusterNamed):
+                    cluster = item.name or None
+                else:
+                    saved.by_cluster.setdefault(cluster, []).append(item)
+            saved.by_cluster = {name: _checked(records) for name, records in saved.by_cluster.items()}
     except (SchedulerError, ValueError) as error:
         raise NodetideError(f"{path} ({saved_format.description}): {error}") from None
+    saved.bad_rows += losses.skipped
+    saved.lost_values = losses.values
     return saved
 
 

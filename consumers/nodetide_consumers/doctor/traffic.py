@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 from nodetide_consumers.streams.leaders import ask_leader
 from nodetide_consumers.streams.timing import taken_at
 from nodetide_consumers.wording import duration
-from nodetide_schemas.checks import Check
+from nodetide_schemas.checks import UPGRADE_FOR_NEW_OUTPUT, Check
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.kafka import consumer_config, new_client
 from nodetide_schemas.record import now_ms
@@ -86,10 +86,13 @@ def check_snapshots(settings: Settings) -> Iterator[Check]:
     taken, part = read[-1]
     age = max(0, now_ms() - taken) / 1000
     errors = [f"{name}: {status.error}" for name, status in part.content.sources.items() if status.error]
+    losses = [f"{name}: {status.loss}" for name, status in part.content.sources.items() if status.loss]
     if age > CURRENT_FOR_INTERVALS * part.content.interval:
         yield Check("poller", "failed", f"the newest snapshot is {duration(age)} old", start)
     elif errors:
         yield Check("poller", "warning", f"it cannot read {errors[0]}", "Run `nodetide doctor poll` on its host.")
+    elif losses:
+        yield Check("poller", "warning", f"it cannot read all of {losses[0]}", UPGRADE_FOR_NEW_OUTPUT)
     else:
         yield Check("poller", "ok", f"it read {part.content.scheduler} {duration(age)} ago")
 

@@ -1,1 +1,1 @@
-"""What the back ends for PBS, Grid Engine, LSF and HTCondor share."""
+"""What the schedulers' parsers share."""

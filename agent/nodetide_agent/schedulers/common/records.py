@@ -1,12 +1,11 @@
 """Turning raw entries into records, so that a damaged entry costs only itself."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import BadRow
+from nodetide_agent.schedulers.losses import Losses, current_losses
 from nodetide_schemas.scheduler import Allocation
 
 RawT = TypeVar("RawT")
@@ -14,43 +13,54 @@ RecordT = TypeVar("RecordT")
 
 Fields = Mapping[str, str]
 
-log = logging.getLogger(__name__)
+
+class UnreadableState(ValueError):
+    """A record says which job or node it is, but not what state that is in."""
+
+    def __init__(self, record_id: str, state: object) -> None:
+        problem = f"the state {str(state)[:40]!r}, which is not known" if state else "no state"
+        super().__init__(f"{record_id[:40]} has {problem}")
+        self.record_id = record_id
 
 
 def convert_each(
     entries: Iterable[tuple[int, RawT]], convert: Callable[[RawT], RecordT | None]
 ) -> Iterator[RecordT | BadRow]:
     """Convert (line, entry) pairs. `convert` raises ValueError for a damaged entry, and returns None to skip one."""
+    losses = current_losses()
     for line, entry in entries:
+        losses.position = (line, entry)
         try:
             record = convert(entry)
-        except (ValueError, OverflowError) as error:
-            yield BadRow(line, str(error)[:200])
+        except (ValueError, OverflowError, RecursionError) as error:
+            yield BadRow(line, str(error)[:200], error.record_id if isinstance(error, UnreadableState) else None)
         else:
             if record is not None:
                 yield record
 
 
-def all_or_fail(program: str, items: Iterable[RecordT | BadRow]) -> list[RecordT]:
-    """Insist on a command's whole answer, since part of it would pass for a smaller cluster."""
-    records = []
-    for item in items:
-        if isinstance(item, BadRow):
-            raise SchedulerError(f"cannot read line {item.line} of what {program} printed: {item.reason}")
-        records.append(item)
+def readable(program: str, items: Iterable[RecordT | BadRow]) -> list[RecordT]:
+    """Return the records of a command's answer, and count the skipped ones. If most are skipped, refuse it."""
+    listed = list(items)
+    records = [item for item in listed if not isinstance(item, BadRow)]
+    skipped = [item for item in listed if isinstance(item, BadRow)]
+    Losses(skipped=skipped, records_read=len(records)).require_most(program)
+    current_losses().skipped += skipped
     return records
 
 
+all_or_fail = readable
+
+
 def skip_damaged(source: object, items: Iterable[RecordT | BadRow]) -> Iterator[RecordT]:
-    """Pass over a log's damaged records, which would otherwise hold up every later one for ever."""
-    damaged = []
+    """Count and pass over accounting's damaged records, which would otherwise hold up every later one for ever."""
+    losses = current_losses()
     for item in items:
         if isinstance(item, BadRow):
-            damaged.append(item.reason)
+            losses.skipped.append(item._replace(reason=f"in {source}, {item.reason}"))
         else:
+            losses.records_read += 1
             yield item
-    if damaged:
-        log.warning("%s has %d damaged records, which were skipped. The first: %s", source, len(damaged), damaged[0])
 
 
 def numbered(lines: Iterable[str]) -> Iterator[tuple[int, str]]:

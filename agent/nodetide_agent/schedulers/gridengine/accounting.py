@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from typing import NamedTuple
 
 from nodetide_agent.schedulers.common import values
@@ -14,6 +14,7 @@ from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import BadRow
 from nodetide_agent.schedulers.gridengine.jobs import new_job
 from nodetide_agent.schedulers.gridengine.resources import Scopes, apply_requests, parse_requests, size
+from nodetide_agent.schedulers.losses import reading_from
 from nodetide_schemas.scheduler import Allocation, Job
 
 # The positions in accounting(5), under the names that qacct gives them.
@@ -136,8 +137,8 @@ def _time(text: str, zone: tzinfo | None) -> int | None:
         return values.epoch(text)
     if _UNIVA_TIME.match(text):
         text = f"{text[6:10]}-{text[:2]}-{text[3:5]}{text[10:]}"
-    moment = values.calendar_time(text, zone)
-    moment = values.local_ms(datetime.fromisoformat(text), zone) if moment is None else moment
+    if (moment := values.moment(text, zone)) is None:
+        raise ValueError(f"{text[:40]!r} is not a time, and its times are part of what names a run")
     # qacct prints a time that was never set as the start of 1970, in a zone that may not be ours.
     return moment if moment > 86_400_000 else None
 
@@ -146,14 +147,15 @@ def _entry(fields: Fields, zone: tzinfo | None, scopes: Scopes) -> Entry:
     def given(name: str) -> str | None:
         return None if fields.get(name, "") in ("", "NONE", "undefined") else fields[name]
 
+    reading_from(fields)
     task = given("taskid")
     job = new_job(required(fields, "jobnumber"), task if count(task) else None, "unknown")
-    job.name, job.user, job.account = fields.get("jobname"), required(fields, "owner"), given("project")
+    job.name, job.user, job.account = fields.get("jobname"), fields.get("owner") or None, given("project")
     job.queues = [queue] if (queue := given("qname")) else []
     job.submit, job.start, job.end = (
         _time(required(fields, name), zone) for name in ("qsub_time", "start_time", "end_time")
     )
-    job.cpus = job.cpus_req = count(required(fields, "slots"))
+    job.cpus = job.cpus_req = count(fields.get("slots"))
     if host := given("hostname"):
         # Only the leading host is recorded, and a parallel job may have had others.
         alone = job.cpus == 1
@@ -163,7 +165,7 @@ def _entry(fields: Fields, zone: tzinfo | None, scopes: Scopes) -> Entry:
     if job.start:
         job.time_used = seconds_between(job.start, job.end)
         job.time_waited = seconds_between(job.submit, job.start)
-        job.cpu_s = amount(required(fields, "cpu").removesuffix("s"))
+        job.cpu_s = amount(fields.get("cpu", "").removesuffix("s"))
         job.mem_peak = size(given("maxrss")) or size(given("maxvmem")) or None
         # The kernel counts this in KiB, though some releases of qacct print it as if it were bytes.
         job.mem_peak_task = values.times(size(given("ru_maxrss")), 1024) or None

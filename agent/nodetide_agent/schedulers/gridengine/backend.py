@@ -14,11 +14,12 @@ from nodetide_agent.schedulers.backend import Backend, Sources, once
 from nodetide_agent.schedulers.commands import Commands
 from nodetide_agent.schedulers.common import logs
 from nodetide_agent.schedulers.common.documents import parse_xml_root
-from nodetide_agent.schedulers.common.records import all_or_fail, skip_damaged
+from nodetide_agent.schedulers.common.records import readable, skip_damaged
 from nodetide_agent.schedulers.common.remembered import Remembered
 from nodetide_agent.schedulers.common.values import seconds_between
 from nodetide_agent.schedulers.gridengine import accounting, jobs, nodes, policy
 from nodetide_agent.schedulers.gridengine.resources import parse_scopes
+from nodetide_agent.schedulers.losses import counting, uncounted
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job, Node, Queue
 from nodetide_schemas.settings import Settings
@@ -56,9 +57,9 @@ class GridEngineBackend(Backend):
 
     def sources(self) -> Sources:
         listing = once(self._listing)
-        listed = once(lambda: all_or_fail("qstat", jobs.read_listing(listing(), UTC, self._scopes())))
+        listed = once(lambda: readable("qstat", jobs.read_listing(listing(), UTC, self._scopes())))
         return Sources(
-            nodes=lambda: self._nodes(listed()),
+            nodes=lambda: self._nodes(uncounted(listed)),
             queues=lambda: self._queues(listing()),
             jobs=lambda: self._jobs(listed(), listing()),
         )
@@ -77,12 +78,13 @@ class GridEngineBackend(Backend):
 
         # A parallel job's tasks may have ended long before it did.
         earliest, has_tasks = since, False
-        for job, is_task in entries_from(since):
-            has_tasks |= is_task
-            if job.start and (job.cpus or 0) > 1 and (job.end or 0) >= since:
-                earliest = min(earliest, job.start)
-        runs = skip_damaged(log, accounting.join_tasks(entries_from(earliest if has_tasks else since)))
-        return (self._with_hosts(run) for run in runs if run.end is not None and run.end >= since)
+        with counting():  # the second reading counts the losses
+            for job, is_task in entries_from(since):
+                has_tasks |= is_task
+                if job.start and (job.cpus or 0) > 1 and (job.end or 0) >= since:
+                    earliest = min(earliest, job.start)
+        runs = accounting.join_tasks(entries_from(earliest if has_tasks else since))
+        return (self._with_hosts(run) for run in runs if isinstance(run, Job) and (run.end or 0) >= since)
 
     def _run(self, *argv: str) -> str:
         return self.commands.run(argv, _ENVIRONMENT)
@@ -96,7 +98,7 @@ class GridEngineBackend(Backend):
         for job in listed:
             gpus_held.update({part.node: part.gpus for part in job.allocations if part.gpus})
         root = parse_xml_root(self._run("qhost", "-xml", "-q", "-F"), "qhost")
-        hosts = all_or_fail("qhost", nodes.read_hosts(root, gpus_held))
+        hosts = readable("qhost", nodes.read_hosts(root, gpus_held))
         for host in hosts:
             if not host.queues:
                 host.available, host.cpus, host.cpus_alloc = False, 0, 0
@@ -105,7 +107,7 @@ class GridEngineBackend(Backend):
     def _queues(self, listing: Element) -> list[Queue]:
         if self.version is None:
             self.version = self._run("qstat", "-help").strip().partition("\n")[0] or None
-        queues = all_or_fail("qstat", nodes.read_queues(listing))
+        queues = readable("qstat", nodes.read_queues(listing))
         names = [queue.name for queue in queues]
         for queue in queues:
             policy.apply_policy(queue, self._policy(names))
@@ -117,7 +119,8 @@ class GridEngineBackend(Backend):
         # With no job left to show, some releases end with status 1.
         details = jobs.parse_details(self.commands.run(["qstat", "-xml", "-j", "*"], _ENVIRONMENT, ok=(0, 1)))
         present = jobs.add_details(listed, details)
-        limits = {queue.name: queue.time_limit for queue in all_or_fail("qstat", nodes.read_queues(listing))}
+        queues = uncounted(lambda: readable("qstat", nodes.read_queues(listing)))
+        limits = {queue.name: queue.time_limit for queue in queues}
         now = now_ms()
         for job in present:
             if job.state == "pending":

@@ -3,20 +3,29 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from nodetide_agent.schedulers.common import values
 from nodetide_agent.schedulers.common.documents import child_texts, line_of, parse_xml_root
-from nodetide_agent.schedulers.common.records import Fields, convert_each, merge_allocations, node_list, required
+from nodetide_agent.schedulers.common.records import (
+    Fields,
+    UnreadableState,
+    convert_each,
+    merge_allocations,
+    node_list,
+    required,
+)
 from nodetide_agent.schedulers.common.values import amount, count, epoch, seconds_between
 from nodetide_agent.schedulers.formats import BadRow
 from nodetide_agent.schedulers.gridengine.resources import Scopes, apply_requests
+from nodetide_agent.schedulers.losses import optional, reading_from
 from nodetide_schemas.scheduler import Allocation, Job
 
 _ENVIRONMENT = re.compile(r"<JB_env_list>(?:[^<]++|<(?!/?JB_env_list>))*+</JB_env_list>")
 _SCOPES = {"1": "YES", "2": "JOB", "3": "HOST"}
+_STATE_LETTERS = re.compile("[dEehNPqRrSsTtwXxz]+")
 _ARRAY_BIT = 0x80
 _STARTED_BITS = 0x280  # running, or on its way to the host
 
@@ -55,10 +64,6 @@ def _name(text: str | None) -> str | None:
     return text.replace("%lt;", "<") if text else None
 
 
-def _time(text: str | None, zone: tzinfo | None) -> int | None:
-    return epoch(text) or (values.local_ms(datetime.fromisoformat(text), zone) if text else None)
-
-
 def read_listing(root: Element, zone: tzinfo | None, scopes: Scopes) -> Iterator[Job | BadRow]:
     under = {job: queue.findtext("name", "") for queue in root.iter("Queue-List") for job in queue.findall("job_list")}
     rows: defaultdict[tuple[str | None, ...], list[Row]] = defaultdict(list)
@@ -79,18 +84,22 @@ def read_listing(root: Element, zone: tzinfo | None, scopes: Scopes) -> Iterator
 
 def _listed_job(rows: list[Row], zone: tzinfo | None, scopes: Scopes) -> Job:
     element, fields, _ = rows[0]
-    letters, number, tasks = required(fields, "state"), required(fields, "JB_job_number"), fields.get("tasks") or None
+    letters, number, tasks = fields.get("state", ""), required(fields, "JB_job_number"), fields.get("tasks") or None
     state = state_of(letters)
+    reading_from(fields)
     if tasks and not tasks.isdigit():
         job = new_job(number, None, state)
-        job.array_id, job.display_id, job.count = number, f"{number}.{tasks}", values.count_indices(tasks)
+        job.array_id, job.display_id = number, f"{number}.{tasks}"
+        job.count = optional("tasks", values.count_indices, tasks) or 1
     else:
         job = new_job(number, tasks, state)
+    if not _STATE_LETTERS.fullmatch(letters):
+        raise UnreadableState(job.id, letters)
     job.name = _name(fields.get("full_job_name") or fields.get("JB_name"))
     job.user = fields.get("JB_owner") or None
     job.account = fields.get("JB_project") or None
     job.priority = amount(fields.get("JAT_prio"))
-    job.submit = _time(fields.get("JB_submission_time"), zone)
+    job.submit = values.moment(fields.get("JB_submission_time"), zone)
     job.cpus = job.cpus_req = values.total(count(row.fields.get("slots")) for row in rows)
     if state == "pending":
         job.held = "h" in letters
@@ -98,7 +107,7 @@ def _listed_job(rows: list[Row], zone: tzinfo | None, scopes: Scopes) -> Job:
         asked = ((queue.text or "").strip().partition("@")[0] for queue in element.findall("hard_req_queue"))
         job.queues = list(dict.fromkeys(filter(None, asked)))
     else:
-        job.start = _time(fields.get("JAT_start_time"), zone)
+        job.start = values.moment(fields.get("JAT_start_time"), zone)
         job.cpu_s = amount(fields.get("cpu_usage"))
         _place(job, [(row.instance, count(row.fields.get("slots"))) for row in rows])
     requests = {request.get("name", ""): request.text or "" for request in element.findall("hard_request")}
@@ -187,7 +196,8 @@ def _detailed_job(element: Element, task: Element | None) -> Job:
     job = new_job(required(fields, "JB_job_number"), index, "pending" if task is None else "running")
     if is_array and task is None:
         first, last, step = (element.findtext(f"JB_ja_structure//RN_{end}", "1") for end in ("min", "max", "step"))
-        job.array_id, job.count = job.id, values.count_indices(f"{first}-{last}:{step}")
+        job.array_id = job.id
+        job.count = optional("JB_ja_structure", values.count_indices, f"{first}-{last}:{step}") or 1
     job.name = _name(fields.get("JB_job_name"))
     job.user = fields.get("JB_owner") or None
     granted = _pairs(task, "JG_qname", "JG_slots")

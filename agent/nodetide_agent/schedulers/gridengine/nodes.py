@@ -11,6 +11,7 @@ from nodetide_agent.schedulers.common.records import Fields, convert_each
 from nodetide_agent.schedulers.common.values import amount, count, duration, total
 from nodetide_agent.schedulers.formats import BadRow
 from nodetide_agent.schedulers.gridengine.resources import GPU_RESOURCES, size
+from nodetide_agent.schedulers.losses import reading_from
 from nodetide_schemas.scheduler import Node, Queue
 
 # Load alarms and subordination are left out: they mean that a host is busy, not that it is out of service.
@@ -49,11 +50,11 @@ def _host(host: Element, gpus_held: dict[str, int] | None) -> Node:
         slots, used = count(state.get("slots")), count(state.get("slots_used"))
         instances.append(Instance(queue.get("name", ""), slots, used, state.get("state_string", "")))
     node = _node(host.get("name", ""), _named(host, "hostvalue") | _named(host, "resourcevalue"), instances)
-    left = {e.get("name"): count(e.text) for e in host.findall("resourcevalue") if e.get("dominance") == "hc"}
-    if (free_slots := left.get("slots")) is not None and node.cpus is not None and node.cpus_alloc is not None:
+    left = {e.get("name"): e.text for e in host.findall("resourcevalue") if e.get("dominance") == "hc"}
+    if (free_slots := count(left.get("slots"))) is not None and node.cpus is not None and node.cpus_alloc is not None:
         node.cpus = min(node.cpus, free_slots + node.cpus_alloc)
         node.state = node.state if node.state == "down" else values.node_state(node.cpus, node.cpus_alloc)
-    free_gpus = values.first_known(*(left.get(name) for name in GPU_RESOURCES))
+    free_gpus = values.first_known(*(count(left.get(name)) for name in GPU_RESOURCES))
     if gpus_held is not None and free_gpus is not None:
         node.gpus_alloc = gpus_held.get(node.name, 0)
         node.gpus = free_gpus + node.gpus_alloc
@@ -63,6 +64,7 @@ def _host(host: Element, gpus_held: dict[str, int] | None) -> Node:
 def _node(name: str, facts: Fields, instances: list[Instance]) -> Node:
     if not name or not all(instance.queue for instance in instances):
         raise ValueError("a host or a queue has no name")
+    reading_from(facts)
     load = values.first_known(amount(facts.get("load_avg")), amount(facts.get("np_load_avg")))
     silent = all("u" in instance.state for instance in instances) if instances else load is None
     closed = bool(instances) and not any(instance.usable for instance in instances)

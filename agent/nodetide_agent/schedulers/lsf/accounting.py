@@ -91,8 +91,8 @@ def _job(record: str) -> Job | None:
     job.account, job.queues = project or None, [queue] if queue else []
     job.submit, job.start, job.end = epoch(submitted), epoch(started), epoch(ended)
     job.cpus = job.cpus_req = count(asked)
-    if job.submit is None or job.end is None:
-        raise ValueError("it has no time of submission or of finishing")
+    if job.submit is None or job.end is None or not (started.isdigit() and status.isdigit()):
+        raise ValueError("its status, or its time of submission, start or finishing, is not a number")
     if job.start:
         terms.place(job, hosts)
         job.time_waited, job.time_used = seconds_between(job.submit, job.start), seconds_between(job.start, job.end)

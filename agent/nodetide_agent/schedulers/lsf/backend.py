@@ -12,8 +12,9 @@ from typing import NamedTuple
 from nodetide_agent.schedulers.backend import Backend, Sources, once
 from nodetide_agent.schedulers.commands import CommandFailed, Commands
 from nodetide_agent.schedulers.common import logs
-from nodetide_agent.schedulers.common.records import Fields, all_or_fail, convert_each, skip_damaged
+from nodetide_agent.schedulers.common.records import Fields, convert_each, readable, skip_damaged
 from nodetide_agent.schedulers.common.remembered import Remembered
+from nodetide_agent.schedulers.losses import uncounted
 from nodetide_agent.schedulers.lsf import accounting, policy, tables
 from nodetide_schemas.scheduler import Job, Node, Queue
 from nodetide_schemas.settings import Settings
@@ -53,7 +54,7 @@ class LsfBackend(Backend):
 
     def sources(self) -> Sources:
         queues = once(self._queues)
-        return Sources(nodes=lambda: self._nodes(queues()), queues=queues, jobs=self._jobs)
+        return Sources(nodes=lambda: self._nodes(uncounted(queues)), queues=queues, jobs=self._jobs)
 
     def finished_runs(self, since: int, until: int) -> Iterator[Job]:
         named = self.settings.schedulers.accounting_log
@@ -88,13 +89,13 @@ class LsfBackend(Backend):
             if "No unfinished job found" not in failure.stderr:
                 raise
             return []
-        return all_or_fail("bjobs", convert_each(rows, lambda fields: tables.job_from(fields, UTC)))
+        return readable("bjobs", convert_each(rows, lambda fields: tables.job_from(fields, UTC)))
 
     def _queues(self) -> list[Queue]:
         if self.version is None:
             self._identify()
         rows = tables.json_rows(self.commands.run(["bqueues", "-o", _QUEUE_FIELDS, "-json"], _ENVIRONMENT))
-        queues = all_or_fail("bqueues", convert_each(rows, tables.queue_from))
+        queues = readable("bqueues", convert_each(rows, tables.queue_from))
         policies = self._policies({queue.name for queue in queues})
         for queue in queues:
             policy.apply_policy(queue, policies.queues, policies.user_groups)
@@ -114,7 +115,7 @@ class LsfBackend(Backend):
         return Policies(queues, groups("bmgroup", hosts), groups("bugroup", users))
 
     def _nodes(self, queues: list[Queue]) -> list[Node]:
-        nodes = all_or_fail("bhosts", convert_each(self._rows(["bhosts", "-X"], _HOST_FIELDS), tables.node_from))
+        nodes = readable("bhosts", convert_each(self._rows(["bhosts", "-X"], _HOST_FIELDS), tables.node_from))
         tables.add_host_facts(nodes, self.commands.run(["lshosts", "-w"], _ENVIRONMENT))
         policies = self._policies({queue.name for queue in queues})
         by_name = {node.name: node for node in nodes}

@@ -6,7 +6,15 @@ from datetime import tzinfo
 
 from nodetide_agent.schedulers.common import values
 from nodetide_agent.schedulers.common.documents import object_lines, parse_json
-from nodetide_agent.schedulers.common.records import Fields, convert_each, flatten, name_gpus, numbered, required
+from nodetide_agent.schedulers.common.records import (
+    Fields,
+    UnreadableState,
+    convert_each,
+    flatten,
+    name_gpus,
+    numbered,
+    required,
+)
 from nodetide_agent.schedulers.common.values import calendar_time, count, first_known, size
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import BadRow
@@ -99,7 +107,7 @@ def _seconds(text: str | None) -> float | None:
 def job_from(fields: Fields, zone: tzinfo | None) -> Job:
     name = fields.get("JOB_NAME")
     index = fields.get("JOBINDEX") or terms.index_in_name(name)
-    job = terms.new_job(required(fields, "JOBID"), index, required(fields, "STAT"), fields.get("EXIT_REASON", ""))
+    job = terms.new_job(required(fields, "JOBID"), index, fields.get("STAT", ""), fields.get("EXIT_REASON", ""))
     job.name = terms.safe_name(name, fields.get("COMMAND"))
     job.user, job.account = fields.get("USER"), fields.get("PROJ_NAME")
     job.queues = [fields["QUEUE"]] if "QUEUE" in fields else []
@@ -136,7 +144,8 @@ def _add_gpus(job: Job, allocated: str) -> None:
 
 
 def node_from(fields: Fields) -> Node:
-    native = required(fields, "STATUS")
+    if not (native := fields.get("STATUS")):
+        raise UnreadableState(required(fields, "HOST_NAME"), native)
     status = native.lower()
     cpus, held = count(fields.get("MAX")), count(fields.get("NJOBS"))
     # Without -w or -o, every kind of closure is just `closed`.

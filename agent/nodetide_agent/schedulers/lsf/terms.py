@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from nodetide_agent.schedulers.common import values
-from nodetide_agent.schedulers.common.records import merge_allocations, node_list
+from nodetide_agent.schedulers.common.records import UnreadableState, merge_allocations, node_list
+from nodetide_agent.schedulers.losses import optional
 from nodetide_schemas.scheduler import Allocation, Job
 
 _ID = re.compile(r"([0-9]{1,19})(?:\[([0-9]{1,10})\])?")
@@ -16,6 +17,7 @@ _STATES = {
     "RUN": "running",
     "DONE": "completed",
     "EXIT": "failed",
+    **dict.fromkeys(("UNKWN", "ZOMBI"), "unknown"),
 }
 # Each termination reason's number in lsb.acct, and the state that it leads to.
 _TERMINATIONS = {
@@ -42,12 +44,15 @@ def new_job(job_id: str, index: str | None, status: str, exit_reason: str = "") 
     match = _ID.fullmatch(job_id)
     if not match:
         raise ValueError(f"{job_id[:40]!r} is not an LSF job id")
-    state = _STATES.get(status, "unknown")
+    task = values.count(match[2] or index)
+    canonical_id = f"{match[1]}[{task}]" if task else match[1]
+    if status not in _STATES:
+        raise UnreadableState(canonical_id, status)
+    state = _STATES[status]
     if state == "failed" and (reason := re.search(r"TERM_[A-Z_]+", exit_reason)):
         state = _TERMINATIONS.get(reason[0], (0, state))[1]
-    if task := values.count(match[2] or index):
-        return Job(id=f"{match[1]}[{task}]", array_id=match[1], array_task=task, state=state, held=status == "PSUSP")
-    return Job(id=match[1], state=state, held=status == "PSUSP")
+    array_id = match[1] if task else None
+    return Job(id=canonical_id, array_id=array_id, array_task=task or None, state=state, held=status == "PSUSP")
 
 
 def index_in_name(name: str | None) -> str | None:
@@ -77,7 +82,8 @@ def minutes(text: str | None) -> float | None:
 def place(job: Job, hosts: Iterable[str]) -> None:
     """Set a job's hosts from a list in which each is named once a slot, or as `16*host`."""
     split = (host.strip().rpartition("*") for host in hosts if host.strip())
-    job.allocations = merge_allocations(Allocation(node=host, cpus=values.count(n) or 1) for n, _, host in split)
+    parts = (Allocation(node=host, cpus=values.count(n) or 1) for n, _, host in split)
+    job.allocations = optional("the job's hosts", merge_allocations, parts) or []
     if job.allocations:
         job.cpus = values.total(part.cpus for part in job.allocations)
         job.nodes, job.node_list = len(job.allocations), node_list(job.allocations)

@@ -75,6 +75,8 @@ class _Events:
         job = job_from({**fields, NAME: job_id, "job_state": "F"}, self._zone)
         if job.end is None or job.submit is None:
             raise ValueError(f"job {job.id} has no ctime or no end, so the line may be cut short")
+        if job.start is None and fields.get("stime", "0") != "0":
+            raise ValueError(f"job {job.id} has no readable start, which is part of what names a run")
         if again:
             job.state = "requeued"
         elif job_id in self._deleted_by and job.state in ("failed", "cancelled", "unknown"):

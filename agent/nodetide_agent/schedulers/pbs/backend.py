@@ -12,7 +12,7 @@ from pathlib import Path
 from nodetide_agent.schedulers.backend import Backend, Sources, once
 from nodetide_agent.schedulers.commands import CommandFailed, Commands
 from nodetide_agent.schedulers.common import logs
-from nodetide_agent.schedulers.common.records import Fields, all_or_fail, convert_each, skip_damaged
+from nodetide_agent.schedulers.common.records import Fields, convert_each, readable, skip_damaged
 from nodetide_agent.schedulers.common.remembered import Remembered
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.pbs import listings
@@ -66,7 +66,7 @@ class PbsBackend(Backend):
         server = once(self._server)
         queues = once(lambda: text_entries(self._run("qstat", "-Q", "-f"), listings.QUEUE_HEADING))
         return Sources(
-            nodes=lambda: self._nodes(queues()),
+            nodes=lambda: self._nodes(queues(), server()),
             queues=lambda: self._queues(queues(), server()),
             jobs=lambda: self._jobs(server()),
         )
@@ -90,21 +90,22 @@ class PbsBackend(Backend):
         self.version = server.get("pbs_version")
         return server
 
-    def _nodes(self, queues: Entries) -> list[Node]:
+    def _nodes(self, queues: Entries, server: Fields) -> list[Node]:
         try:
-            output = self._run("pbsnodes", "-a")
+            # Without -v, PBS Pro sums each host itself, and prints `<various>` wherever its vnodes differ.
+            output = self._run("pbsnodes", "-a" if _is_torque(server) else "-av")
         except CommandFailed as failure:
             if "no node list" not in failure.stderr.lower():
                 raise
             return []
-        nodes = all_or_fail("pbsnodes", read_nodes(text_entries(output, listings.NODE_HEADING)))
+        nodes = readable("pbsnodes", read_nodes(text_entries(output, listings.NODE_HEADING)))
         assign_queues(nodes, [fields for _, fields in queues])
         return nodes
 
     def _queues(self, entries: Entries, server: Fields) -> list[Queue]:
         # The server's limits hold for a queue that sets none of its own.
         inherited = {name: value for name, value in server.items() if name.startswith("resources_")}
-        queues = all_or_fail("qstat -Q", convert_each(entries, lambda fields: queue_from({**inherited, **fields})))
+        queues = readable("qstat -Q", convert_each(entries, lambda fields: queue_from({**inherited, **fields})))
         for queue in queues:
             queue.default = queue.name == server.get("default_queue")
         if not _is_torque(server):
@@ -128,7 +129,7 @@ class PbsBackend(Backend):
             raise SchedulerError(
                 "the server hides its running jobs: make the poller's user an operator, or set query_other_jobs"
             )
-        return all_or_fail("qstat", read_jobs(entries, UTC))
+        return readable("qstat", read_jobs(entries, UTC))
 
     def _pro_entries(self) -> Entries:
         try:

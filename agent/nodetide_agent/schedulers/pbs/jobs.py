@@ -7,14 +7,15 @@ from datetime import tzinfo
 from nodetide_agent.schedulers.common import values
 from nodetide_agent.schedulers.common.records import (
     Fields,
+    UnreadableState,
     convert_each,
     merge_allocations,
     name_gpus,
     node_list,
-    required,
 )
 from nodetide_agent.schedulers.common.values import count, duration, first_known, seconds_between, size, total
 from nodetide_agent.schedulers.formats import BadRow
+from nodetide_agent.schedulers.losses import lose_value, optional
 from nodetide_agent.schedulers.pbs.listings import NAME, Entries
 from nodetide_schemas.scheduler import Allocation, Job
 
@@ -27,6 +28,8 @@ _STATES = {
     **dict.fromkeys("RB", "running"),
     **dict.fromkeys("SU", "suspended"),
     "E": "completing",
+    # How a job ended is told by its exit status. M is a job that has moved to another server.
+    **dict.fromkeys(f"{_ENDED}M", "unknown"),
 }
 # PBS Pro ends a job with these for its wall time, CPU time, memory and virtual memory.
 _LIMIT_EXITS = {-29: "timeout", -28: "timeout", -27: "out_of_memory", -26: "out_of_memory"}
@@ -62,31 +65,35 @@ def read_jobs(entries: Entries, zone: tzinfo | None) -> Iterator[Job | BadRow]:
 def _folded_array(fields: Fields, zone: tzinfo | None) -> Job | None:
     if fields.get("job_state", "") in tuple(_ENDED):
         return None
+    if fields.get("job_state") not in _STATES:
+        raise UnreadableState(split_id(fields[NAME])[0], fields.get("job_state"))
     job = job_from({**fields, "job_state": "H" if fields.get("job_state") == "H" else "Q"}, zone)
     indices = fields.get("array_indices_remaining") or fields.get("job_array_request", "").partition("%")[0]
     if indices == "-":
         return None
-    job.count = values.count_indices(indices) if indices else 1
+    tasks = optional("the array's indices", values.count_indices, indices) if indices else None
+    job.count = 1 if tasks is None else tasks
     return job if job.count else None
 
 
 def job_from(fields: Fields, zone: tzinfo | None) -> Job:
     number, index = split_id(fields[NAME])
-    letter = required(fields, "job_state")
+    job_id, letter = f"{number}[{index}]" if index else number, fields.get("job_state", "").strip()
+    if letter not in _STATES:
+        raise UnreadableState(job_id, letter)
     ended = letter in tuple(_ENDED)
-    state = _STATES.get(letter, "unknown")
+    state = _STATES[letter]
     waiting = state == "pending"
 
     def moment(*names: str) -> int | None:
-        text = next((fields[name] for name in names if name in fields), None)
-        return values.epoch(text) or values.calendar_time(text, zone)
+        return values.moment(next((fields[name] for name in names if name in fields), None), zone)
 
     # A job that waits to run again still shows the last run's start, hosts and use.
     run: Fields = {} if waiting else fields
     allocations = _allocations(run)
     project = fields.get("project")
     job = Job(
-        id=f"{number}[{index}]" if index else number,
+        id=job_id,
         display_id=f"{number}[]" if index == "" else None,
         array_id=None if index is None else number,
         array_task=count(index),
@@ -142,7 +149,7 @@ def _torque_request(text: str) -> tuple[int | None, int | None, int | None]:
     for part in text.partition("#")[0].split("+"):
         first, *properties = part.split(":")
         each = dict(item.partition("=")[::2] for item in properties)
-        repeats = count(first) or 1
+        repeats = (count(first) if first.isdecimal() else None) or 1  # otherwise it names a host or a property
         nodes += repeats
         cpus += repeats * (count(each.get("ppn")) or 1)
         gpus += repeats * (count(each.get("gpus")) or 0)
@@ -156,6 +163,7 @@ def _allocations(fields: Fields) -> list[Allocation]:
         match = _HOST_CHUNK.fullmatch(chunk)
         if not match:
             # Some hosts are unknown, so the request is the better measure of the job.
+            lose_value("exec_host", f"{chunk[:40]!r} is not a host with its CPUs")
             return []
         parts.append(Allocation(node=match[1], cpus=int(match[3]) if match[3] else values.count_indices(match[2])))
     chunks = re.findall(r"\(([^()]*)\)", fields.get("exec_vnode", ""))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from nodetide_agent.schedulers.common import values
-from nodetide_agent.schedulers.common.records import Fields, convert_each, required
+from nodetide_agent.schedulers.common.records import Fields, UnreadableState, convert_each, required
 from nodetide_agent.schedulers.common.values import count, size
 from nodetide_agent.schedulers.formats import BadRow
 from nodetide_agent.schedulers.pbs.listings import NAME, Entries
@@ -60,7 +60,10 @@ def _host(name: str, vnodes: list[Node]) -> Node:
 
 
 def _vnode(fields: Fields) -> Node:
-    native = required(fields, "state")
+    # Where `pbsnodes -a` sums a host's vnodes, it lists each of their states, and marks other values that differ.
+    fields = {name: value for name, value in fields.items() if value != "<various>" or name == "state"}
+    if not (native := fields.get("state", "").strip()):
+        raise UnreadableState(required(fields, NAME).partition("[")[0], native)
     words = {word.strip().lower() for word in native.split(",")}
     flags = sorted({_FLAGS[word] for word in words if word in _FLAGS})
     node = Node(
@@ -69,7 +72,7 @@ def _vnode(fields: Fields) -> Node:
         flags=flags,
         native_state=native,
         reason=(fields.get("comment") or fields.get("note")) if flags else None,
-        queues=[fields["queue"]] if fields.get("queue") else [],
+        queues=fields.get("queue", "").replace(",", " ").split(),
     )
     if "np" in fields:
         _add_torque_resources(node, fields)
@@ -78,7 +81,8 @@ def _vnode(fields: Fields) -> Node:
     if "not_responding" in flags:
         node.state = "down"
     else:
-        node.state = "allocated" if words & _FULL else values.node_state(node.cpus, node.cpus_alloc)
+        full = words & _FULL and "free" not in words
+        node.state = "allocated" if full else values.node_state(node.cpus, node.cpus_alloc)
     return node
 
 

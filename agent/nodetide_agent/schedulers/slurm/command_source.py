@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from nodetide_agent.schedulers.backend import Sources, once
 from nodetide_agent.schedulers.commands import CommandFailed, Commands
 from nodetide_agent.schedulers.errors import NotProvided, SchedulerError
+from nodetide_agent.schedulers.losses import uncounted
 from nodetide_agent.schedulers.slurm import scontrol, sinfo, squeue
 from nodetide_agent.schedulers.slurm.delimited import Columns, environment
 from nodetide_agent.schedulers.slurm.groups import with_allowed_users
@@ -22,15 +23,6 @@ log = logging.getLogger("nodetide.poller")
 _PRIVACY_EVERY_POLLS = 10
 _PLATFORMS_EVERY_S = 3600.0
 _NO_FAIR_SHARE = ("not running a supported priority plugin", "not running a supported accounting_storage plugin")
-
-
-@contextlib.contextmanager
-def reading(program: str) -> Iterator[None]:
-    """Name the command whose output could not be read."""
-    try:
-        yield
-    except ValueError as error:
-        raise SchedulerError(f"cannot read the output of {program}: {error}") from None
 
 
 class CommandSource:
@@ -48,10 +40,10 @@ class CommandSource:
 
     def sources(self) -> Sources:
         cluster = once(self._read_sinfo)
-        jobs = once(lambda: self._read_jobs(lambda: cluster().nodes))
+        jobs = once(lambda: self._read_jobs(lambda: uncounted(cluster).nodes))
         return Sources(
             nodes=lambda: self._with_platforms(cluster().nodes),
-            queues=lambda: with_allowed_users(cluster().queues, cluster().allowed_groups),
+            queues=lambda: with_allowed_users(uncounted(cluster).queues, uncounted(cluster).allowed_groups),
             jobs=jobs,
             shares=lambda: self._read_shares(jobs),
             statistics=lambda: parse_sdiag(self._run(["sdiag"])),
@@ -65,8 +57,7 @@ class CommandSource:
         return columns.rows(self._commands.stream([*argv, "-O", columns.option], environment()))
 
     def _read_sinfo(self) -> sinfo.Cluster:
-        with reading("sinfo"):
-            cluster = sinfo.read_rows(self._rows(["sinfo", "--all", "--local", "-N"], sinfo.COLUMNS))
+        cluster = sinfo.read_rows(self._rows(["sinfo", "--all", "--local", "-N"], sinfo.COLUMNS))
         if not cluster.queues:
             raise SchedulerError("sinfo listed no node and no partition")
         self.version = cluster.version or self.version
@@ -81,25 +72,25 @@ class CommandSource:
             raise
         if os.geteuid() != 0:
             with contextlib.suppress(SchedulerError):
-                jobs()  # it learns what is private
+                uncounted(jobs)  # it learns what is private
             self._privacy.require("usage")
-        with reading("sshare"):
-            return parse_sshare(output)
+        if not output.strip():
+            raise NotProvided("Slurm keeps no accounts, as when it runs without slurmdbd")
+        return parse_sshare(output)
 
     def _read_jobs(self, read_nodes: Callable[[], list[Node]]) -> list[Job]:
         if "jobs" in self._privacy.private:
             _or_nothing(read_nodes)  # they are evidence only if they are read first
-        with reading("squeue"):
-            jobs, resized = squeue.read_rows(self._rows(["squeue", "--all", "--local", "--states=all"], squeue.COLUMNS))
-            nodes = _or_nothing(read_nodes)
-            wanted = self._details.missing(jobs, resized, {node.name for node in nodes if node.gpus_alloc})
-            # A wrapper may run Slurm's commands as another user than this process's.
-            suspicious = len({job.uid for job in jobs}) <= 1 and busy_nodes_lack_jobs(nodes, jobs)
-            self._use_spare_command(jobs, wanted, suspicious)
-            self._privacy.require("jobs")
-            if suspicious and "jobs" in self._privacy.private:
-                raise Hidden("jobs", None)
-            self._details.apply(jobs, resized)
+        jobs, resized = squeue.read_rows(self._rows(["squeue", "--all", "--local", "--states=all"], squeue.COLUMNS))
+        nodes = _or_nothing(read_nodes)
+        wanted = self._details.missing(jobs, resized, {node.name for node in nodes if node.gpus_alloc})
+        # A wrapper may run Slurm's commands as another user than this process's.
+        suspicious = len({job.uid for job in jobs}) <= 1 and busy_nodes_lack_jobs(nodes, jobs)
+        self._use_spare_command(jobs, wanted, suspicious)
+        self._privacy.require("jobs")
+        if suspicious and "jobs" in self._privacy.private:
+            raise Hidden("jobs", None)
+        self._details.apply(jobs, resized)
         return jobs
 
     def _use_spare_command(self, jobs: list[Job], wanted: dict[str, Job], suspicious: bool) -> None:
@@ -135,7 +126,8 @@ class CommandSource:
         """Learn each node's operating system and architecture, which sinfo does not print."""
         self._platforms_due = time.monotonic() + _PLATFORMS_EVERY_S
         with contextlib.suppress(SchedulerError):
-            records = scontrol.read_nodes(self._run(["scontrol", "--all", "--local", "-o", "show", "node"]))
+            output = self._run(["scontrol", "--all", "--local", "-o", "show", "node"])
+            records = uncounted(lambda: list(scontrol.read_nodes(output)))
             self._platforms = {node.name: (node.os, node.arch) for node in records if isinstance(node, Node)}
 
     def _with_platforms(self, nodes: list[Node]) -> list[Node]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from nodetide_agent.schedulers.common.records import convert_each, skip_damaged
 from nodetide_agent.schedulers.errors import SchedulerError, TimedOut
 from nodetide_agent.schedulers.slurm import jobs, values
 from nodetide_agent.schedulers.slurm.privacy import user_name
@@ -71,13 +72,10 @@ class AccountingDatabase:
                 period,
             )
         steps = defaultdict(list)
-        try:
-            for row in step_rows:
-                steps[row["job_db_inx"]].append(step_of_row(row))
-            runs = [run_of_row(row, steps[row["job_db_inx"]], tres_names) for row in job_rows]
-        except ValueError as error:
-            raise SchedulerError(f"cannot read a row of {job_table}: {error}") from None
-        return [job for job in runs if job.end]
+        for row in step_rows:
+            steps[row["job_db_inx"]].append(step_of_row(row))
+        runs = convert_each(enumerate(job_rows), lambda row: run_of_row(row, steps[row["job_db_inx"]], tres_names))
+        return [job for job in skip_damaged(job_table, runs) if job.end]
 
     def _connection_options(self) -> dict[str, Any]:
         slurm = self._settings.slurm

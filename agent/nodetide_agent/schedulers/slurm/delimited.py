@@ -5,7 +5,7 @@ import secrets
 import string
 from collections.abc import Iterable, Iterator, Sequence
 
-from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.schedulers.errors import UnreadableOutput
 
 # These change what a command selects or how it prints.
 _DEFAULTS_PREFIXES = ("SQUEUE_", "SINFO_", "SACCT_", "SSHARE_", "SCONTROL_", "SDIAG_", "SLURM_JSON", "SLURM_YAML")
@@ -46,10 +46,5 @@ class Columns:
         """Give the rows below the header, which is the proof that an empty answer is an answer."""
         records = split_stream(chunks, f"{self._after}\n".encode())
         if next(records).count(self._between) != self._width - 1:
-            raise SchedulerError(f"{self._program} did not print the columns that were asked for")
-        for record in records:
-            row = record.split(self._between)
-            if len(row) == self._width:
-                yield row
-            elif record.strip():
-                raise SchedulerError(f"{self._program} printed {len(row)} columns instead of {self._width}")
+            raise UnreadableOutput(f"{self._program} did not print the columns that were asked for")
+        return (record.split(self._between) for record in records if record.strip())

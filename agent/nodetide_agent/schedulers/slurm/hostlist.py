@@ -24,6 +24,14 @@ def expand_hosts(hosts: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+def known_hosts(hosts: str | None) -> tuple[str, ...]:
+    """Return the names, or none where they cannot be read. This counts no loss, so it suits a second look."""
+    try:
+        return expand_hosts(hosts or "")
+    except ValueError:
+        return ()
+
+
 def _expand_entry(entry: str, room: int) -> list[str]:
     prefix, *rest = _BRACKET.split(entry)
     names = [prefix]

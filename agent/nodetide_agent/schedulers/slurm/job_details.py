@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from nodetide_agent.schedulers.losses import optional
 from nodetide_agent.schedulers.slurm import jobs, values
 from nodetide_agent.schedulers.slurm.delimited import split_stream
-from nodetide_agent.schedulers.slurm.hostlist import expand_hosts
+from nodetide_agent.schedulers.slurm.hostlist import expand_hosts, known_hosts
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job
 
 _RECORD_START = "\nJobId="
@@ -67,15 +68,13 @@ def _records(chunks: Iterable[bytes], names: Mapping[str, str]) -> Iterator[tupl
 def _checked(record: str, job: Job) -> Details | None:
     # The lines that follow hold the user's command, paths and comment.
     head = record.partition("\n   MinCPUsNode=")[0]
-    try:
-        details = parse_node_lines(head[head.rfind("\n   Socks/Node=") :])
-    except ValueError:
+    if not (details := optional("scontrol's Nodes", parse_node_lines, head[head.rfind("\n   Socks/Node=") :])):
         return None
     nodes = tuple(allocation.node for allocation in details.allocations)
-    if nodes != expand_hosts(job.node_list or ""):
+    if nodes != known_hosts(job.node_list):
         details = Details([], [])
     if resize := _RESIZE_TIME.search(head):
-        return details._replace(resized_at=values.moment(resize[1]))
+        return details._replace(resized_at=optional("ResizeTime", values.moment, resize[1]))
     return details if details.allocations else None
 
 

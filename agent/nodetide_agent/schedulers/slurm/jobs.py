@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+from nodetide_agent.schedulers.common.records import UnreadableState
+from nodetide_agent.schedulers.losses import optional
 from nodetide_agent.schedulers.slurm import values
 from nodetide_agent.schedulers.slurm.hostlist import expand_hosts
 from nodetide_agent.schedulers.slurm.resources import Resources, parse_gpus
@@ -35,12 +37,20 @@ GpuRequest = tuple[str, str, str, str]
 """A job's TRES per job, node, task and socket."""
 
 
+def listed_state(job_id: str, *words: str) -> str:
+    """Translate the base state and flags of a job that the controller lists, or raise ValueError."""
+    if not job_id.isdecimal():
+        raise ValueError(f"{job_id[:40]!r} is not a job id")
+    if (state := _state_of(words)) is None:
+        raise UnreadableState(job_id, "+".join(words))
+    return state
+
+
 @lru_cache(maxsize=256)
-def controller_state(*words: str) -> str:
-    """Translate a base state and its flags."""
+def _state_of(words: tuple[str, ...]) -> str | None:
     found = [word.lower() for word in words]
     flagged = (state for flag, state in _FLAG_STATES.items() if flag in found)
-    return next(flagged, None) or next((word for word in found if word in BASE_STATES), "unknown")
+    return next(flagged, None) or next((word for word in found if word in BASE_STATES), None)
 
 
 @lru_cache(maxsize=1024)
@@ -49,15 +59,18 @@ def queue_list(partitions: str) -> list[str]:
 
 
 def set_array(job: Job, array_id: str, tasks: str) -> None:
-    """`tasks` is one index, or the range of those that have no record of their own yet."""
+    """`tasks` is one index, or the range of those that have no record of their own yet.
+
+    It is empty once that range has been cancelled, since Slurm then forgets which tasks it held.
+    """
     job.array_id = array_id
     if tasks.startswith("0x"):
-        tasks = values.tasks_of_mask(tasks) or "0"
+        tasks = optional("the array's tasks", values.tasks_of_mask, tasks) or ""
     if tasks.isdecimal():
         job.array_task = int(tasks)
         job.display_id = f"{array_id}_{tasks}"
-    else:
-        job.count = values.task_count(tasks)
+    elif tasks and (count := optional("the array's tasks", values.task_count, tasks)):
+        job.count = count
         job.display_id = f"{array_id}_[{tasks}]"
 
 
@@ -132,9 +145,16 @@ def set_allocations(job: Job, allocations: list[Allocation], gres: Sequence[str]
         job.gpus, job.gpu_models = total, models or job.gpu_models
 
 
+def hosts_of(job: Job) -> tuple[str, ...]:
+    """Return a job's nodes. A list that cannot be read is counted, and taken off the job."""
+    if (hosts := optional("NodeList", expand_hosts, job.node_list or "")) is None:
+        job.node_list = None
+    return hosts or ()
+
+
 def plain_allocations(job: Job) -> list[Allocation]:
     """Say what the totals alone show. Slurm need not share a job evenly between its nodes."""
-    nodes = expand_hosts(job.node_list or "")
+    nodes = hosts_of(job)
     if len(nodes) == 1 and (job.nodes or 1) == 1:
         return [Allocation(node=nodes[0], cpus=job.cpus, mem=job.mem, gpus=job.gpus)]
     gpus = 0 if job.gpus == 0 else None

@@ -1,21 +1,24 @@
 """Nodes, partitions and fair shares as JSON, in the shapes of Slurm 21.08 to 26.05."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from nodetide_agent.schedulers.slurm import values
 from nodetide_agent.schedulers.slurm.json_values import Number, Shape, mebibytes, whole, words
-from nodetide_agent.schedulers.slurm.node_states import parse_node_state
-from nodetide_agent.schedulers.slurm.resources import parse_gpus
+from nodetide_agent.schedulers.slurm.node_states import node_state
+from nodetide_agent.schedulers.slurm.resources import gpus_in_use, parse_gpus
 from nodetide_agent.schedulers.slurm.sinfo import other_name
 from nodetide_agent.schedulers.slurm.statistics import share_factor
 from nodetide_schemas.scheduler import FairShare, Node, Queue
 
-_NO_PREEMPTION = frozenset({"disabled", "gang_schedule"})
+_NO_PREEMPTION = frozenset({"disabled", "off", "gang", "gang_schedule"})
+_AS_THE_CLUSTER = "CLUSTER_GLOBAL"
 
 
 class JsonNode(Shape):
     name: str
-    state: str | list[str]
+    state: str | list[str] = ""
     state_flags: list[str] | None = None
     hostname: str | None = None
     address: str | None = None
@@ -37,7 +40,7 @@ class JsonNode(Shape):
 
 
 def node_of_json(raw: JsonNode) -> Node:
-    state = parse_node_state("+".join([*words(raw.state), *(raw.state_flags or ())]))
+    state = node_state(raw.name, "+".join([*words(raw.state), *(raw.state_flags or ())]))
     load = whole(raw.cpu_load)
     return Node(
         name=raw.name,
@@ -57,7 +60,7 @@ def node_of_json(raw: JsonNode) -> Node:
         mem_free=mebibytes(raw.free_memory if raw.free_mem is None else raw.free_mem),
         load=None if load is None else load / 100,
         gpus=parse_gpus(raw.gres or "").total,
-        gpus_alloc=parse_gpus(raw.gres_used or "").total,
+        gpus_alloc=gpus_in_use(raw.gres_used or ""),
         features=words(raw.features),
         os=" ".join((raw.operating_system or "").split()[:2]) or None,
         arch=raw.architecture or None,
@@ -88,6 +91,7 @@ class JsonPartition(Shape):
     max_time_limit: Number = None
     default_time_limit: Number = None
     preemption_mode: list[str] | None = None
+    preempt_mode: list[str] | None = None
     allowed_groups: str | None = None
     groups: _Groups = msgspec.field(default_factory=_Groups)
     partition: _PartitionState = msgspec.field(default_factory=_PartitionState)
@@ -96,7 +100,11 @@ class JsonPartition(Shape):
     defaults: _Limits = msgspec.field(default_factory=_Limits)
 
 
-def queue_of_json(raw: JsonPartition) -> Queue:
+def queue_of_json(raw: JsonPartition, cluster_preempt_mode: Callable[[], list[str]] = list) -> Queue:
+    """`cluster_preempt_mode` is asked only for a partition that leaves preemption to the cluster's setting."""
+    modes = raw.preemption_mode or raw.preempt_mode or []
+    if _AS_THE_CLUSTER in modes:
+        modes = cluster_preempt_mode()
     state = words(raw.state or raw.partition.state)
     return Queue(
         name=raw.name,
@@ -106,8 +114,8 @@ def queue_of_json(raw: JsonPartition) -> Queue:
         cpus=whole(raw.cpus.total if raw.total_cpus is None else raw.total_cpus),
         time_limit=values.minutes(whole(raw.max_time_limit or raw.maximums.time)),
         default_time_limit=values.minutes(whole(raw.default_time_limit or raw.defaults.time)),
-        # Releases after 22.05 do not state it.
-        preemption=bool(set(raw.preemption_mode) - _NO_PREEMPTION) if raw.preemption_mode else None,
+        # Releases between 22.05 and 26.05 do not state it.
+        preemption=bool(set(map(str.lower, modes)) - _NO_PREEMPTION) if modes else None,
     )
 
 

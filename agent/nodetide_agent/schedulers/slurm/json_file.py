@@ -1,15 +1,17 @@
 """Saved JSON from Slurm's commands or slurmrestd."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Any
 
 import msgspec
 
+from nodetide_agent.schedulers.common.records import convert_each
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import BadRow, ClusterNamed, SavedRecord
 from nodetide_agent.schedulers.slurm.json_cluster import JsonNode, JsonPartition, node_of_json, queue_of_json
+from nodetide_agent.schedulers.slurm.json_decoding import decode_mended, decode_record
 from nodetide_agent.schedulers.slurm.json_jobs import JsonJob, job_of_json
 from nodetide_agent.schedulers.slurm.json_runs import JsonRun, run_of_json
 from nodetide_agent.schedulers.slurm.json_values import Envelope, Shape
@@ -35,9 +37,8 @@ def recognise(head: str) -> bool:
 
 
 def read(text: str, zone: tzinfo | None = None) -> Iterator[SavedRecord | BadRow | ClusterNamed]:
-    data = text.encode()
     try:
-        document = msgspec.json.decode(data, type=_Document)
+        document = decode_mended(msgspec.json.Decoder(_Document).decode, data := text.encode())
     except (msgspec.DecodeError, RecursionError) as error:
         raise SchedulerError(_explain(data, error)) from None
     document.raise_problem()
@@ -50,7 +51,12 @@ def read(text: str, zone: tzinfo | None = None) -> Iterator[SavedRecord | BadRow
     if document.statistics is not None:
         yield Statistics(values=statistics_of_json(document.statistics))
     for records, parse in lists:
-        yield from _read_records(data, records or [], parse, document.slurm.cluster)
+        for item in convert_each(_with_lines(data, records or []), parse):
+            if isinstance(item, BadRow):
+                yield item
+            else:
+                yield ClusterNamed(item[0] or document.slurm.cluster or "")
+                yield item[1]
 
 
 def _explain(data: bytes, error: Exception) -> str:
@@ -59,36 +65,26 @@ def _explain(data: bytes, error: Exception) -> str:
     return str(error) if isinstance(error, msgspec.ValidationError) else f"line {line}: {error}"
 
 
-def _read_records(
-    data: bytes,
-    records: list[msgspec.Raw],
-    parse: Callable[[msgspec.Raw], tuple[str | None, SavedRecord]],
-    cluster: str | None,
-) -> Iterator[SavedRecord | BadRow | ClusterNamed]:
+def _with_lines(data: bytes, records: list[msgspec.Raw]) -> Iterator[tuple[int, msgspec.Raw]]:
     offset, line = 0, 1
     for raw in records:
-        try:
-            named, record = parse(raw)
-        except (ValueError, RecursionError) as error:
-            found = data.find(raw, offset)
+        # A mended record is not in the file as it is here, so it takes the line of the one before it.
+        if (found := data.find(raw, offset)) >= 0:
             offset, line = found + 1, line + data.count(b"\n", offset, found)
-            yield BadRow(line, str(error))
-        else:
-            yield ClusterNamed(named or cluster or "")
-            yield record
+        yield line, raw
 
 
 def _node(raw: msgspec.Raw) -> tuple[None, SavedRecord]:
-    return None, node_of_json(msgspec.json.decode(raw, type=JsonNode))
+    return None, node_of_json(decode_record(raw, JsonNode))
 
 
 def _queue(raw: msgspec.Raw) -> tuple[None, SavedRecord]:
-    return None, queue_of_json(msgspec.json.decode(raw, type=JsonPartition))
+    return None, queue_of_json(decode_record(raw, JsonPartition))
 
 
 def _job(raw: msgspec.Raw) -> tuple[str | None, SavedRecord]:
-    if msgspec.json.decode(raw, type=_JobKind).job_state is None:
-        run = msgspec.json.decode(raw, type=JsonRun)
+    if decode_record(raw, _JobKind).job_state is None:
+        run = decode_record(raw, JsonRun)
         return run.cluster, run_of_json(run)
-    job = msgspec.json.decode(raw, type=JsonJob)
+    job = decode_record(raw, JsonJob)
     return job.cluster, job_of_json(job)

@@ -5,8 +5,7 @@ from sys import intern
 import msgspec
 
 from nodetide_agent.schedulers.slurm import jobs, values
-from nodetide_agent.schedulers.slurm.hostlist import expand_hosts
-from nodetide_agent.schedulers.slurm.json_values import ExitCode, Number, Shape, exit_of_json, whole
+from nodetide_agent.schedulers.slurm.json_values import ExitCode, Number, Shape, array_tasks, exit_of_json, whole
 from nodetide_agent.schedulers.slurm.resources import parse_tres
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job
 
@@ -48,7 +47,7 @@ class _JobResources(Shape):
 
 class JsonJob(Shape):
     job_id: int
-    job_state: str | list[str]
+    job_state: str | list[str] = ""
     name: str | None = None
     array_job_id: Number = None
     array_task_id: Number = None
@@ -92,10 +91,11 @@ class JsonJob(Shape):
 def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
     """`now_s` gives a running job its time used, which the JSON does not state."""
     words = raw.job_state
-    state = jobs.controller_state(words) if isinstance(words, str) else jobs.controller_state(*words)
+    job_id = str(raw.job_id)
+    state = jobs.listed_state(job_id, words) if isinstance(words, str) else jobs.listed_state(job_id, *words)
     priority, submit, eligible = whole(raw.priority), whole(raw.submit_time), whole(raw.eligible_time)
     job = Job(
-        id=str(raw.job_id),
+        id=job_id,
         name=raw.name,
         user=intern(raw.user_name or str(raw.user_id)) if raw.user_name or raw.user_id is not None else None,
         uid=raw.user_id,
@@ -115,8 +115,7 @@ def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
         tasks=whole(raw.tasks) or None,
     )
     if array_id := whole(raw.array_job_id):
-        task = whole(raw.array_task_id)
-        jobs.set_array(job, str(array_id), raw.array_task_string or str(task or 0))
+        jobs.set_array(job, str(array_id), array_tasks(raw.array_task_string, raw.array_task_id))
     elif leader := whole(raw.het_job_id):
         jobs.set_heterogeneous(job, str(leader), whole(raw.het_job_offset) or 0)
     request = (raw.tres_per_job or "", raw.tres_per_node or "", raw.tres_per_task or "", raw.tres_per_socket or "")
@@ -159,7 +158,7 @@ def _allocations(raw: JsonJob, job: Job) -> list[Allocation]:
             for share in held.nodes.allocation
         ]
     shares = held.allocated_nodes if held else None
-    names = expand_hosts(job.node_list or "")
+    names = jobs.hosts_of(job)
     if not shares or len(shares) != len(names) or len(names) == 1:
         return jobs.plain_allocations(job)
     listed = list(shares.values()) if isinstance(shares, dict) else shares

@@ -4,8 +4,9 @@ from typing import Any
 
 from msgspec import field
 
+from nodetide_agent.schedulers.losses import optional
 from nodetide_agent.schedulers.slurm import jobs, values
-from nodetide_agent.schedulers.slurm.json_values import ExitCode, Number, Shape, exit_of_json, whole, words
+from nodetide_agent.schedulers.slurm.json_values import ExitCode, Number, Shape, array_tasks, exit_of_json, whole, words
 from nodetide_agent.schedulers.slurm.resources import Resources, counted_tres
 from nodetide_agent.schedulers.slurm.runs import Step, accounting_state, settle_run
 from nodetide_schemas.scheduler import Job
@@ -23,6 +24,8 @@ class _CpuTime(Shape):
 
 
 class _Times(Shape):
+    essential = ("submission", "start", "end")
+
     submission: Number = None
     eligible: Number = None
     start: Number = None
@@ -126,7 +129,7 @@ def run_of_json(raw: JsonRun) -> Job:
     )
     job.exit_code, job.signal = exit_of_json(raw.exit_code)
     if array_id := whole(raw.array.job_id):
-        jobs.set_array(job, str(array_id), raw.array.task or str(whole(raw.array.task_id) or 0))
+        jobs.set_array(job, str(array_id), array_tasks(raw.array.task, raw.array.task_id))
     elif leader := whole(raw.het.job_id):
         jobs.set_heterogeneous(job, str(leader), whole(raw.het.job_offset) or 0)
     steps = [_step(step) for step in raw.steps or ()]
@@ -152,7 +155,7 @@ def _step(raw: _Step) -> Step:
     step_id = raw.step.id.get("step_id") if isinstance(raw.step.id, dict) else raw.step.id
     return Step(
         name=str(step_id).rpartition(".")[2],
-        state=_state(raw.state),
+        state=optional("a step's state", _state, raw.state),
         start=values.epoch_ms(whole(raw.time.start)),
         end=values.epoch_ms(whole(raw.time.end)),
         signal=exit_of_json(raw.exit_code)[1],

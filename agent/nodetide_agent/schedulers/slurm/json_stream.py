@@ -1,17 +1,18 @@
 """Reading a list of jobs that is gigabytes of JSON, a slice at a time."""
 
 import re
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import msgspec
 
-from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.schedulers.common.records import convert_each, readable
+from nodetide_agent.schedulers.errors import UnreadableOutput
+from nodetide_agent.schedulers.formats import BadRow
+from nodetide_agent.schedulers.slurm.json_decoding import convert_records, decode_mended
 from nodetide_agent.schedulers.slurm.json_jobs import JsonJob, job_of_json
 from nodetide_agent.schedulers.slurm.json_values import Envelope
 from nodetide_schemas.scheduler import Job
-
-T = TypeVar("T")
 
 # Small enough to stay in the processor's cache between being received and being decoded.
 _SLICE_BYTES = 256 << 10
@@ -20,22 +21,12 @@ _BETWEEN_RECORDS = re.compile(rb"\}\s*(,)\s*\{\s*\Z")
 
 
 class _JobsAnswer(Envelope):
-    jobs: list[JsonJob] | None = None
+    jobs: list[msgspec.Raw] | None = None
 
 
-_decode_slice = msgspec.json.Decoder(list[JsonJob]).decode
+_decode_jobs = msgspec.json.Decoder(list[JsonJob]).decode
+_split_records = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_answer = msgspec.json.Decoder(_JobsAnswer).decode
-
-
-def decode_leniently(decode: Callable[[bytes], T], data: bytes) -> T:
-    """Slurm passes on bytes that are not UTF-8, and one job's name must not cost the whole answer."""
-    try:
-        return decode(data)
-    except (UnicodeDecodeError, msgspec.DecodeError):
-        cleaned = data.decode(errors="replace").encode()
-        if cleaned == data:
-            raise
-        return decode(cleaned)
 
 
 def read_jobs(chunks: Iterable[bytes], now_s: int | None = None) -> tuple[list[Job], Envelope]:
@@ -43,7 +34,8 @@ def read_jobs(chunks: Iterable[bytes], now_s: int | None = None) -> tuple[list[J
 
     Slices end where a record's first key follows `},{`. A string cannot imitate that, since its quotes are escaped.
     """
-    jobs: list[Job] = []
+    jobs: list[Job | BadRow] = []
+    convert = partial(job_of_json, now_s=now_s)
     head = first_key = b""
     waiting: list[bytes] = []
     size, enough = 0, _SLICE_BYTES
@@ -59,21 +51,26 @@ def read_jobs(chunks: Iterable[bytes], now_s: int | None = None) -> tuple[list[J
         # From here on, `data` starts with the bracket that opens the list.
         if head and (comma := _last_boundary(data, first_key)):
             try:
-                records = decode_leniently(_decode_slice, b"".join((memoryview(data)[:comma], b"]")))
-            except msgspec.ValidationError:
-                raise
+                jobs += _read_slice(b"".join((memoryview(data)[:comma], b"]")), convert)
             except msgspec.DecodeError:
                 pass  # that was inside a record, or the answer is damaged and the end will show it
             else:
-                jobs += [job_of_json(record, now_s) for record in records]
                 data = b"[" + data[comma + 1 :]
         waiting, size = [data], len(data)
         enough = max(_SLICE_BYTES, 2 * size)
-    answer = decode_leniently(_decode_answer, b"".join((head, *waiting)))
+    answer = decode_mended(_decode_answer, b"".join((head, *waiting)))
     answer.raise_problem()
     if answer.jobs is None:
-        raise SchedulerError("the answer holds no list of jobs")
-    return jobs + [job_of_json(record, now_s) for record in answer.jobs], answer
+        raise UnreadableOutput("the answer holds no list of jobs")
+    return readable("slurmrestd", [*jobs, *convert_records(answer.jobs, JsonJob, convert)]), answer
+
+
+def _read_slice(data: bytes, convert: Callable[[JsonJob], Job]) -> Iterator[Job | BadRow]:
+    """Decode a list of jobs in one call, which is fastest. Only if that fails are they decoded one by one."""
+    try:
+        return convert_each(enumerate(_decode_jobs(data)), convert)
+    except (UnicodeDecodeError, msgspec.DecodeError):
+        return convert_records(decode_mended(_split_records, data), JsonJob, convert)
 
 
 def _last_boundary(data: bytes, first_key: bytes) -> int | None:

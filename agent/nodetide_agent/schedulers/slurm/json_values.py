@@ -1,5 +1,7 @@
 """What all of Slurm's JSON shares: numbers that may be unset, exit codes, and the envelope around records."""
 
+from typing import ClassVar
+
 import msgspec
 
 from nodetide_agent.schedulers.errors import SchedulerError
@@ -8,6 +10,9 @@ from nodetide_agent.schedulers.slurm import values
 
 class Shape(msgspec.Struct, gc=False):
     """A part of Slurm's JSON. Its field types cover every release, so one decoder reads them all."""
+
+    essential: ClassVar[tuple[str, ...]] = ()
+    """Fields that may be missing, but without which a record would mislead if they are there and unreadable."""
 
 
 class Wrapped(Shape):
@@ -37,6 +42,12 @@ def mebibytes(number: Number) -> int | None:
 
 def words(value: str | list[str] | None) -> list[str]:
     return values.name_list(value) if isinstance(value, str) else value or []
+
+
+def array_tasks(ranges: str | None, task: Number) -> str:
+    """Say which of an array's tasks a record stands for, as the text commands would. It may be none."""
+    index = whole(task)
+    return ranges or ("" if index is None else str(index))
 
 
 class _Signal(Shape):

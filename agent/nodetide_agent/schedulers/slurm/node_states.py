@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from nodetide_agent.schedulers.common.records import UnreadableState
+
 _BASES = frozenset({"idle", "mixed", "allocated", "down", "error", "future", "unknown"})
 _USABLE_BASES = frozenset({"idle", "mixed", "allocated"})
 _UNUSABLE_FLAGS = frozenset({"drain", "fail", "not_responding", "maintenance", "invalid_reg", "reboot_issued"})
@@ -20,6 +22,7 @@ _SUFFIXES = {
     "*": "not_responding",
 }
 _MARKS = {**_SUFFIXES, "-": "planned"}
+_KNOWN_FLAGS = _UNUSABLE_FLAGS.union(_MARKS.values(), ("completing", "reserved", "cloud"))
 
 
 class NodeState(NamedTuple):
@@ -29,8 +32,16 @@ class NodeState(NamedTuple):
     native: str
 
 
+def node_state(name: str, state: str) -> NodeState:
+    """Read the state of the node `name`, or raise ValueError. A flag that is not known here is kept as it is."""
+    parsed = _parse(state)
+    if parsed.base == "unknown" and "unknown" not in state.lower() and not _KNOWN_FLAGS.intersection(parsed.flags):
+        raise UnreadableState(name, state)
+    return parsed
+
+
 @lru_cache(maxsize=1024)
-def parse_node_state(state: str) -> NodeState:
+def _parse(state: str) -> NodeState:
     """Read `MIXED+DRAIN`. Older releases put a flag's mark on a word, as in `DOWN*+DRAIN`."""
     words = []
     for word in state.lower().split("+"):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from nodetide_agent.schedulers.errors import SchedulerError
-from nodetide_agent.schedulers.slurm.hostlist import expand_hosts
+from nodetide_agent.schedulers.slurm.hostlist import known_hosts
 from nodetide_schemas.scheduler import Job, Node
 
 _PRIVATE_DATA = re.compile(r"^PrivateData\s*=\s*(.*)$", re.MULTILINE)
@@ -75,5 +75,5 @@ def busy_nodes_lack_jobs(nodes: Sequence[Node], jobs: Sequence[Job]) -> bool:
     """Say whether nodes, read before the jobs, show work that no listed job accounts for."""
     busy = {node.name for node in nodes if node.cpus_alloc and "completing" not in node.flags}
     node_lists = {job.node_list for job in jobs}
-    unexplained = busy.difference(*(expand_hosts(hosts) for hosts in node_lists if hosts))
+    unexplained = busy.difference(*map(known_hosts, node_lists))
     return len(unexplained) > _UNEXPLAINED_SHARE * len(busy)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
+from nodetide_agent.schedulers.losses import cached_parser, lose_value, optional
 from nodetide_agent.schedulers.slurm import values
 
 _TYPED_GPU = "gres/gpu:"
@@ -12,6 +12,8 @@ _TYPED_GPU = "gres/gpu:"
 _LARGEST_AMOUNT = 10**18
 _GRES_ENTRY = re.compile(r"(?:\([^()]*\)|[^,()])+")
 _GPU_ENTRY = re.compile(r"(?:gres[:/])?gpu(?:[:=](.*?))?(?:\((?:IDX:([^()]*)|CNT:(\d+)|[^()]*)\))*")
+# As in `shard:t4:5(4/4,1/4,0/4)`, which has the shards held of each GPU.
+_SHARDS = re.compile(r"(?:^|,)shard:[^(,]*(?:\(null\)[^(,]*)?\(([\d/,-]+)\)")
 _MAX_GPU_INDICES = 4096
 
 
@@ -34,15 +36,16 @@ class Gpus(NamedTuple):
     indices: list[int] | None
 
 
-@lru_cache(maxsize=16_384)
+@cached_parser
 def parse_tres(tres: str) -> Resources:
     """Read `cpu=16,mem=64G,gres/gpu=6,gres/gpu:l4=6`."""
     amounts = {}
     for entry in values.name_list(tres):
         name, equals, amount = entry.rpartition("=")
-        if not (name and equals):
-            raise ValueError(f"{tres[:80]!r} is not a list of resources such as cpu=2,mem=4G")
-        amounts[name] = values.size(amount, values.MIB if name == "mem" else 1)
+        if name and equals:
+            amounts[name] = optional("TRES", values.mebibytes if name == "mem" else values.size, amount)
+        else:
+            lose_value("TRES", f"{entry[:80]!r} is not a resource such as mem=4G")
     return _resources(amounts)
 
 
@@ -71,7 +74,7 @@ def _resources(raw: dict[str, int | None]) -> Resources:
     )
 
 
-@lru_cache(maxsize=4096)
+@cached_parser
 def parse_gpus(gres: str) -> Gpus:
     """Read `gpu:l4:4(S:0,1),mps:100`, `gpu:l4:2(IDX:0,3)`, or a request such as `gres/gpu:l4=2`."""
     total = 0
@@ -81,13 +84,19 @@ def parse_gpus(gres: str) -> Gpus:
         if not (match := _GPU_ENTRY.fullmatch(entry)):
             continue
         words = [word for word in re.split("[:=]", match[1] or "") if word and word != "no_consume"]
-        held = _indices(match[2] or "")
+        held = optional("GRES", _indices, match[2] or "") or []
         amount = int(words.pop()) if words and words[-1].isdecimal() else int(match[3] or len(held) or 1)
         total += amount
         indices += held
         if words and amount:
             models[words[0]] = models.get(words[0], 0) + amount
     return Gpus(total, models, sorted(indices) or None)
+
+
+def gpus_in_use(gres_used: str) -> int:
+    """Count the GPUs in a node's GresUsed. One with a shard in use counts, since no job can then have it whole."""
+    sharded = (shards.partition("/")[0] for listed in _SHARDS.findall(gres_used) for shards in listed.split(","))
+    return parse_gpus(gres_used).total + sum(held.isdecimal() and int(held) > 0 for held in sharded)
 
 
 def _indices(listed: str) -> list[int]:

@@ -2,18 +2,21 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import msgspec
 
 from nodetide_agent.schedulers.backend import Sources, once
 from nodetide_agent.schedulers.commands import Commands
-from nodetide_agent.schedulers.errors import NotProvided, SchedulerError
+from nodetide_agent.schedulers.common.records import readable
+from nodetide_agent.schedulers.common.remembered import Remembered
+from nodetide_agent.schedulers.errors import NotProvided, SchedulerError, UnreadableOutput
+from nodetide_agent.schedulers.losses import uncounted
 from nodetide_agent.schedulers.slurm import json_cluster
-from nodetide_agent.schedulers.slurm.command_source import reading
 from nodetide_agent.schedulers.slurm.groups import with_allowed_users
-from nodetide_agent.schedulers.slurm.json_stream import decode_leniently, read_jobs
+from nodetide_agent.schedulers.slurm.json_decoding import ShapeT, convert_records, decode_mended
+from nodetide_agent.schedulers.slurm.json_stream import read_jobs
 from nodetide_agent.schedulers.slurm.json_values import Envelope, Number, Shape, whole
 from nodetide_agent.schedulers.slurm.privacy import Hidden, busy_nodes_lack_jobs
 from nodetide_agent.schedulers.slurm.rest_client import RestClient
@@ -28,12 +31,17 @@ _COUNT_VALID_S = 120
 
 
 class _Shares(Shape):
-    shares: list[json_cluster.JsonShare] | None = None
+    shares: list[msgspec.Raw] | None = None
+
+
+class _Configuration(Shape):
+    preempt_mode: list[str] = msgspec.field(default_factory=list, name="PreemptMode")
 
 
 class _Answer(Envelope):
-    nodes: list[json_cluster.JsonNode] | None = None
-    partitions: list[json_cluster.JsonPartition] | None = None
+    slurm_conf: _Configuration = msgspec.field(default_factory=_Configuration)
+    nodes: list[msgspec.Raw] | None = None
+    partitions: list[msgspec.Raw] | None = None
     statistics: dict[str, Any] | None = None
     shares: _Shares | None = None
 
@@ -49,6 +57,7 @@ class RestSource:
     def __init__(self, settings: SlurmSettings, limits: Commands) -> None:
         self.version: str | None = None
         self._client = RestClient(settings, limits)
+        self._preempt_mode = Remembered(self._read_preempt_mode)
 
     def sources(self) -> Sources:
         nodes = once(self._read_nodes)
@@ -62,26 +71,34 @@ class RestSource:
         )
 
     def _ask(self, route: str, optional: bool = False) -> _Answer:
-        with reading("slurmrestd"):
-            answer = decode_leniently(msgspec.json.Decoder(_Answer).decode, b"".join(self._client.get(route, optional)))
+        with _reading():
+            answer = decode_mended(msgspec.json.Decoder(_Answer).decode, b"".join(self._client.get(route, optional)))
         answer.raise_problem()
         self.version = answer.slurm.release or self.version
         return answer
 
     def _read_nodes(self) -> list[Node]:
-        with reading("slurmrestd"):
-            return [json_cluster.node_of_json(raw) for raw in _present(self._ask("nodes").nodes, "nodes")]
+        listed = _present(self._ask("nodes").nodes, "nodes")
+        return readable("slurmrestd", convert_records(listed, json_cluster.JsonNode, json_cluster.node_of_json))
 
     def _read_queues(self) -> list[Queue]:
-        listed = _present(self._ask("partitions").partitions, "partitions")
+        listed = _decoded(_present(self._ask("partitions").partitions, "partitions"), json_cluster.JsonPartition)
         allowed_groups = {raw.name: raw.allowed_groups or raw.groups.allowed for raw in listed}
-        return with_allowed_users([json_cluster.queue_of_json(raw) for raw in listed], allowed_groups)
+        queues = [json_cluster.queue_of_json(raw, self._preempt_mode) for raw in listed]
+        return with_allowed_users(queues, allowed_groups)
+
+    def _read_preempt_mode(self) -> list[str]:
+        """Return the cluster's PreemptMode, or nothing where slurmrestd does not show its configuration."""
+        try:
+            return self._ask("conf", optional=True).slurm_conf.preempt_mode
+        except SchedulerError:
+            return []
 
     def _read_shares(self) -> list[FairShare]:
         listed = self._ask("shares", optional=True).shares
         if not (listed and listed.shares):
             raise NotProvided("Slurm keeps no fair shares")
-        return json_cluster.shares_of_json(listed.shares)
+        return json_cluster.shares_of_json(_decoded(listed.shares, json_cluster.JsonShare))
 
     def _read_jobs(
         self, read_nodes: Callable[[], list[Node]], read_diagnostics: Callable[[], dict[str, Any]]
@@ -91,14 +108,26 @@ class RestSource:
         nodes, counts = list[Node](), _JobCounts()
         if user != "root":
             with contextlib.suppress(SchedulerError):
-                nodes = read_nodes()
+                nodes = uncounted(read_nodes)
             with contextlib.suppress(SchedulerError, msgspec.ValidationError):
                 counts = msgspec.convert(read_diagnostics(), _JobCounts)
-        with reading("slurmrestd"):
+        with _reading():
             jobs, _ = read_jobs(self._client.get("jobs"), int(time.time()))
-            if busy_nodes_lack_jobs(nodes, jobs) or _fewer_than_counted(jobs, counts, user):
-                raise Hidden("jobs", user)
+        if busy_nodes_lack_jobs(nodes, jobs) or _fewer_than_counted(jobs, counts, user):
+            raise Hidden("jobs", user)
         return jobs
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UnreadableOutput(f"cannot read the answer of slurmrestd: {error}") from None
+
+
+def _decoded(records: list[msgspec.Raw], shape: type[ShapeT]) -> list[ShapeT]:
+    return readable("slurmrestd", convert_records(records, shape, lambda record: record))
 
 
 def _present(found: T | None, what: str) -> T:

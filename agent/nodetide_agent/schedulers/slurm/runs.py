@@ -22,7 +22,7 @@ _FAILED_STEP_STATES = frozenset({"failed", "out_of_memory", "node_fail", "timeou
 class Step(NamedTuple):
     name: str
     """`batch`, `extern` or its number."""
-    state: str
+    state: str | None
     start: int | None = None
     end: int | None = None
     signal: int | None = None
@@ -74,6 +74,12 @@ def settle_run(job: Job, allocated: Resources, requested: Resources, steps: Sequ
 
 
 def _settle_times(job: Job) -> None:
+    # The run that follows a resize is submitted at the resize. Slurm 24.11 leaves it the first run's start, and so
+    # counts the time before the resize a second time.
+    if job.start and job.submit and job.start < job.submit <= (job.end or job.submit):
+        if job.time_used is not None:
+            job.time_used = max(job.time_used - (job.submit - job.start) / 1000, 0.0)
+        job.start = job.submit
     if job.start and job.submit:
         job.time_waited = max(job.start - job.submit, 0) / 1000
     if job.time_used is None and job.start and job.end:

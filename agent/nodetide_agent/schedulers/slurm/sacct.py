@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from nodetide_agent.schedulers.commands import CommandFailed, Commands
-from nodetide_agent.schedulers.errors import NoAccounting, SchedulerError
-from nodetide_agent.schedulers.slurm.command_source import reading
+from nodetide_agent.schedulers.common.records import convert_each, skip_damaged
+from nodetide_agent.schedulers.errors import NoAccounting, SchedulerError, UnreadableOutput
 from nodetide_agent.schedulers.slurm.delimited import environment, new_mark, split_stream
+from nodetide_agent.schedulers.slurm.fields import Fields
 from nodetide_agent.schedulers.slurm.privacy import Privacy, user_name
-from nodetide_agent.schedulers.slurm.sacct_rows import Row, RunCollector
+from nodetide_agent.schedulers.slurm.sacct_rows import RunCollector
 from nodetide_schemas.scheduler import Job
 
 _COLUMNS = (
@@ -63,9 +64,9 @@ class Sacct:
         ]
         warnings = bytearray()
         collector = RunCollector(user_name=user_name)
-        with reading("sacct"):
-            for row in _rows(self._commands.stream(argv, environment(), warnings=warnings), mark, self._columns):
-                collector.add(row)
+        rows = _rows(self._commands.stream(argv, environment(), warnings=warnings), mark, self._columns)
+        for _ in skip_damaged("sacct", convert_each(enumerate(rows, 2), collector.add)):
+            pass  # a run is whole only once its steps have been read
         # It can lose slurmdbd part of the way through, and still end with status 0.
         if b"error:" in warnings and (b"slurmdbd" in warnings or b"persist" in warnings):
             raise SchedulerError(f"sacct: {' '.join(warnings.decode(errors='replace').split())[:500]}")
@@ -77,7 +78,7 @@ def _utc(seconds: int) -> str:
     return datetime.fromtimestamp(max(seconds, 86_400), UTC).strftime("%Y-%m-%dT%H:%M:%S")
 
 
-def _rows(chunks: Iterable[bytes], mark: str, columns: Sequence[str]) -> Iterator[Row]:
+def _rows(chunks: Iterable[bytes], mark: str, columns: Sequence[str]) -> Iterator[Fields]:
     """Every value ends with the mark, so counting them finds the rows whatever line breaks they hold."""
     names = [column.lower() for column in columns]
     cells: list[str] = []
@@ -87,8 +88,8 @@ def _rows(chunks: Iterable[bytes], mark: str, columns: Sequence[str]) -> Iterato
         if len(cells) == len(names):
             cells[0] = cells[0].rpartition("\n")[2]
             if rows:
-                yield Row(zip(names, cells, strict=True))
+                yield Fields(zip(names, cells, strict=True))
             rows += 1
             cells = []
     if not rows or len(cells) != 1 or cells[0].strip():
-        raise SchedulerError("sacct did not print the columns that were asked for")
+        raise UnreadableOutput("sacct did not print the columns that were asked for")

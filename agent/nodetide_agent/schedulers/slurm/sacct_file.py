@@ -6,9 +6,11 @@ from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
+from nodetide_agent.schedulers.common.records import convert_each
 from nodetide_agent.schedulers.errors import SchedulerError
 from nodetide_agent.schedulers.formats import BadRow, ClusterNamed, SavedRecord
-from nodetide_agent.schedulers.slurm.sacct_rows import Row, RunCollector
+from nodetide_agent.schedulers.slurm.fields import Fields
+from nodetide_agent.schedulers.slurm.sacct_rows import RunCollector
 
 _HEADER_WITHIN_LINES = 20
 _MAX_LINES_PER_ROW = 200
@@ -75,18 +77,20 @@ def read(text: str, zone: tzinfo | None = None) -> Iterator[SavedRecord | BadRow
     if header is None or "state" not in header.columns:
         raise SchedulerError("it has no State column: add State to sacct's --format")
     collector = RunCollector(zone)
-    for line, cells in _Table(header, lines).rows(first + header.line + 1):
-        try:
-            if len(cells) != len(header.columns):
-                raise ValueError(f"the row has {len(cells)} fields, and the header has {len(header.columns)}")
-            pairs = zip(header.columns, cells, strict=True)
-            # The first of two columns with one name wins.
-            collector.add(Row(reversed([(name, cell if name in _FREE_TEXT else cell.strip()) for name, cell in pairs])))
-        except ValueError as error:
-            yield BadRow(line, str(error))
+    rows = _Table(header, lines).rows(first + header.line + 1)
+    taken = convert_each(rows, lambda cells: collector.add(_fields(header.columns, cells)))
+    yield from (item for item in taken if isinstance(item, BadRow))
     for cluster, job in collector.finish():
         yield ClusterNamed(cluster)
         yield job
+
+
+def _fields(columns: list[str], cells: list[str]) -> Fields:
+    if len(cells) != len(columns):
+        raise ValueError(f"the row has {len(cells)} fields, and the header has {len(columns)}")
+    pairs = zip(columns, cells, strict=True)
+    # The first of two columns with one name wins.
+    return Fields(reversed([(name, cell if name in _FREE_TEXT else cell.strip()) for name, cell in pairs]))
 
 
 class _Table:

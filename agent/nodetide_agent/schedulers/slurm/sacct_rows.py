@@ -3,30 +3,17 @@
 import re
 from collections.abc import Callable
 from datetime import tzinfo
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from nodetide_agent.schedulers.losses import lose_value, optional
 from nodetide_agent.schedulers.slurm import jobs, values
+from nodetide_agent.schedulers.slurm.fields import Fields
 from nodetide_agent.schedulers.slurm.resources import Resources, parse_gpus, parse_tres
 from nodetide_agent.schedulers.slurm.runs import Step, accounting_state, settle_run
 from nodetide_schemas.scheduler import Job
 
-T = TypeVar("T")
-
 _JOB_ID = re.compile(r"(\d+)(?:_(\d+)|_\[([^\]]*)\]?|\+(\d+))?")
 _USED_MEMORY = re.compile(r"(?:^|,)mem=([^,]+)")
-
-
-class Row(dict[str, str]):
-    """Values by lower-case column name. A missing one reads as empty."""
-
-    def __missing__(self, column: str) -> str:
-        return ""
-
-    def read(self, column: str, parse: Callable[[str], T]) -> T:
-        try:
-            return parse(self[column])
-        except ValueError as error:
-            raise ValueError(f"in column {column}, {error}") from None
 
 
 class _Run(NamedTuple):
@@ -47,8 +34,8 @@ class RunCollector:
         self._latest: dict[tuple[str, str], dict[str, Step]] = {}
         self._early_steps: dict[tuple[str, str], dict[str, Step]] = {}
 
-    def add(self, row: Row) -> None:
-        """Take a row, or raise ValueError."""
+    def add(self, row: Fields) -> Job | None:
+        """Take a row, whose columns have lower-case names, or raise ValueError. Return its run, unless it is a step."""
         job_id, dot, step_name = (row["jobidraw"] or row["jobid"]).partition(".")
         if not _JOB_ID.fullmatch(job_id):
             raise ValueError(f"{job_id[:40]!r} is not a job id")
@@ -58,15 +45,16 @@ class RunCollector:
         if dot:
             steps = self._latest[owner] if owner in self._latest else self._early_steps.setdefault(owner, {})
             steps[step_name] = self._step(step_name, row)
-            return
+            return None
         self._latest[owner] = {}  # if this row is bad, its steps must not go to an earlier run
         job = self._job(job_id, row)
-        run = _Run(job, row.read("alloctres", parse_tres), row.read("reqtres", parse_tres), {}, row["cluster"])
-        jobs.plain_allocations(job)  # a bad list of nodes must fail here, where the line is known
+        run = _Run(job, parse_tres(row["alloctres"]), parse_tres(row["reqtres"]), {}, row["cluster"])
+        jobs.hosts_of(job)  # a bad list of nodes is counted here, where its line is known
         key = (run.cluster, job.id, job.submit, job.start)
         run.steps.update(self._runs[key].steps if key in self._runs else self._early_steps.pop(owner, {}))
         self._runs[key] = run
         self._latest[owner] = run.steps
+        return job
 
     def finish(self) -> list[tuple[str, Job]]:
         """Return each run with the cluster that its row names."""
@@ -74,10 +62,10 @@ class RunCollector:
             settle_run(run.job, run.allocated, run.requested, list(run.steps.values()))
         return [(run.cluster, run.job) for run in self._runs.values()]
 
-    def _moment(self, row: Row, column: str, not_before: float | None = None) -> int | None:
-        return row.read(column, lambda value: values.moment(value, self._zone, not_before))
+    def _moment(self, not_before: float | None = None) -> Callable[[str], int | None]:
+        return lambda value: values.moment(value, self._zone, not_before)
 
-    def _job(self, job_id: str, row: Row) -> Job:
+    def _job(self, job_id: str, row: Fields) -> Job:
         state, _, canceller = row["state"].partition(" by ")
         job = Job(
             id=job_id,
@@ -89,7 +77,8 @@ class RunCollector:
             qos=values.text(row["qos"]),
             queues=jobs.queue_list(row["partition"]),
             state=accounting_state(state.removesuffix("+")),
-            submit=self._moment(row, "submit"),
+            # A run is named and billed by its submit, start and end, so it cannot do without them.
+            submit=row.require("submit", self._moment()),
             time_limit=values.minutes(row.read("timelimitraw", values.count)) or row.read("timelimit", values.duration),
             time_used=_first(row.read("elapsedraw", _seconds), row.read("elapsed", values.duration)),
             time_suspended=row.read("suspended", values.duration),
@@ -104,33 +93,33 @@ class RunCollector:
             failed_node=values.text(row["failednode"]),
             admin_comment=row["admincomment"] or None,
         )
-        job.eligible = self._moment(row, "eligible", job.submit)
-        job.start = self._moment(row, "start", job.submit)
-        job.end = self._moment(row, "end", job.start and job.start + (job.time_used or 0) * 1000)
+        job.eligible = row.read("eligible", self._moment(job.submit))
+        job.start = row.require("start", self._moment(job.submit))
+        job.end = row.require("end", self._moment(job.start and job.start + (job.time_used or 0) * 1000))
         # Some releases give a job that was cancelled while pending a start, at the moment of its end.
         if row["nodelist"] == "None assigned" or (row.get("alloctres") == "" and job.start == job.end):
             job.start = None
         job.mem_req = row.read("reqmem", lambda value: _requested_memory(value, job))
-        job.exit_code, job.signal = row.read("exitcode", values.exit_of_text)
+        job.exit_code, job.signal = row.read("exitcode", values.exit_of_text) or (None, None)
         if canceller.isdecimal():
             job.cancelled_by = canceller_name(int(canceller), job, self._user_name)
         _set_display_id(job, row["jobid"])
         return job
 
-    def _step(self, name: str, row: Row) -> Step:
+    def _step(self, name: str, row: Fields) -> Step:
         mem_task = row.read("maxrss", values.size)
         if match := _USED_MEMORY.search(row["tresusageintot"]):
-            mem_total = values.size(match[1])
+            mem_total = optional("tresusageintot", values.size, match[1])
         else:
             tasks, mean = row.read("ntasks", values.count), row.read("averss", values.size)
             one_task = tasks == 1 or name == "batch"
             mem_total = mem_task if one_task else (tasks * mean if tasks and mean else None)
         return Step(
             name=name,
-            state=accounting_state(row["state"].partition(" ")[0].removesuffix("+")),
-            start=self._moment(row, "start"),
-            end=self._moment(row, "end"),
-            signal=row.read("exitcode", values.exit_of_text)[1],
+            state=optional("a step's state", accounting_state, row["state"].partition(" ")[0].removesuffix("+")),
+            start=row.read("start", self._moment()),
+            end=row.read("end", self._moment()),
+            signal=(row.read("exitcode", values.exit_of_text) or (None, None))[1],
             cpu_s=_cpu_seconds(row),
             mem_total=mem_total,
             mem_task=mem_task,
@@ -147,7 +136,8 @@ def _set_display_id(job: Job, shown: str) -> None:
     if not shown:
         return
     if not (match := _JOB_ID.fullmatch(shown)):
-        raise ValueError(f"{shown[:40]!r} is not a job id")
+        lose_value("jobid", f"{shown[:40]!r} is not a job id")
+        return
     if tasks := match[2] or match[3]:
         jobs.set_array(job, match[1], tasks)
         if match[3] and job.id == shown:
@@ -167,9 +157,9 @@ def _seconds(value: str) -> float | None:
     return None if seconds is None else float(seconds)
 
 
-def _cpu_seconds(row: Row) -> float | None:
-    parts = (row.read(column, values.duration) or 0 for column in ("usercpu", "systemcpu"))
-    return row.read("totalcpu", values.duration) or sum(parts) or None
+def _cpu_seconds(row: Fields) -> float | None:
+    total, *parts = (row.read(column, values.duration) for column in ("totalcpu", "usercpu", "systemcpu"))
+    return total or sum(filter(None, parts)) or None
 
 
 def _requested_memory(value: str, job: Job) -> int | None:

@@ -1,14 +1,18 @@
 """Records of `scontrol show node`, `partition` and `job`, on one line each or several."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import tzinfo
+from functools import partial
 
+from nodetide_agent.schedulers.common.records import convert_each
 from nodetide_agent.schedulers.formats import BadRow, SavedRecord
+from nodetide_agent.schedulers.losses import optional
 from nodetide_agent.schedulers.slurm import jobs, values
+from nodetide_agent.schedulers.slurm.fields import Fields
 from nodetide_agent.schedulers.slurm.job_details import parse_node_lines
-from nodetide_agent.schedulers.slurm.node_states import parse_node_state
-from nodetide_agent.schedulers.slurm.resources import parse_gpus, parse_tres
+from nodetide_agent.schedulers.slurm.node_states import node_state
+from nodetide_agent.schedulers.slurm.resources import gpus_in_use, parse_gpus, parse_tres
 from nodetide_agent.schedulers.slurm.sinfo import other_name, preempts
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node, Queue
 
@@ -17,24 +21,19 @@ _NODE_REASON = re.compile(r"\sReason=(.*?)(?: \[[^\s@]+@[^\]]+\]|$)", re.MULTILI
 _JOB_REASON = re.compile(r"\sReason=(.*?) (?:FailedNode|Dependency)=")
 # What Slurm prints after a job's name. A name that only mentions `UserId=` does not match it.
 _AFTER_NAME = re.compile(
-    r"\s(?:\s{0,8}HetJobIdSet=\S+\s)?\s{0,8}UserId=([^\s(]+)\((\d+)\) GroupId=[^\n(]{0,256}\((\d+)\)"
-    r"(?= MCS_label=\S+\s+Priority=\d+ Nice=)"
+    r"\s(?:\s{0,8}(?:HetJobIdSet|SLUID|OriginalSLUID)=\S+\s){0,3}"
+    r"\s{0,8}UserId=([^\n(=]{1,256})\((\d+)\) GroupId=[^\n(]{0,256}\((\d+)\)"
+    r"(?= MCS_label=[^\n=]{1,256}?\s+Priority=\d+ Nice=)"
 )
 _REQUEST_KEYS = ("TresPerJob", "TresPerNode", "TresPerTask", "TresPerSocket")
 
 
-class _Fields(dict[str, str]):
-    """`Key=value` pairs. The first of a key wins, since free text comes last. A missing one reads as empty."""
-
-    def __init__(self, record: str) -> None:
-        super().__init__(reversed(_PAIR.findall(record)))
-
-    def __missing__(self, key: str) -> str:
-        return ""
-
-    def require(self, *keys: str) -> None:
-        if missing := [key for key in keys if key not in self]:
-            raise ValueError(f"the record has no {missing[0]}, so it may be cut short")
+def _fields(record: str, *needed: str) -> Fields:
+    """Read `Key=value` pairs. The first of a key wins, since free text comes last."""
+    fields = Fields(reversed(_PAIR.findall(record)))
+    if missing := [key for key in needed if key not in fields]:
+        raise ValueError(f"the record has no {missing[0]}, so it may be cut short")
+    return fields
 
 
 def _records(text: str, first_key: str) -> Iterator[tuple[int, str]]:
@@ -45,24 +44,16 @@ def _records(text: str, first_key: str) -> Iterator[tuple[int, str]]:
         line += record.count("\n")
 
 
-def _read(records: Iterator[tuple[int, str]], parse: Callable[[str], SavedRecord]) -> Iterator[SavedRecord | BadRow]:
-    for line, record in records:
-        try:
-            yield parse(record)
-        except ValueError as error:
-            yield BadRow(line, str(error))
-
-
 def read_nodes(text: str, zone: tzinfo | None = None) -> Iterator[SavedRecord | BadRow]:
-    return _read(_records(text, "NodeName"), _node)
+    return convert_each(_records(text, "NodeName"), _node)
 
 
 def read_partitions(text: str, zone: tzinfo | None = None) -> Iterator[SavedRecord | BadRow]:
-    return _read(_records(text, "PartitionName"), _queue)
+    return convert_each(_records(text, "PartitionName"), _queue)
 
 
 def read_jobs(text: str, zone: tzinfo | None = None) -> Iterator[SavedRecord | BadRow]:
-    return _read(_job_records(text), lambda record: _job(record, zone))
+    return convert_each(_job_records(text), lambda record: _job(record, zone))
 
 
 def _job_records(text: str) -> Iterator[tuple[int, str]]:
@@ -79,10 +70,9 @@ def _job_records(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _node(record: str) -> Node:
-    fields = _Fields(record)
-    fields.require("NodeName", "CPUTot", "State")
+    fields = _fields(record, "NodeName", "CPUTot", "State")
     name = fields["NodeName"]
-    state = parse_node_state(fields["State"])
+    state = node_state(name, fields["State"])
     reason = _NODE_REASON.search(record)
     node = Node(
         name=name,
@@ -94,35 +84,36 @@ def _node(record: str) -> Node:
         native_state=state.native,
         reason=reason[1].strip() if reason else None,
         queues=sorted(values.name_list(fields["Partitions"])),
-        cpus=values.count(fields["CPUTot"]),
-        cpus_alloc=values.count(fields["CPUAlloc"]),
-        sockets=values.count(fields["Sockets"]),
-        mem=values.size(fields["RealMemory"], values.MIB),
-        mem_alloc=values.size(fields["AllocMem"], values.MIB),
-        mem_free=values.size(fields["FreeMem"], values.MIB),
-        load=None if fields["CPULoad"] in values.ABSENT else float(fields["CPULoad"]),
+        cpus=fields.read("CPUTot", values.count),
+        cpus_alloc=fields.read("CPUAlloc", values.count),
+        sockets=fields.read("Sockets", values.count),
+        mem=fields.read("RealMemory", values.mebibytes),
+        mem_alloc=fields.read("AllocMem", values.mebibytes),
+        mem_free=fields.read("FreeMem", values.mebibytes),
+        load=fields.read("CPULoad", values.decimal),
         gpus=parse_gpus(fields["Gres"]).total,
         features=values.name_list(fields["AvailableFeatures"]),
         os=" ".join(match[1].split()) if (match := re.search(r"\sOS=(\S+(?: [^\s=]+(?!\S))?)", record)) else None,
         arch=values.text(fields["Arch"]),
     )
     if "GresUsed" in fields:
-        node.gpus_alloc = parse_gpus(fields["GresUsed"]).total
+        node.gpus_alloc = gpus_in_use(fields["GresUsed"])
+    elif "gres/shard" in fields["AllocTRES"]:
+        node.gpus_alloc = None  # only `scontrol -d` says which GPUs the shards are of
     elif parse_tres(fields["CfgTRES"]).gpus or not (node.gpus and node.cpus_alloc):
         node.gpus_alloc = parse_tres(fields["AllocTRES"]).gpus or 0
     return node
 
 
 def _queue(record: str) -> Queue:
-    fields = _Fields(record)
-    fields.require("PartitionName", "State")
+    fields = _fields(record, "PartitionName", "State")
     return Queue(
         name=fields["PartitionName"],
         available=fields["State"] == "UP",
         default=fields["Default"] == "YES",
-        cpus=values.count(fields["TotalCPUs"]),
-        time_limit=values.duration(fields["MaxTime"]),
-        default_time_limit=values.duration(fields["DefaultTime"]),
+        cpus=fields.read("TotalCPUs", values.count),
+        time_limit=fields.read("MaxTime", values.duration),
+        default_time_limit=fields.read("DefaultTime", values.duration),
         preemption=preempts(fields["PreemptMode"]),
     )
 
@@ -135,9 +126,9 @@ def _job(record: str, zone: tzinfo | None) -> Job:
     owner = owners[0]
     # What follows `Command=` is the user's text again.
     own, *users = re.split(r"\sCommand=", rest[owner.end() :], maxsplit=1)
-    fields = _Fields(f"{before} {own}")
-    fields.require("JobId", "JobState", "NumCPUs")
+    fields = _fields(f"{before} {own}", "JobId", "JobState", "NumCPUs")
     reason = _JOB_REASON.search(own)
+    moment = partial(values.moment, zone=zone)
     job = Job(
         id=fields["JobId"],
         name=rest[: owner.start()],
@@ -147,22 +138,22 @@ def _job(record: str, zone: tzinfo | None) -> Job:
         account=values.text(fields["Account"]),
         qos=values.text(fields["QOS"]),
         queues=jobs.queue_list(fields["Partition"]),
-        state=jobs.controller_state(fields["JobState"]),
+        state=jobs.listed_state(fields["JobId"], fields["JobState"]),
         reason=reason[1] if reason else None,
-        priority=float(fields["Priority"]),
-        submit=values.moment(fields["SubmitTime"], zone),
-        eligible=values.moment(fields["EligibleTime"], zone),
-        start=values.moment(fields["StartTime"], zone),
-        end=values.moment(fields["EndTime"], zone),
-        time_limit=values.duration(fields["TimeLimit"]),
-        time_used=values.duration(fields["RunTime"]),
-        restarts=values.count(fields["Restarts"]) or None,
-        cpus=values.count(fields["NumCPUs"]),
-        nodes=values.count(fields["NumNodes"]),
-        tasks=values.count(fields["NumTasks"]) or None,
+        priority=fields.read("Priority", values.decimal),
+        submit=fields.read("SubmitTime", moment),
+        eligible=fields.read("EligibleTime", moment),
+        start=fields.read("StartTime", moment),
+        end=fields.read("EndTime", moment),
+        time_limit=fields.read("TimeLimit", values.duration),
+        time_used=fields.read("RunTime", values.duration),
+        restarts=fields.read("Restarts", values.count) or None,
+        cpus=fields.read("NumCPUs", values.count),
+        nodes=fields.read("NumNodes", values.count),
+        tasks=fields.read("NumTasks", values.count) or None,
         node_list=values.text(fields["NodeList"]),
     )
-    job.exit_code, job.signal = values.exit_of_text(fields["ExitCode"])
+    job.exit_code, job.signal = fields.read("ExitCode", values.exit_of_text) or (None, None)
     if fields["ArrayTaskId"]:
         jobs.set_array(job, fields["ArrayJobId"], fields["ArrayTaskId"])
     elif fields["HetJobId"]:
@@ -171,10 +162,10 @@ def _job(record: str, zone: tzinfo | None) -> Job:
     per_job, per_node, per_task, per_socket = (last.get(key, "") for key in _REQUEST_KEYS)
     tres = values.text(fields["AllocTRES"]) or fields["TRES"] or fields["ReqTRES"]
     jobs.settle(job, parse_tres(tres), (per_job, per_node, per_task, per_socket))
-    jobs.set_resized(job, values.moment(fields["ResizeTime"], zone))
+    jobs.set_resized(job, fields.read("ResizeTime", moment))
     if job.state in ACTIVE_STATES:
-        details = parse_node_lines(own)
-        if details.allocations:
+        details = optional("Nodes", parse_node_lines, own)
+        if details and details.allocations:
             jobs.set_allocations(job, details.allocations, details.gres)
         else:
             job.allocations = jobs.plain_allocations(job)

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nodetide_agent.schedulers.common.records import convert_each, readable
 from nodetide_agent.schedulers.slurm import values
-from nodetide_agent.schedulers.slurm.node_states import parse_node_state
-from nodetide_agent.schedulers.slurm.resources import parse_gpus
+from nodetide_agent.schedulers.slurm.fields import Fields
+from nodetide_agent.schedulers.slurm.node_states import node_state
+from nodetide_agent.schedulers.slurm.resources import gpus_in_use, parse_gpus
 from nodetide_schemas.scheduler import Node, Queue
 
 COLUMNS = (
@@ -29,43 +31,49 @@ def read_rows(rows: Iterable[list[str]]) -> Cluster:
     queues: dict[str, Queue] = {}
     allowed_groups = {}
     versions = set()
-    for row in rows:
+
+    def take(row: list[str]) -> Queue:
+        if len(row) != len(COLUMNS):
+            raise ValueError(f"it has {len(row)} columns instead of {len(COLUMNS)}")
         name, partition = row[0], row[1].removesuffix("*")
         if (queue := queues.get(partition)) is None:
-            fields = dict(zip(COLUMNS, row, strict=True))
+            fields = Fields(zip(COLUMNS, row, strict=True))
             queue = queues[partition] = _queue(fields)
             allowed_groups[partition] = fields["Groups"]
         if not name:
-            continue  # a partition without nodes
+            return queue  # a partition without nodes
         if (node := nodes.get(name)) is None:
-            fields = dict(zip(COLUMNS, row, strict=True))
+            fields = Fields(zip(COLUMNS, row, strict=True))
             node = nodes[name] = _node(fields)
             versions.add(fields["Version"])
         if partition not in node.queues:
             node.queues = sorted([*node.queues, partition])
             queue.cpus = (queue.cpus or 0) + (node.cpus or 0)
+        return queue
+
+    readable("sinfo", convert_each(enumerate(rows, 2), take))
     newest = max(versions - values.ABSENT, default=None)
     return Cluster(list(nodes.values()), list(queues.values()), allowed_groups, newest)
 
 
-def _queue(fields: dict[str, str]) -> Queue:
+def _queue(fields: Fields) -> Queue:
     return Queue(
         name=fields["Partition"].removesuffix("*"),
         available=fields["Available"] == "up",
         default=fields["Partition"].endswith("*"),
         cpus=0,
-        time_limit=values.duration(fields["Time"]),
-        default_time_limit=values.duration(fields["DefaultTime"]),
+        time_limit=fields.read("Time", values.duration),
+        default_time_limit=fields.read("DefaultTime", values.duration),
         preemption=preempts(fields["PreemptMode"]),
     )
 
 
-def _node(fields: dict[str, str]) -> Node:
+def _node(fields: Fields) -> Node:
     name = fields["NodeList"]
-    state = parse_node_state(fields["StateComplete"])
-    allocated, _, unusable, total = fields["CPUsState"].split("/")
+    state = node_state(name, fields["StateComplete"])
+    allocated, _, unusable, total = fields.read("CPUsState", _cpus_by_state) or (None,) * 4
     # sinfo calls a draining node allocated however few of its CPUs are.
-    partly_used = state.base == "allocated" and "drain" in state.flags and unusable != "0"
+    partly_used = state.base == "allocated" and "drain" in state.flags and unusable
     return Node(
         name=name,
         hostname=other_name(fields["NodeHost"], name),
@@ -75,17 +83,23 @@ def _node(fields: dict[str, str]) -> Node:
         flags=state.flags,
         native_state=fields["StateLong"],
         reason=values.text(fields["Reason"]),
-        cpus=values.count(total),
-        cpus_alloc=values.count(allocated),
-        sockets=values.count(fields["Sockets"]),
-        mem=values.size(fields["Memory"], values.MIB),
-        mem_alloc=values.size(fields["AllocMem"], values.MIB),
-        mem_free=values.size(fields["FreeMem"], values.MIB),
-        load=None if fields["CPUsLoad"] in values.ABSENT else float(fields["CPUsLoad"]),
+        cpus=total,
+        cpus_alloc=allocated,
+        sockets=fields.read("Sockets", values.count),
+        mem=fields.read("Memory", values.mebibytes),
+        mem_alloc=fields.read("AllocMem", values.mebibytes),
+        mem_free=fields.read("FreeMem", values.mebibytes),
+        load=fields.read("CPUsLoad", values.decimal),
         gpus=parse_gpus(fields["Gres"]).total,
-        gpus_alloc=parse_gpus(fields["GresUsed"]).total,
+        gpus_alloc=gpus_in_use(fields["GresUsed"]),
         features=values.name_list(fields["Features"]),
     )
+
+
+def _cpus_by_state(counts: str) -> list[int | None]:
+    if counts.count("/") != 3:
+        raise ValueError(f"{counts[:40]!r} is not allocated/idle/other/total")
+    return [values.count(part) for part in counts.split("/")]
 
 
 def other_name(value: str | None, name: str) -> str | None:

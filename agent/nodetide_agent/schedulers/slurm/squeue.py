@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from sys import intern
 
-from nodetide_agent.schedulers.slurm import jobs, values
+from nodetide_agent.schedulers.common.records import convert_each, readable
+from nodetide_agent.schedulers.losses import optional
+from nodetide_agent.schedulers.slurm import jobs
 from nodetide_agent.schedulers.slurm.resources import parse_tres
+from nodetide_agent.schedulers.slurm.values import ABSENT, count, duration, exit_of_squeue, moment
 from nodetide_schemas.scheduler import Job
 
 COLUMNS = (
@@ -20,43 +23,46 @@ def read_rows(rows: Iterable[list[str]]) -> tuple[list[Job], set[str]]:
 
     squeue garbles the time of a resize, so that must come from scontrol.
     """
-    found = []
-    resized = set()
-    count, moment, duration, absent = values.count, values.moment, values.duration, values.ABSENT
-    for row in rows:
-        job_id, array_id, tasks, leader, offset, user, uid, gid, account, qos, partitions, state, reason = row[:13]
-        priority, submit, eligible, start, end, resize, limit, used, restarts, cpus, nodes, task_total = row[13:25]
-        tres, per_job, per_node, per_task, per_socket, node_list, status, name = row[25:]
-        job = Job(
-            id=job_id,
-            name=name,
-            user=intern(user),
-            uid=int(uid),
-            gid=int(gid),
-            account=None if account in absent else intern(account),
-            qos=None if qos in absent else intern(qos),
-            queues=jobs.queue_list(partitions),
-            state=jobs.controller_state(state),
-            reason=intern(reason),
-            priority=float(priority),
-            submit=moment(submit),
-            eligible=moment(eligible),
-            restarts=int(restarts) or None,
-            time_limit=duration(limit),
-            cpus=count(cpus),
-            nodes=count(nodes),
-            tasks=count(task_total) or None,
-        )
-        if job.state != "pending":
-            job.start, job.end, job.time_used = moment(start), moment(end), duration(used)
-            job.node_list = node_list or None
-            job.exit_code, job.signal = values.exit_of_status(count(status))
-            if resize != "N/A":
-                resized.add(job_id)
-        if tasks != "N/A":
-            jobs.set_array(job, array_id, tasks)
-        elif leader != "N/A":
-            jobs.set_heterogeneous(job, leader, offset)
-        jobs.settle(job, parse_tres(tres), (per_job, per_node, per_task, per_socket))
-        found.append(job)
-    return found, resized
+    resized: set[str] = set()
+    return readable("squeue", convert_each(enumerate(rows, 2), lambda row: _job(row, resized))), resized
+
+
+def _job(row: list[str], resized: set[str]) -> Job:
+    if len(row) != len(COLUMNS):
+        raise ValueError(f"it has {len(row)} columns instead of {len(COLUMNS)}")
+    job_id, array_id, tasks, leader, offset, user, uid, gid, account, qos, partitions, state, reason = row[:13]
+    priority, submit, eligible, start, end, resize, limit, used, restarts, cpus, nodes, task_total = row[13:25]
+    tres, per_job, per_node, per_task, per_socket, node_list, status, name = row[25:]
+    job = Job(
+        id=job_id,
+        name=name,
+        user=intern(user),
+        uid=optional("UserID", count, uid),
+        gid=optional("GroupID", count, gid),
+        account=None if account in ABSENT else intern(account),
+        qos=None if qos in ABSENT else intern(qos),
+        queues=jobs.queue_list(partitions),
+        state=jobs.listed_state(job_id, state),
+        reason=intern(reason),
+        priority=optional("PriorityLong", float, priority),
+        submit=optional("SubmitTime", moment, submit),
+        eligible=optional("EligibleTime", moment, eligible),
+        restarts=optional("RestartCnt", count, restarts) or None,
+        time_limit=optional("TimeLimit", duration, limit),
+        cpus=optional("NumCPUs", count, cpus),
+        nodes=optional("NumNodes", count, nodes),
+        tasks=optional("NumTasks", count, task_total) or None,
+    )
+    if job.state != "pending":
+        job.start, job.end = optional("StartTime", moment, start), optional("EndTime", moment, end)
+        job.time_used = optional("TimeUsed", duration, used)
+        job.node_list = node_list or None
+        job.exit_code, job.signal = optional("exit_code", exit_of_squeue, status) or (None, None)
+        if resize != "N/A":
+            resized.add(job_id)
+    if tasks != "N/A":
+        jobs.set_array(job, array_id, tasks)
+    elif leader != "N/A":
+        jobs.set_heterogeneous(job, leader, offset)
+    jobs.settle(job, parse_tres(tres), (per_job, per_node, per_task, per_socket))
+    return job

@@ -1,10 +1,11 @@
 """The controller's own figures (sdiag) and accounts' fair shares (sshare)."""
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.schedulers.errors import UnreadableOutput
+from nodetide_agent.schedulers.losses import optional
+from nodetide_agent.schedulers.slurm import values
 from nodetide_schemas.scheduler import FairShare
 
 _MICROSECONDS = 1_000_000
@@ -41,18 +42,19 @@ _FIGURES = {
 
 def parse_sdiag(output: str) -> dict[str, float]:
     """Read the figures that sdiag printed. Its main and backfill sections use the same labels."""
-    printed = {}
+    printed: dict[tuple[str, str], str] = {}
     section = ""
     for line in output.splitlines():
         label, _, value = (part.strip() for part in line.partition(":"))
         if label.startswith(("Main schedule statistics", "Backfilling stats")):
             section = label.split()[0]
-        elif value.isdecimal():
-            printed[section, label] = float(value)
+        else:
+            printed.setdefault((section, label), value)
     figures = {
-        name: printed[figure.section, figure.label] / figure.per_unit
+        name: number / figure.per_unit
         for name, figure in _FIGURES.items()
-        if (figure.section, figure.label) in printed
+        if (text := printed.get((figure.section, figure.label)))
+        and (number := optional(figure.label, values.size, text)) is not None
     }
     return _required(figures)
 
@@ -67,8 +69,8 @@ def statistics_of_json(statistics: Mapping[str, object]) -> dict[str, float]:
 
 
 def _required(figures: dict[str, float]) -> dict[str, float]:
-    if "threads" not in figures:
-        raise SchedulerError("the answer holds none of sdiag's figures")
+    if not figures:
+        raise UnreadableOutput("the answer holds none of sdiag's figures")
     return figures
 
 
@@ -86,10 +88,10 @@ def parse_sshare(output: str) -> list[FairShare]:
             # The root has no standing of its own, and prometheus-slurm-exporter gives it that of its user.
             shares[0].factor = share_factor(factor)
     if not shares:
-        raise SchedulerError("sshare listed no account")
+        raise UnreadableOutput("sshare listed no account")
     return shares
 
 
 def share_factor(value: str | float | None) -> float | None:
-    factor = float(value) if value not in ("", None) else math.nan
-    return factor if 0 <= factor <= 1 else None
+    factor = optional("FairShare", values.decimal, value) if isinstance(value, str) else value
+    return factor if factor is not None and 0 <= factor <= 1 else None

@@ -49,6 +49,15 @@ def size(value: str, unit: int = 1) -> int | None:
     return round(number * (_UNITS[match[2]] if match[2] else unit))
 
 
+def mebibytes(value: str) -> int | None:
+    """Read a size in which a bare number counts MiB."""
+    return size(value, MIB)
+
+
+def decimal(value: str) -> float | None:
+    return None if value in ABSENT else float(value)
+
+
 @lru_cache(maxsize=4096)
 def duration(value: str) -> float | None:
     """Read `[days-][hours:]minutes:seconds` as seconds."""
@@ -142,6 +151,11 @@ def exit_of_text(value: str) -> tuple[int | None, int | None]:
     if not (code.isdecimal() and signal.isdecimal()):
         raise ValueError(f"{value[:40]!r} is not an exit code such as 0:0")
     return _exit(int(code), int(signal))
+
+
+def exit_of_squeue(value: str) -> tuple[int | None, int | None]:
+    """Read squeue's `exit_code`, which is a wait(2) status up to Slurm 22.05 and `code:signal` from 23.02."""
+    return exit_of_text(value) if ":" in value else exit_of_status(count(value))
 
 
 def _exit(code: int, signal: int) -> tuple[int, int | None]:
