@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
-from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES, Database
+from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES, Database, Row
 
 _PIECE_MS = dict.fromkeys(RAW_TABLES, DAY_MS) | dict.fromkeys(ROLLUP_TABLES, 7 * DAY_MS)
 
@@ -71,21 +71,35 @@ class Hypertables:
         pass
 
     def has_expired(self, table: str, before: int) -> bool:
-        return bool(self._db.query(f"SELECT {self._schema}.show_chunks('{table}', older_than => ({before})::bigint)"))
+        return bool(self._chunks(table, before))
 
     def expire(self, table: str, cluster: str, before: int) -> None:
-        before = before // _PIECE_MS[table] * _PIECE_MS[table]
-        if _holds_other_clusters(self._db, table, cluster, 0, before):
-            self._db.execute(f"DELETE FROM {table} WHERE cluster = ? AND taken < {before}", (cluster,))
-        else:
-            self._db.query(f"SELECT {self._schema}.drop_chunks('{table}', older_than => ({before})::bigint)")
+        for start, end in self._chunks(table, before):
+            if _holds_other_clusters(self._db, table, cluster, start, end):
+                self._db.execute(f"DELETE FROM {table} WHERE cluster = ? AND {_within(start, end)}", (cluster,))
+            else:
+                bounds = f"newer_than => ({start})::bigint, older_than => ({end})::bigint"
+                self._db.query(f"SELECT {self._schema}.drop_chunks('{table}', {bounds})")
+
+    def _chunks(self, table: str, before: int) -> list[Row]:
+        """Return the start and end of each chunk that is over by then. An administrator may have set their length."""
+        return self._db.query(
+            "SELECT range_start_integer, range_end_integer FROM timescaledb_information.chunks"
+            " JOIN pg_class ON oid = to_regclass(?) AND relname = hypertable_name"
+            " AND relnamespace::regnamespace::text = quote_ident(hypertable_schema) WHERE range_end_integer <= ?",
+            (table, before),
+        )
 
 
 def _name(table: str, start: int) -> str:
     return f"{table}_{datetime.fromtimestamp(start // 1000, UTC):%Y%m%d}"
 
 
+def _within(start: int, end: int) -> str:
+    return f"taken >= {start} AND taken < {end}"
+
+
 def _holds_other_clusters(db: Database, table: str, cluster: str, start: int, end: int) -> bool:
     """Each cluster has a retention of its own, so a piece is dropped only by the last that has rows in it."""
-    rows = f"SELECT 1 FROM {table} WHERE taken >= {start} AND taken < {end} AND cluster"
+    rows = f"SELECT 1 FROM {table} WHERE {_within(start, end)} AND cluster"
     return any(db.query(f"{rows} {other} ? ORDER BY cluster LIMIT 1", (cluster,)) for other in "<>")
