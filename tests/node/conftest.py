@@ -9,6 +9,7 @@ def patient_with_a_busy_disk(request, monkeypatch):
     if "hangs" not in request.node.name:
         monkeypatch.setattr("nodetide_agent.jobs.lives._DISK_PATIENCE_S", 60)
         monkeypatch.setattr("nodetide_agent.jobs.gridengine._PATIENCE_S", 60)
+        monkeypatch.setattr("nodetide_agent.jobs.htcondor._PATIENCE_S", 60)
         monkeypatch.setattr("nodetide_agent.node.background._ERRAND_PATIENCE_S", 60)
 
 

@@ -269,6 +269,28 @@ def test_a_pod_is_named_by_its_log_folder(machine):
     assert machine.jobs()[POD].name == "research/train-0"
 
 
+def test_a_pod_is_named_by_the_link_to_its_log_once_its_container_has_started(machine):
+    links = machine.root / "var/log/containers"
+    links.mkdir(parents=True)
+    machine.write(f"{CGROUP}/kubepods/pod{POD}", cpu(1) | {"cgroup.procs": 7})
+    for _ in range(5):  # it is pulling its image
+        sample = machine.take()
+        assert (sample.jobs[0].name, sample.sources["job_names"]) == (None, "ok")
+    machine.write(f"{CGROUP}/kubepods/pod{POD}", {"cgroup.procs": "7\n8"})
+    machine.take()
+    assert "no link" in machine.take().sources["job_names"]
+    (links / "train-0_research_main-afa3cb3d.log").symlink_to(f"/var/log/pods/research_train-0_{POD}/main/0.log")
+    sample = machine.take()
+    assert (sample.jobs[0].name, sample.sources["job_names"]) == ("research/train-0", "ok")
+
+
+def test_a_pod_whose_name_cannot_be_read_is_measured_and_sources_says_why(machine):
+    machine.write(f"{CGROUP}/kubepods/pod{POD}", cpu(1))
+    sample = machine.take()
+    assert values(sample.jobs[0], "id name cpu_s") == (POD, None, 1)
+    assert sample.sources["jobs"] == "ok" and "var/log/containers" in sample.sources["job_names"]
+
+
 def test_an_lsf_array_element_takes_its_index_from_its_environment(machine):
     machine.write(f"{CGROUP}/lsf/c/job.12.1.2", {"cgroup.procs": 7})
     machine.process(7, environ="LSB_JOBID=12\0LSB_JOBINDEX=4\0")
@@ -284,30 +306,6 @@ def test_a_process_whose_environment_hangs_costs_only_its_own_job(machine):
             sample = machine.take()
             assert [job.id for job in sample.jobs] == ["11[1]"] and "no answer" in sample.sources["jobs"]
     wait_until(lambda: set(machine.jobs()) == {"11[1]", "12[4]"})
-
-
-def test_a_reused_htcondor_slot_is_a_new_job_with_its_own_cpu_time(machine):
-    slot = f"{CGROUP}/system.slice/htcondor/condor_var_lib_condor_execute_slot1_1@cn1"
-
-    def run(pid, starter, proc_id, slot_seconds):
-        machine.write(slot, cpu(slot_seconds) | {"cgroup.procs": pid})
-        machine.process(pid, parent=starter)
-        ad = f'AutoClusterId = 3\nClusterId = 12\nOwner = "ana"\nProcId = {proc_id}'
-        machine.write(f"var/lib/condor/execute/dir_{starter}", {".job.ad": ad})
-        return [values(job, "id cpu_s") for job in machine.take().jobs]
-
-    assert run(7, 6, 0, 50) == [("12.0", 50)]
-    machine.remove("var/lib/condor/execute/dir_6")
-    assert run(9, 8, 1, 54) == [("12.1", 4)]
-
-
-def test_a_job_ad_that_is_a_pipe_does_not_hang_the_agent(machine):
-    machine.write(f"{CGROUP}/htcondor/condor_slot1@cn1", {"cgroup.procs": 7})
-    machine.process(7, parent=6)
-    scratch = machine.root / "var/lib/condor/execute/dir_6"
-    scratch.mkdir(parents=True)
-    os.mkfifo(scratch / ".job.ad")
-    assert "cannot find the job id" in machine.take().sources["jobs"]
 
 
 def test_too_many_jobs_leave_out_the_smallest_and_say_so(machine):

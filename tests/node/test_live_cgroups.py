@@ -66,12 +66,10 @@ def test_a_slot_that_is_made_again_before_its_job_is_named_starts_one_life(cgrou
     assert set(node.jobs(after=1)) == {"1"}
     slot.rmdir()
     slot.mkdir()
-    ad = cgroups.root / "scratch/.job.ad"
-    ad.parent.mkdir()
-    ad.write_text("ClusterId = 12\nProcId = 0\n")
-    process = cgroups.start(1, "_CONDOR_JOB_AD=/scratch/.job.ad exec sh -c 'echo; exec sleep 1d'")
-    process.stdout.readline()
-    (slot / "cgroup.procs").write_text(str(process.pid))
+    # The shell plays the starter, and its child the job.
+    starter = cgroups.start(1, "printf condor_starter >/proc/$$/comm; sleep 1d & echo $!; wait")
+    (slot / "cgroup.procs").write_bytes(starter.stdout.readline())
+    node.write(f"var/lib/condor/execute/dir_{starter.pid}/htcondor", {".update.ad": 'JobId = "12.0"'})
     first = wait_until(lambda: node.jobs(after=0.01).get("12.0"))
     assert node.jobs(after=60)["12.0"].since == first.since
 

@@ -54,7 +54,7 @@ class TrackedJob:
         self.life = life
         self.key = life_key(reader.cgroup, identity)
         uid = reader.cgroup.parts.get("uid")
-        self.sample = JobSample(id=identity.id, uid=int(uid) if uid else None, name=identity.name, since=life.since)
+        self.sample = JobSample(id=identity.id, uid=int(uid) if uid else None, since=life.since)
         self.pids: Pids = {}
         self.rate = CpuRate()
         self.detail_reads = 0
@@ -157,6 +157,12 @@ class CgroupJobs:
             job.sample.cpu_s = job.process_cpu.add_scan(members, job.life)
             job.sample.cpus_used = job.rate.update(job.sample.cpu_s, self._clock(), node.cpus)
 
+    def pods(self) -> list[JobSample]:
+        """Return the pods' own records, so that a name which is set on one stays."""
+        if "kubernetes" not in self.discovery.schedulers:
+            return []
+        return [job.sample for job in self.jobs.values() if job.reader.cgroup.scheduler == "kubernetes"]
+
     def samples(self) -> list[JobSample]:
         return [replace(job.sample) for job in self.jobs.values()]
 
@@ -195,7 +201,7 @@ class CgroupJobs:
 
     def _start(self, reader: CgroupReader, identity: Identity) -> TrackedJob:
         cgroup = reader.cgroup
-        born = estimate_birth_ms(identity.lasts_while or reader.folder)
+        born = identity.started_ms or estimate_birth_ms(reader.folder)
         job = TrackedJob(reader, identity, self._lives.find(life_key(cgroup, identity), cgroup.inodes, born))
         inodes, cpu_s = self._left_behind.pop(cgroup.path, (None, 0.0))
         if inodes == cgroup.inodes:

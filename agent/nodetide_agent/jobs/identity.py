@@ -1,30 +1,30 @@
 """Works out a job's id and owner from what the node alone can see."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from nodetide_agent.jobs.discovery import JobCgroup
 from nodetide_agent.jobs.gridengine import Spool
-from nodetide_agent.jobs.processes import parse_status
+from nodetide_agent.jobs.htcondor import STARTER, starter_key
+from nodetide_agent.jobs.processes import parse_status, read_stat, wall_clock_ms
 from nodetide_agent.node.background import Errands
-from nodetide_agent.node.files import list_folder, number_after, read_if_possible
-from nodetide_schemas.record import clean_text
+from nodetide_agent.node.files import read_if_possible
 
 Pids = Mapping[int, str]
 """Each process of a job, with its cgroup."""
 
 STEPD_TITLE = re.compile(rb"slurmstepd: \[(\d{1,20})\.")
-_AD_NUMBER = re.compile(rb"^(ClusterId|ProcId) *= *(\d{1,20})\s*$", re.MULTILINE)
 _MOST_PROCESSES_ASKED = 64
 
 
 class Identity(NamedTuple):
     id: str
-    name: str | None = None
+    """The job's id or, for HTCondor, the key that stands for it."""
     lasts_while: str | None = None
     """A file that goes with the job, where the cgroup may be handed on to another."""
+    started_ms: int | None = None
+    """When the job started, where its cgroup may be older."""
 
 
 class Clues(NamedTuple):
@@ -32,7 +32,6 @@ class Clues(NamedTuple):
 
     root: str
     gridengine: Spool
-    htcondor_execute: str
     errands: Errands
 
     def memory_of(self, pid: int, name: str) -> bytes:
@@ -89,46 +88,19 @@ def _lsf(cgroup: JobCgroup, pids: Pids, clues: Clues) -> Identity | None:
     return Identity(indexed(cgroup.parts["id"], lsf_index(clues, pids)))
 
 
-def read_job_ad(path: str) -> Identity | None:
-    # The job's owner can replace this file, and opening a pipe would never return.
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-        try:
-            ad = dict(_AD_NUMBER.findall(os.read(descriptor, 1 << 20)))
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return None
-    if len(ad) < 2:
-        return None
-    return Identity(f"{int(ad[b'ClusterId'])}.{int(ad[b'ProcId'])}", lasts_while=path)
-
-
-def htcondor_job(starters: Iterable[int], pids: Iterable[int], clues: Clues) -> Identity | None:
-    """A job's scratch folder is named after its starter, which is the parent of its first process."""
-    for starter in starters:
-        scratch = f"{clues.root}{clues.htcondor_execute}/dir_{starter}"
-        for folder in (scratch, f"{scratch}/scratch", f"{scratch}/htcondor"):
-            if identity := read_job_ad(f"{folder}/.job.ad"):
-                return identity
-    path = variable(clues, pids, b"_CONDOR_JOB_AD")
-    if not path or not path.endswith(b"/.job.ad"):
-        return None
-    return clues.errands.run(read_job_ad, clues.root + os.fsdecode(path))
-
-
 def _htcondor(cgroup: JobCgroup, pids: Pids, clues: Clues) -> Identity | None:
-    statuses = (read_if_possible(f"{clues.root}/proc/{pid}/status") for pid in sorted(pids)[:_MOST_PROCESSES_ASKED])
-    parents = {number_after(status, b"PPid:") for status in statuses}
-    return htcondor_job(sorted(parent for parent in parents if parent and parent not in pids), pids, clues)
+    """A starter runs one job, and is the parent of its first process. It stays outside the job's cgroup."""
+    for pid in sorted(pids):
+        stat = read_stat(clues.root, pid)
+        parent = read_stat(clues.root, stat.parent) if stat and stat.parent not in pids else None
+        if stat and parent and parent.name == STARTER:
+            key = starter_key(stat.parent, parent.start_ticks)
+            return Identity(key, f"{clues.root}/proc/{stat.parent}", wall_clock_ms(clues.root, parent.start_ticks))
+    return None
 
 
 def _kubernetes(cgroup: JobCgroup, pids: Pids, clues: Clues) -> Identity:
-    uid = cgroup.parts["id"].replace("_", "-")
-    for folder in list_folder(f"{clues.root}/var/log/pods"):
-        if folder.endswith(f"_{uid}"):
-            return Identity(uid, clean_text(folder.rpartition("_")[0].replace("_", "/", 1)))
-    return Identity(uid)
+    return Identity(cgroup.parts["id"].replace("_", "-"))
 
 
 IDENTIFY: dict[str, Callable[[JobCgroup, Pids, Clues], Identity | None]] = {

@@ -38,6 +38,7 @@ class _Saved(msgspec.Struct):
     v: int
     boot: str
     lives: dict[str, Life]
+    job_ids: dict[str, str] = {}
 
 
 class _File:
@@ -88,7 +89,10 @@ class Lives:
     def __init__(self, root: str, folder: str | None) -> None:
         self._file = _File(os.path.join(folder, FILE_NAME)) if folder else None
         self._boot = read_if_possible(f"{root}/proc/sys/kernel/random/boot_id").decode(errors="replace").strip()
-        self._lives = self._load()
+        saved = self._load()
+        self._lives = saved.lives if saved else {}
+        self.job_ids = saved.job_ids if saved else {}
+        """The ids of jobs that are followed under another key. The files that gave them may not last as long."""
         self._changed = False
         self._in_use = False
 
@@ -107,6 +111,10 @@ class Lives:
         life = self._lives[key] = Life(since, dict(marks))
         self._changed = True
         return life
+
+    def remember_ids(self, job_ids: dict[str, str]) -> None:
+        self._changed |= job_ids != self.job_ids
+        self.job_ids = job_ids
 
     def note_change(self) -> None:
         self._changed = True
@@ -127,14 +135,14 @@ class Lives:
     def _save(self) -> None:
         self._changed = False
         if self._file:
-            self._file.write(msgspec.json.encode(_Saved(_VERSION, self._boot, self._lives)))
+            self._file.write(msgspec.json.encode(_Saved(_VERSION, self._boot, self._lives, self.job_ids)))
 
-    def _load(self) -> dict[str, Life]:
+    def _load(self) -> _Saved | None:
         if self._file is None or not (content := self._file.read()):
-            return {}
+            return None
         try:
             saved = msgspec.json.decode(content, type=_Saved)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             log.warning("%s is damaged, and will be written anew: %s", FILE_NAME, error)
-            return {}
-        return saved.lives if (saved.v, saved.boot) == (_VERSION, self._boot) else {}
+            return None
+        return saved if (saved.v, saved.boot) == (_VERSION, self._boot) else None

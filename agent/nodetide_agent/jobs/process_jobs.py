@@ -1,14 +1,11 @@
 """Follows the jobs that are only groups of processes from sample to sample."""
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nodetide_agent.jobs.lives import Life, Lives
 from nodetide_agent.jobs.process_use import CpuRate, ProcessCpu, fill_memory
-from nodetide_agent.jobs.processes import Process
-from nodetide_agent.node.cpu import TICKS_PER_SECOND
-from nodetide_agent.node.files import is_live, number_after, read_if_possible
+from nodetide_agent.jobs.processes import Process, wall_clock_ms
 from nodetide_schemas.record import clean_text
 from nodetide_schemas.sample import JobSample
 
@@ -57,19 +54,11 @@ class ProcessJobs:
             marks = {"leader": leader.stat.start_ticks} if leader else {}
             if known and (not marks or marks == known.life.marks):
                 return known
-            life = self._lives.find(job_id, marks, self._wall_clock_ms(oldest))
+            life = self._lives.find(job_id, marks, wall_clock_ms(self._root, oldest))
         else:
             # A job that runs again shares no process with its last run.
-            life = known.life if known else self._lives.find(job_id, {}, self._wall_clock_ms(oldest))
+            life = known.life if known else self._lives.find(job_id, {}, wall_clock_ms(self._root, oldest))
             if oldest > life.marks.get("newest", oldest):
-                life, known = self._lives.restart(job_id, {}, self._wall_clock_ms(oldest)), None
+                life, known = self._lives.restart(job_id, {}, wall_clock_ms(self._root, oldest)), None
             life.marks["newest"] = newest
         return known if known and known.life is life else _Followed(life, ProcessCpu(), CpuRate())
-
-    def _wall_clock_ms(self, start_ticks: int) -> int:
-        if is_live(f"{self._root}/proc"):
-            # Rounded, so that readers who do not share a record of lives still agree.
-            boot_ms = round((time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)) * 10) * 100
-        else:
-            boot_ms = (number_after(read_if_possible(f"{self._root}/proc/stat"), b"btime ") or 0) * 1000
-        return boot_ms + start_ticks * 1000 // TICKS_PER_SECOND

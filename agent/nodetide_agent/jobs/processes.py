@@ -1,10 +1,12 @@
 """The process table, with CPU time that outlives the process that used it."""
 
 import os
+import time
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nodetide_agent.node.cpu import TICKS_PER_SECOND
 from nodetide_agent.node.files import is_live, number_after, read_file, read_if_possible
 from nodetide_agent.node.memory import PAGE_BYTES
 
@@ -59,6 +61,23 @@ def parse_status(status: bytes) -> Status:
         None if anonymous is None else anonymous * 1024,
         None if shared is None else shared * 1024,
     )
+
+
+def read_stat(root: str, pid: int) -> Stat | None:
+    try:
+        return parse_stat(read_file(f"{root}/proc/{pid}/stat"))
+    except (OSError, ValueError, IndexError):
+        return None
+
+
+def wall_clock_ms(root: str, start_ticks: int) -> int:
+    """Turn a process's start, which counts from the boot, into Unix time."""
+    if is_live(f"{root}/proc"):
+        # Rounded, so that readers who do not share a record of lives still agree.
+        boot_ms = round((time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)) * 10) * 100
+    else:
+        boot_ms = (number_after(read_if_possible(f"{root}/proc/stat"), b"btime ") or 0) * 1000
+    return boot_ms + start_ticks * 1000 // TICKS_PER_SECOND
 
 
 @dataclass(slots=True, eq=False)

@@ -9,7 +9,7 @@ from nodetide_agent.node.cpu import TICKS_PER_SECOND
 from nodetide_agent.node.files import read_if_possible
 from nodetide_schemas.sample import StrayUse
 
-_MOST_USERS = 1024
+MOST_USERS = 1024
 _NOBODY = 65_534
 
 
@@ -28,7 +28,7 @@ class Strays:
             if (uid := self._stray_owner(process)) is not None:
                 by_user[uid].append(process)
         strays = []
-        for uid, members in sorted(by_user.items())[:_MOST_USERS]:
+        for uid, members in sorted(by_user.items())[:MOST_USERS]:
             use = StrayUse(uid=uid, procs=len(members), mem=sum(process.memory for process in members))
             if self._time is not None and now > self._time:
                 use.cpus_used = round(sum(map(self._new_ticks, members)) / TICKS_PER_SECOND / (now - self._time), 3)

@@ -7,18 +7,20 @@ from nodetide_agent.jobs import trees
 from nodetide_agent.jobs.cgroup_jobs import CgroupJobs, NodeFacts
 from nodetide_agent.jobs.discovery import Discovery
 from nodetide_agent.jobs.gridengine import Spool
+from nodetide_agent.jobs.htcondor import HtcondorIds
 from nodetide_agent.jobs.identity import Clues
 from nodetide_agent.jobs.layouts import job_paths
 from nodetide_agent.jobs.lives import Lives
 from nodetide_agent.jobs.merge import merge_parts
+from nodetide_agent.jobs.pods import name_pods
 from nodetide_agent.jobs.process_jobs import ProcessJobs
 from nodetide_agent.jobs.processes import Process, ProcessTable
-from nodetide_agent.jobs.strays import Strays
+from nodetide_agent.jobs.strays import MOST_USERS, Strays
 from nodetide_agent.node.background import Errands
 from nodetide_agent.node.collector import Clock
 from nodetide_agent.node.files import read_if_possible
 from nodetide_schemas.limits import MAX_NAME_LENGTH
-from nodetide_schemas.sample import JobSample, StrayUse
+from nodetide_schemas.sample import SOURCE_OK, JobSample, StrayUse
 from nodetide_schemas.settings.node import NodeSettings
 
 _SURVEY_EVERY_S = 60
@@ -31,8 +33,9 @@ class JobTracker:
         self._root = root
         self._session_prefix = node[: MAX_NAME_LENGTH - 11] + ":"
         self._clock = clock
-        self._clues = Clues(root, Spool(root, node, settings.gridengine_spool), settings.htcondor_execute, Errands())
+        self._clues = Clues(root, Spool(root, node, settings.gridengine_spool), Errands())
         self._lives = Lives(root, state_dir)
+        self._htcondor = HtcondorIds(root, settings, self._lives)
         renamed = node.split(".")[0] != os.uname().nodename.split(".")[0]
         self._cgroups = CgroupJobs(Discovery(root, node, only_own_node=renamed), self._clues, self._lives, clock)
         self._table = ProcessTable(root)
@@ -41,7 +44,9 @@ class JobTracker:
         self._daemons_seen: dict[str, float] = {}
         self._next_survey = float("-inf")
         self._sessions = False
+        self._counted_strays: list[StrayUse] | None = None
         self.strays: list[StrayUse] | None = None
+        """Users' processes outside the jobs of the last reading."""
         self.fault: str | None = None
         """Why some job or value may be missing from the last reading."""
         self.naming: str | None = None
@@ -63,12 +68,26 @@ class JobTracker:
             jobs = self._read_processes(now, node, survey)
         elif self._process_jobs.followed:
             self._process_jobs.followed.clear()
+        jobs = self._name(jobs)
         self._lives.keep_only({job.key for job in self._cgroups.jobs.values()}.union(self._process_jobs.followed))
         if self._sessions and not self._table.processes:
             return None
-        return merge_parts(self._cgroups.samples() + jobs)
+        return merge_parts(jobs)
 
     def job_of(self, pid: int) -> str | None:
+        key = self._key_of(pid)
+        return key and self._htcondor.public_id(key)
+
+    def _name(self, process_jobs: list[JobSample]) -> list[JobSample]:
+        """Return all the jobs that can be published. The use of one that has no id yet goes to its owner."""
+        pods = self._cgroups.pods()
+        pod_fault = name_pods(self._root, pods)
+        jobs, unnamed = self._htcondor.name(self._cgroups.samples() + process_jobs)
+        self.naming = (self._htcondor.fault or pod_fault or SOURCE_OK) if pods or self._htcondor.has_jobs else None
+        self.strays = (unnamed + (self._counted_strays or []))[:MOST_USERS] if unnamed else self._counted_strays
+        return jobs
+
+    def _key_of(self, pid: int) -> str | None:
         for path in job_paths(read_if_possible(f"{self._root}/proc/{pid}/cgroup")):
             if path in self._cgroups.jobs:
                 return self._cgroups.jobs[path].sample.id
@@ -79,6 +98,7 @@ class JobTracker:
     def close(self) -> None:
         self._lives.close()
         self._clues.gridengine.close()
+        self._htcondor.close()
         self._cgroups.jobs.clear()
         self._cgroups.discovery.close()
 
@@ -102,7 +122,7 @@ class JobTracker:
         was_sessions, self._sessions = self._sessions, not self._is_compute_node()
         groups: defaultdict[str, list[Process]] = defaultdict(list)
         if self._sessions:
-            self.strays = None
+            self._counted_strays = None
             for process in self._table.processes.values():
                 groups[f"{self._session_prefix}{process.stat.session}"].append(process)
         else:
@@ -113,7 +133,7 @@ class JobTracker:
             if (survey or was_sessions) and self._table.sees_everyone:
                 in_cgroups = {pid for job in uncounted for pid in job.pids}
                 outside = [each for pid, each in self._table.processes.items() if pid not in in_cgroups]
-                self.strays = self._stray_counter.count(outside, scanned_at)
+                self._counted_strays = self._stray_counter.count(outside, scanned_at)
         if survey and groups:
             self._lives.note_change()  # their CPU time is on record only here
         return self._process_jobs.read(groups, scanned_at, node.cpus, sessions=self._sessions)

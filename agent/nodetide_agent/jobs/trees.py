@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 from nodetide_agent.jobs.gridengine import ActiveJob
-from nodetide_agent.jobs.identity import STEPD_TITLE, Clues, htcondor_job, indexed, lsf_index, variable
+from nodetide_agent.jobs.htcondor import STARTER, starter_key
+from nodetide_agent.jobs.identity import STEPD_TITLE, Clues, indexed, lsf_index, variable
 from nodetide_agent.jobs.processes import Process, ProcessTable
 from nodetide_agent.node.background import NoAnswer
 from nodetide_agent.node.files import read_if_possible
@@ -18,7 +19,7 @@ DAEMONS = {
     b"sge_execd": "gridengine",
     b"sbatchd": "lsf",
     b"condor_startd": "htcondor",
-    b"condor_starter": "htcondor",
+    STARTER: "htcondor",
     b"kubelet": "kubernetes",
 }
 """Programs that make a machine a compute node."""
@@ -58,15 +59,14 @@ def _lsf(daemon: Process, family: Family, clues: Clues) -> str | None:
 
 
 def _htcondor(daemon: Process, family: Family, clues: Clues) -> str | None:
-    identity = htcondor_job([daemon.pid], [family[0].pid], clues)
-    return identity.id if identity else None
+    return starter_key(daemon.pid, daemon.stat.start_ticks)
 
 
 LAUNCHERS: dict[bytes, Callable[[Process, Family, Clues], str | None]] = {
     b"slurmstepd": _slurm,
     b"pbs_mom": _pbs,
     b"sbatchd": _lsf,
-    b"condor_starter": _htcondor,
+    STARTER: _htcondor,
 }
 """Programs whose children are jobs, with the way to find such a job's id."""
 
@@ -98,12 +98,15 @@ def _families(table: ProcessTable, daemons: Sequence[Process]) -> list[tuple[Pro
         children[process.stat.parent].append(process)
     families: list[tuple[Process, Family]] = []
     for daemon in daemons:
+        # A starter forks to transfer files, and the plug-ins that the fork runs work for the starter's job.
+        parent = table.processes.get(daemon.stat.parent)
+        launcher = parent if parent and parent.stat.name == daemon.stat.name == STARTER else daemon
         for child in children.pop(daemon.pid, ()):
             if child not in daemons:
                 family = [child]
                 for member in family:
                     family += children.pop(member.pid, ())
-                families.append((daemon, family))
+                families.append((launcher, family))
     return families
 
 

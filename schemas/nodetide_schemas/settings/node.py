@@ -18,6 +18,8 @@ class NodeSettings(Section, frozen=True):
     """This node's folder in Grid Engine's `execd_spool_dir`. When unset, the usual places are tried."""
     htcondor_execute: str = "/var/lib/condor/execute"
     """HTCondor's `EXECUTE` folder."""
+    htcondor_log: str | None = None
+    """HTCondor's `LOG` folder. When unset, `/var/log/condor` is tried, and then `log` beside `htcondor_execute`."""
     gpu_release_s: Annotated[float, Meta(gt=0)] = 300.0
     """Seconds for which the agent lets go of NVIDIA GPUs when asked to."""
     skip: list[Literal["nvidia", "amd", "energy", "infiniband", "lustre", "nfs"]] = []
