@@ -6,6 +6,7 @@ import time
 from msgspec.structs import replace
 
 from nodetide_agent.gpus import amd, nvidia
+from nodetide_agent.gpus.other_makes import has_other_makes
 from nodetide_agent.gpus.readings import attribute_gpus
 from nodetide_agent.jobs.cgroup_jobs import NodeFacts
 from nodetide_agent.jobs.tracker import JobTracker
@@ -51,6 +52,7 @@ class Sampler:
             "amd": OptionalSource(amd.find_cards, lambda _: amd.AmdGpus(root, node)),
         }
         wanted = {name: source for name, source in optional.items() if name not in settings.node.skip}
+        self._has_unread_gpus = not {"nvidia", "amd"} <= wanted.keys() or has_other_makes(root)
         self._sources = Sources(root, wanted, self._health, clock)
         self._jobs = JobTracker(settings.node, root, node, state_dir, clock)
         self._energy = EnergyShares()
@@ -128,6 +130,8 @@ class Sampler:
         if readings := (fields.pop("nvidia", []) + fields.pop("amd", []))[:MAX_GPUS_PER_NODE]:
             fields["gpus"] = [reading.gpu for reading in readings]
             attribute_gpus(readings, jobs, self._jobs.job_of)
+        elif self._has_unread_gpus:
+            fields["gpus_unread"] = True
 
 
 def fit_in_a_message(sample: Sample, jobs: list[JobSample]) -> None:

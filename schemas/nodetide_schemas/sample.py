@@ -45,7 +45,7 @@ class JobGpu(Record, kw_only=True):
     """A job's use of one GPU."""
 
     uuid: Name
-    """The GPU, or the MIG device."""
+    """The GPU, or the partition of one."""
     util: Share | None = None
     """The share of the GPU's time that the job used."""
     mem: Bytes | None = None
@@ -57,7 +57,7 @@ class JobSample(Record, kw_only=True):
 
     id: Name
     """The scheduler's id in canonical form. A process session's is `NODE:SESSION`, and another user's part of that
-    session has `NODE:SESSION:UID`."""
+    session has `NODE:SESSION.UID`."""
     uid: Count | None = None
     """The owner's user id."""
     user: Name | None = None
@@ -120,14 +120,16 @@ class StrayUse(Record, kw_only=True):
 
 
 class Gpu(Record, kw_only=True):
-    """One GPU or MIG device."""
+    """One GPU, or a partition of one: a MIG device or an AMD compute partition."""
 
     uuid: Name
     """The device's identity."""
     parent: Name | None = None
-    """The UUID of a MIG device's GPU."""
+    """The UUID of a partition's GPU."""
     minor: Count | None = None
-    """The device file's number, which is how schedulers name a GPU."""
+    """The device file's number. It need not be the GPU's index in nvidia-smi or in the scheduler."""
+    pci: Name | None = None
+    """Its PCI address, as in `0000:3b:00.0`."""
     model: Text | None = None
     """The product name."""
     util: Share | None = None
@@ -252,7 +254,9 @@ class Sample(Record, kw_only=True):
     power_w: Amount | None = None
     """Their mean power over the interval, in watts."""
     gpus: Annotated[list[Gpu], Meta(max_length=MAX_GPUS_PER_NODE)] | None = None
-    """The node's GPUs."""
+    """The node's GPUs in the order of the PCI bus, each followed by its partitions."""
+    gpus_unread: bool = False
+    """`gpus` is absent, but the node may have some: `node.skip` turns a GPU source off, or they are of another make."""
     jobs: Annotated[list[JobSample], Meta(max_length=MAX_JOBS_PER_NODE)] | None = None
     """Every job on the node. Empty when there is none, and absent when they could not be read."""
     jobs_omitted: Count = 0

@@ -211,7 +211,7 @@ class HeldGpu(Record, kw_only=True):
     """A GPU that a job uses, or holds without using."""
 
     uuid: str
-    """The GPU, or the MIG device."""
+    """The GPU, or the partition of one."""
     touched: bool
     """The job has a process on it. Otherwise it is the job's by the scheduler's allocation alone."""
     util: float | None = None

@@ -204,6 +204,31 @@ def test_a_gpu_that_is_held_but_never_touched_is_idle(minors_known):
     assert (finding.rule, finding.evidence) == ("job_gpu_idle", {"gpus": 2, "gpus_idle": 1})
 
 
+@pytest.mark.parametrize("own", [0, 1], ids=["file order", "bus order"])
+def test_only_the_idle_job_is_blamed_however_slurm_numbers_gpus(own):
+    scene = Scene()
+    scene.listed["n001"].gpus = 2
+    scene.run("7", gpu_minors=[0], gpus=uses(own, util=0.95))
+    scene.run("8", gpu_minors=[1])
+    scene.readings["n001"]["gpus"] = [gpu(minor, util=0.95 if minor == own else 0.0) for minor in (1, 0)]
+    assert [(finding.rule, finding.job) for finding in scene.play(1800)] == [("job_gpu_idle", "8")]
+
+
+def test_a_job_is_not_blamed_for_a_gpu_that_the_node_has_lost():
+    scene = Scene()
+    scene.listed["n001"].gpus = 3
+    scene.run("7", gpu_minors=[0, 1], gpus=uses(0))
+    scene.readings["n001"]["gpus"] = [gpu(0), gpu(2, util=0.0)]
+    assert [(finding.rule, finding.jobs) for finding in scene.play(1800)] == [("node_gpu_missing", ["7"])]
+
+
+def test_a_job_whose_hidden_processes_may_be_working_an_unnamed_gpu_is_not_idle():
+    scene = Scene()
+    scene.run("7", gpu_minors=[0], cpus_used=0.01)
+    scene.readings["n001"]["gpus"] = [gpu(1), gpu(0, util=0.0)]
+    assert scene.play(1800) == []
+
+
 def test_a_gpu_of_unknown_use_is_not_idle_and_neither_is_its_job():
     scene = Scene()
     scene.run("7", gpu_minors=[0], gpus=uses(0, util=None), cpus_used=0.01)

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from nodetide_schemas.sample import JobGpu, Pressure, StrayUse, Traffic
 from nodetide_schemas.settings.detect import NodeStrayProcesses
@@ -81,10 +82,55 @@ def test_old_gpu_errors_are_not_news_when_their_node_returns():
     assert len(scene.resolved) == 1
 
 
-def test_an_agent_that_cannot_read_gpus_has_lost_none():
+@pytest.mark.parametrize("fault", [{"throttled": ["thermal"]}, {"errors": 1}])
+def test_a_faulty_gpu_is_named_by_uuid_and_never_by_number(fault):
+    scene, uuid = Scene(), "GPU-5fd4f087-86f3-7a43-b711-4771313afc50"
+    card = replace(gpu(1), uuid=uuid, pci="0000:3b:00.0")
+    scene.readings["n001"]["gpus"] = lambda seconds: [replace(card, **fault) if seconds > 60 else card, gpu(0)]
+    (finding,) = scene.play(600)
+    assert f" {uuid} (PCI 0000:3b:00.0)" in finding.summary and "GPU 1" not in finding.summary
+
+
+@pytest.mark.parametrize(
+    ("sources", "more"),
+    [
+        ({"cpu": "ok"}, ", and has no GPU driver loaded"),
+        ({"nvidia": "ok"}, ""),
+        ({"nvidia": "NVML: Driver Not Loaded"}, ""),
+        ({"nvidia": "NVML: RM has detected an NVML/RM version mismatch."}, ""),
+        ({"nvidia": "NVML, GPU 0: GPU is lost"}, ""),
+    ],
+)
+@pytest.mark.parametrize("mended", ["driver", "configuration"])
+def test_a_node_without_a_working_driver_misses_all_its_gpus(sources, more, mended):
+    scene = Scene()
+    scene.listed["n001"].gpus = 4
+    scene.readings["n001"] = {"sources": sources}
+    scene.run("7", gpu_minors=[0])
+    (finding,) = scene.play(7200)
+    assert (finding.summary, finding.jobs, scene.resolved) == (f"Node n001 shows 0 of its 4 GPUs{more}.", ["7"], [])
+    scene.end("7")
+    if mended == "driver":
+        scene.readings["n001"] = {"gpus": [gpu(minor) for minor in range(4)]}
+    else:
+        scene.listed["n001"].gpus, scene.readings["n001"] = 0, {}
+    scene.play(3900)
+    assert rules(scene.resolved) == ["node_gpu_missing"]
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        {"sources": {"nvidia": "nvidia-ml-py is not installed"}},
+        {"sources": {"nvidia": "NVML: NVML Shared Library Not Found"}},
+        {"sources": {"nvidia": "released on request"}},
+        {"gpus_unread": True},
+    ],
+)
+def test_an_agent_that_cannot_read_gpus_has_lost_none(reading):
     scene = Scene()
     scene.listed["n001"].gpus = 2
-    scene.readings["n001"] = {"sources": {"nvidia": "nvidia-ml-py is not installed"}}
+    scene.readings["n001"] = reading
     assert scene.play(1800) == []
 
 

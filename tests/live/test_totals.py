@@ -103,7 +103,7 @@ def gpu_job(gpus, uses=None, minors=None, others=()):
 
 
 def test_a_schedulers_gpu_index_finds_an_amd_device():
-    _, held = gpu_job([Gpu(uuid="b", minor=129, util=0), Gpu(uuid="a", minor=128, util=0)], minors=[1])
+    _, held = gpu_job([Gpu(uuid="a", minor=128, util=0), Gpu(uuid="b", minor=129, util=0)], minors=[1])
 
     assert [gpu.uuid for gpu in held] == ["b"]
 

@@ -17,6 +17,7 @@ enum { ALONE = 1, SHARED, PARTITIONED, MIG_DEVICE };
 typedef unsigned long long u64;
 typedef unsigned long device;
 typedef struct { unsigned version; u64 total, reserved, free, used; } memory_v2;
+typedef struct { char legacy_id[16]; unsigned domain, bus, device, model, subsystem; char id[32]; } pci_info;
 typedef struct { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; } process;
 typedef struct { unsigned pid; u64 time; unsigned sm, memory, encoder, decoder; } process_use;
 
@@ -41,6 +42,7 @@ int nvmlDeviceGetUUID(device gpu, char *text, unsigned size) {
 }
 int nvmlDeviceGetName(device gpu, char *text, unsigned size) { snprintf(text, size, "Fake A100"); return OK; }
 int nvmlDeviceGetMinorNumber(device gpu, unsigned *minor) { *minor = (gpu + 1) % 3; return OK; }
+int nvmlDeviceGetPciInfo_v3(device gpu, pci_info *pci) { pci->bus = 0x3a + gpu; return OK; }
 int nvmlDeviceGetMemoryInfo_v2(device gpu, memory_v2 *memory) {
     memory->total = (gpu == MIG_DEVICE ? 10 : 40) * GIB;
     memory->used = gpu * GIB;
@@ -68,7 +70,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(device gpu, unsigned index, device *part
     return index == 1 ? OK : NOT_FOUND;
 }
 int nvmlDeviceGetUtilizationRates(device gpu, unsigned *percents) {
-    percents[0] = 80;
+    percents[0] = fault() == 'i' ? 0 : 80;
     return gpu >= PARTITIONED ? NOT_SUPPORTED : OK;
 }
 int nvmlDeviceGetComputeRunningProcesses_v3(device gpu, unsigned *count, process *list) {
@@ -78,6 +80,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(device gpu, unsigned *count, process
     return OK;
 }
 int nvmlDeviceGetProcessUtilization(device gpu, process_use *list, unsigned *count, u64 since) {
+    if (fault() == 'i' || fault() == 'n') return NOT_FOUND; /* the driver's answer when it has no samples */
     *count = 2;
     if (!list) return INSUFFICIENT_SIZE;
     list[0] = (process_use){200, since + 1, 50};

@@ -8,7 +8,8 @@ import pytest
 
 from nodetide_agent.gpus import nvidia
 from nodetide_agent.node import sources
-from tests.node.machine import GIB, SCOPE, values
+from tests.detect.scene import Scene
+from tests.node.machine import GIB, SCOPE, Machine, values
 from tests.services.processes import find_program, run_checked, wait_until
 
 
@@ -53,6 +54,7 @@ def test_each_gpu_and_mig_device(machine, fault):
         ("GPU-2", None, 1, None, 2, []),
         ("MIG-3", "GPU-2", None, None, None, None),
     ]
+    assert [gpu.pci for gpu in sample.gpus] == ["0000:3b:00.0", "0000:3c:00.0", "0000:3d:00.0", None]
     details = values(sample.gpus[0], "model mem_used mem_total power_w power_limit_w temperature_c")
     assert details == ("Fake A100", GIB, 40 * GIB, 250.5, 300, 61)
     assert sample.sources["nvidia"] == "ok" and "pynvml" not in sys.modules
@@ -68,6 +70,14 @@ def test_jobs_have_whole_shared_and_mig_devices(machine, fault):
         "4": [("MIG-3", None, GIB)],
         "5": [],
     }
+
+
+@pytest.mark.parametrize(("state", "util"), [("idle", 0), ("no samples, though busy", None)])
+def test_jobs_that_share_an_idle_gpu_use_none_of_it(machine, fault, state, util):
+    fault.write_text(state)
+    add_process(machine, 1, 200)
+    add_process(machine, 2, 201)
+    assert [values(job.gpus[0], "uuid util") for job in machine.take().jobs] == [("GPU-1", util)] * 2
 
 
 def test_a_lost_gpu_leaves_the_others(machine, fault):
@@ -131,3 +141,77 @@ def test_amd_gpus_and_their_jobs(machine):
     assert [values(gpu, names) for gpu in sample.gpus] == [("GPU-5f1e", 128, "MI210", 0.73, 3 * GIB, 310, 500, 55, 1)]
     jobs = {job.id: job.gpus for job in sample.jobs}
     assert values(jobs["1"][0], "uuid util mem") == ("GPU-5f1e", 0.73, 2 * GIB) and jobs["2"] is None
+
+
+def add_mi300(machine, number, bus, partitions, busy):
+    """The driver makes seven more DRM devices after each card's own, whether or not the card is partitioned."""
+    device, minor = f"sys/devices/pci0000:00/0000:{bus:02x}:00.0", 128 + 8 * number
+    card = {"vendor": "0x1002", "gpu_busy_percent": busy, "unique_id": f"{bus:x}", f"drm/renderD{minor}/dev": ""}
+    machine.write(device, card)
+    for spare in range(1, 8):
+        machine.write(f"sys/class/drm/card{8 * number + spare}/device", {f"drm/renderD{minor + spare}/dev": ""})
+    (machine.root / f"sys/class/drm/card{8 * number}").mkdir()
+    (machine.root / f"sys/class/drm/card{8 * number}/device").symlink_to(machine.root / device)
+    for part in range(partitions):
+        properties = f"location_id {bus << 8 | part}\ndomain 0\ndrm_render_minor {minor + part}"
+        node = {"gpu_id": 1000 + minor + part, "properties": properties}
+        machine.write(f"sys/class/kfd/kfd/topology/nodes/{2 + 8 * number + part}", node)
+
+
+def test_amd_cards_come_in_bus_order_each_with_its_partitions(machine):
+    for number, card in enumerate([(0xC5, 2, 60), (0x05, 1, 10), (0x85, 2, 0)]):
+        add_mi300(machine, number, *card)
+    machine.write("sys/class/kfd/kfd/proc", {"77/vram_1128": GIB, "77/vram_1129": 0, "78/vram_1145": 2 * GIB})
+    add_process(machine, 1, 77)
+    add_process(machine, 2, 78)
+    sample = machine.take()
+    assert [values(gpu, "uuid parent minor pci util") for gpu in sample.gpus] == [
+        ("GPU-5", None, 136, "0000:05:00.0", 0.1),
+        ("GPU-85", None, 144, "0000:85:00.0", 0),
+        ("GPU-85/0", "GPU-85", 144, None, 0),
+        ("GPU-85/1", "GPU-85", 145, None, 0),
+        ("GPU-c5", None, 128, "0000:c5:00.0", 0.6),
+        ("GPU-c5/0", "GPU-c5", 128, None, None),
+        ("GPU-c5/1", "GPU-c5", 129, None, None),
+    ]
+    assert {job.id: [values(gpu, "uuid util mem") for gpu in job.gpus] for job in sample.jobs} == {
+        "1": [("GPU-c5/0", None, GIB)],
+        "2": [("GPU-85/1", 0, 2 * GIB)],
+    }
+
+
+def test_a_partitioned_mi300_node_misses_no_gpu_until_it_loses_a_card(machine):
+    for number in range(8):
+        add_mi300(machine, number, 0x10 + number, partitions=8, busy=50)
+    scene = Scene()
+    scene.listed["n001"].gpus = 64
+    scene.readings["n001"]["gpus"] = machine.take().gpus
+    assert scene.play(600) == []
+    machine.remove("sys/devices/pci0000:00/0000:13:00.0")
+    scene.readings["n001"]["gpus"] = machine.take().gpus
+    assert [finding.summary for finding in scene.play(600)] == ["Node n001 shows 7 of its 8 GPUs."]
+
+
+def test_the_odd_nodes_job_has_its_cards_second_partition(shared):
+    with Machine(shared / "cases/odd-node/root") as machine:
+        sample = machine.take()
+    (use,) = sample.jobs[0].gpus
+    (device,) = (gpu for gpu in sample.gpus if gpu.uuid == use.uuid)
+    assert (sample.jobs[0].id, use.mem, device.parent, device.minor) == ("7", 4096, "GPU-aa", 129)
+
+
+@pytest.mark.parametrize(
+    ("files", "skip", "unread"),
+    [
+        ({}, [], False),
+        ({"drm/card0/device/vendor": "0x1a03"}, [], False),  # a management chip
+        ({"drm/renderD128/device/vendor": "0x10de"}, [], False),  # under nouveau, where jobs cannot use it either
+        ({"drm/renderD128/device/vendor": "0x8086"}, [], True),
+        ({"accel/accel0/device/vendor": "0x1da3"}, [], True),
+        ({}, ["nvidia"], True),
+    ],
+)
+def test_gpus_that_are_not_read_are_told_from_none(machine, files, skip, unread):
+    machine.settings["skip"] = skip
+    machine.write("sys/class", files)
+    assert values(machine.take(), "gpus gpus_unread") == (None, unread)

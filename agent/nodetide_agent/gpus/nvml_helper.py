@@ -48,6 +48,8 @@ class Nvml:
         nvml, optional = self._nvml, self._optional
         gpu = self._read_device(handle)
         gpu.minor = optional(nvml.nvmlDeviceGetMinorNumber, handle)  # not the index, which follows the PCI bus
+        if pci := optional(nvml.nvmlDeviceGetPciInfo, handle):
+            gpu.pci = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
         gpu.power_w = _watts(optional(nvml.nvmlDeviceGetPowerUsage, handle))
         gpu.power_limit_w = _watts(optional(nvml.nvmlDeviceGetEnforcedPowerLimit, handle))
         gpu.temperature_c = optional(nvml.nvmlDeviceGetTemperature, handle, nvml.NVML_TEMPERATURE_GPU)

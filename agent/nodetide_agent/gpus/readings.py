@@ -36,7 +36,8 @@ def attribute_gpus(
             shares = [process.util for process in processes if process.util is not None]
             if len(sizes) == len(processes):
                 use.mem = sum(sizes)
-            if len(users) == 1:
+            # NVML has no figures by process for a GPU on which none worked, but then the GPU's own says it all.
+            if len(users) == 1 or reading.gpu.util == 0:
                 use.util = reading.gpu.util
             elif len(shares) == len(processes):
                 use.util = min(round(sum(shares), 4), 1.0)

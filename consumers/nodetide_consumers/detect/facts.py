@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nodetide_consumers.live.gpus import held_gpus
 from nodetide_consumers.live.joined import JobPart, LiveJob, LiveNode
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
@@ -111,7 +110,7 @@ class JobFacts(Facts):
         self._sum(parts if running else [])
         self.has_gpus = self.has_gpus or bool(scheduled and scheduled.gpus)
         if self.has_gpus:
-            self.gpus = [(part, gpu) for part in parts for gpu in held_gpus(part)] if self.whole else None
+            self.gpus = [(part, gpu) for part in parts for gpu in part.gpus.named] if self.whole else None
 
     def _sum(self, parts: list[JobPart]) -> None:
         # NaN carries "unknown" through the sums, which spares the hottest loop a branch for each value.

@@ -1,25 +1,22 @@
-"""Who is hurt by a faulty GPU."""
+"""Who is hurt by a faulty GPU, and what to call it."""
 
 from collections.abc import Sequence
 
 from nodetide_consumers.detect.facts import NodeFacts
-from nodetide_consumers.live.gpus import held_gpus
-from nodetide_consumers.live.joined import JobPart
 from nodetide_schemas.sample import Gpu
 
 
 def jobs_on(node: NodeFacts, gpus: Sequence[Gpu]) -> list[str]:
-    """Return the jobs that hold any of these GPUs, or a MIG device of one."""
-    uuids = {gpu.uuid for gpu in gpus}
-    return [
-        job.id
-        for job in (node.sample and node.sample.jobs) or ()
-        if any(
-            held.uuid in uuids or (held.device is not None and held.device.parent in uuids)
-            for held in held_gpus(JobPart(node.live, job, node.live.allocations.get(job.id)))
-        )
-    ]
+    """Return the jobs that hold any of these GPUs or a partition of one, or have a process there without holding it."""
+    if node.sample is None:
+        return []
+    faulty = {gpu.uuid for gpu in gpus}
+    faulty |= {gpu.uuid for gpu in node.sample.gpus or () if gpu.parent in faulty}
+    using = [job.id for job in node.sample.jobs or () if any(use.uuid in faulty for use in job.gpus or ())]
+    holding = [job for job, held in node.live.job_gpus.items() if any(gpu.uuid in faulty for gpu in held.named)]
+    return list(dict.fromkeys(using + holding))
 
 
 def gpu_names(gpus: Sequence[Gpu]) -> str:
-    return "GPU " + ", ".join(gpu.uuid if gpu.minor is None else str(gpu.minor) for gpu in gpus)
+    """Never name a GPU by a number: the device file, nvidia-smi and the scheduler may each give it another."""
+    return ", ".join(f"{gpu.uuid} (PCI {gpu.pci})" if gpu.pci else gpu.uuid for gpu in gpus)

@@ -1,6 +1,5 @@
 """A job's values, summed over its nodes."""
 
-from nodetide_consumers.live.gpus import gpus_used, held_gpus
 from nodetide_consumers.live.joined import JobPart, LiveJob
 from nodetide_consumers.live.sums import ratio, total
 from nodetide_schemas.history import Run
@@ -51,7 +50,7 @@ def run_state(run: Run) -> JobState:
 
 
 def part_state(part: JobPart, user: str | None) -> PartState:
-    gpus = held_gpus(part)
+    gpus = part.gpus.named
     return PartState(
         job=part.measured.id,
         node=part.node.name,
@@ -133,15 +132,11 @@ def _add_measured(state: JobState, job: LiveJob) -> None:
 
 
 def _add_gpus(state: JobState, parts: list[JobPart], whole: bool) -> None:
-    held = [held_gpus(part) for part in parts]
-    used = [
-        gpus_used(part, gpus)
-        for part, gpus in zip(parts, held, strict=True)
-        if gpus or (part.allocation and part.allocation.gpus)
-    ]
+    held = [part.gpus for part in parts]
+    used = [gpus.used for gpus in held if gpus.named or gpus.unnamed]
     state.gpus_used = total(used)
-    state.gpu_mem = total(gpu.mem for gpus in held for gpu in gpus)
+    state.gpu_mem = total(use.mem for part in parts for use in part.measured.gpus or ())
     if state.gpus_alloc is None:
-        state.gpus_alloc = sum(map(len, held))
+        state.gpus_alloc = sum(len(gpus.named) for gpus in held)
     if whole and None not in used:
         state.gpu_efficiency = ratio(state.gpus_used, state.gpus_alloc)

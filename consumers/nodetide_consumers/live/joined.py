@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, json
 
+from nodetide_consumers.live.gpus import NO_GPUS, JobGpus, attribute_gpus
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node
 
@@ -49,6 +50,15 @@ class LiveNode(Struct, gc=False):
     scheduled: Node | None
     allocations: Mapping[str, Allocation]
     """What active jobs hold here, by job id."""
+    _job_gpus: dict[str, JobGpus] | None = None
+
+    @property
+    def job_gpus(self) -> dict[str, JobGpus]:
+        """The GPUs of each job here that has any. They are worked out for all jobs at once, when first needed."""
+        if self._job_gpus is None:
+            configured = self.scheduled.gpus if self.scheduled else None
+            self._job_gpus = attribute_gpus(self.sample, self.allocations, configured) if self.sample else {}
+        return self._job_gpus
 
 
 class JobPart(Struct, gc=False):
@@ -67,6 +77,10 @@ class JobPart(Struct, gc=False):
     def mem(self) -> int | None:
         """The memory that it holds here."""
         return (self.allocation and self.allocation.mem) or self.measured.mem_limit
+
+    @property
+    def gpus(self) -> JobGpus:
+        return self.node.job_gpus.get(self.measured.id, NO_GPUS)
 
 
 class LiveJob(Struct, gc=False):

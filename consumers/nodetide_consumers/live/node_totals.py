@@ -1,9 +1,10 @@
 """A node's summary, and the sums over all nodes."""
 
+from collections import Counter
 from collections.abc import Collection
 from operator import attrgetter
 
-from nodetide_consumers.live.gpus import whole_gpus
+from nodetide_consumers.live.gpus import usable_gpus, whole_gpus
 from nodetide_consumers.live.joined import LiveNode
 from nodetide_consumers.live.sums import ratio, total
 from nodetide_schemas.sample import Sample
@@ -57,6 +58,10 @@ def _add_measured(state: NodeState, sample: Sample) -> None:
         state.gpus_used = total(utils)
         state.gpu_busy = ratio(state.gpus_used, len(utils))
         state.gpu_power_w = total(gpu.power_w for gpu in gpus)
+        if len(sample.gpus) > len(gpus) and state.gpus == len(usable_gpus(sample)):
+            # The scheduler counts partitions, so a GPU's use stands for as many GPUs as it has partitions.
+            partitions = Counter(gpu.parent for gpu in sample.gpus)
+            state.gpus_used = total(gpu.util * (partitions[gpu.uuid] or 1) for gpu in gpus if gpu.util is not None)
 
 
 def _add_jobs(state: NodeState, node: LiveNode, sample: Sample) -> None:

@@ -1,12 +1,10 @@
 """A job that holds a GPU and does not use it."""
 
-from collections import Counter
-
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.live.gpus import whole_gpus
+from nodetide_consumers.live.joined import JobPart
 from nodetide_consumers.wording import counted, duration
-from nodetide_schemas.sample import Sample
+from nodetide_schemas.limits import MAX_GPUS_PER_NODE
 from nodetide_schemas.settings import detect
 
 
@@ -28,19 +26,17 @@ class JobGpuIdle(JobRule[detect.JobGpuIdle]):
 
     def _idle(self, job: JobFacts) -> list[str]:
         """Return the node of each idle GPU."""
-        known = job.gpus or ()
-        idle = [part.node.name for part, gpu in known if gpu.util is not None and gpu.util < self.limits.util]
-        identified = Counter(part.node.name for part, _ in known)
-        for part in job.parts:
-            unidentified = ((part.allocation and part.allocation.gpus) or 0) - identified[part.node.name]
-            # The scheduler did not say which they are, but they are idle if all that no job touches are.
-            if unidentified > 0 and not (part.allocation and part.allocation.gpu_minors):
-                idle += [part.node.name] * min(unidentified, self._untouched_and_idle(part.node.sample))
-        return idle
+        return [part.node.name for part in job.parts for _ in range(self._count_idle(part))]
 
-    def _untouched_and_idle(self, sample: Sample | None) -> int:
-        if sample is None:
-            return 0
-        touched = {gpu.uuid for job in sample.jobs or () for gpu in job.gpus or ()}
-        utils = [gpu.util for gpu in whole_gpus(sample) if gpu.uuid not in touched]
-        return len(utils) if all(util is not None and util < self.limits.util for util in utils) else 0
+    def _count_idle(self, part: JobPart) -> int:
+        gpus, node = part.gpus, part.node
+        utils = [gpu.util for gpu in gpus.named]
+        # A GPU that the node has lost is no fault of the job that was given it.
+        if (
+            gpus.unnamed
+            and node.sample
+            and node.scheduled
+            and len(node.sample.gpus or ()) >= (node.scheduled.gpus or 0)
+        ):
+            utils += [gpus.unnamed_util] * min(gpus.unnamed, MAX_GPUS_PER_NODE)
+        return sum(util is not None and util < self.limits.util for util in utils)

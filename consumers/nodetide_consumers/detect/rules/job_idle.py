@@ -31,7 +31,7 @@ def is_idle(job: JobFacts, limits: detect.JobIdle) -> bool | None:
         return None
     if job.cpus_used >= limits.cpus_used * min(len(job.parts), job.cpus):
         return False
-    if job.has_gpus and any(gpu.util is None or gpu.util >= _WORKING_GPU for _, gpu in job.gpus or ()):
+    if job.has_gpus and any(map(_may_use_gpus, job.parts)):
         return False
     return sum(map(_io_rate, job.parts)) < limits.io_rate * len(job.parts)
 
@@ -39,6 +39,13 @@ def is_idle(job: JobFacts, limits: detect.JobIdle) -> bool | None:
 def has_worked(job: JobFacts, settings: detect.DetectSettings) -> bool:
     """CPU time is cumulative, so this holds however late the watching began."""
     return (job.cpu_s or 0) >= settings.job_stalled.worked * (job.cpus or 0)
+
+
+def _may_use_gpus(part: JobPart) -> bool:
+    gpus = part.gpus
+    if gpus.unnamed and (gpus.unnamed_util or 0) >= _WORKING_GPU:
+        return True
+    return any(gpu.util is None or gpu.util >= _WORKING_GPU for gpu in gpus.named)
 
 
 def _io_rate(part: JobPart) -> float:

@@ -27,7 +27,8 @@ const PART_COLUMNS = [
 ];
 
 const GPU_COLUMNS = [
-  { title: "GPU", cell: (gpu) => (gpu.parent ? "MIG" : (gpu.minor ?? UNKNOWN)) },
+  { title: "GPU", cell: (gpu) => [gpu.parent && h("span.muted", "└ "), gpu.uuid] },
+  { title: "PCI", cell: (gpu) => gpu.pci ?? UNKNOWN },
   { title: "Model", cell: (gpu) => clipped(gpu.model) },
   metered("Busy", "util"),
   number("Memory", "mem_total", size),
