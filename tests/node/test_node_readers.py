@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nodetide_agent.node import background, sources
 from nodetide_agent.node.files import KernelFile, read_file
-from tests.node.machine import SCOPE, Machine, values
+from tests.node.machine import GIB, SCOPE, Machine, values
 from tests.services.processes import wait_until
 
 NET_HEADER = "Inter-|   Receive\n face |bytes\n"
@@ -112,6 +112,38 @@ def test_network_counts_each_byte_once(machine):
     assert values(machine.take().net, "read write read_rate write_rate") == (1500, 4000, 50, 200)
 
 
+def test_a_virtual_function_counts_in_its_synthetic_device_and_a_bonds_members_count_themselves(machine):
+    for name in ("eth0", "enP1s1", "eth1", "eth2"):
+        machine.write(f"sys/class/net/{name}/device", {"uevent": ""})
+    machine.write("sys/class/net/bond0", {"uevent": ""})
+    for name, master in (("enP1s1", "eth0"), ("eth1", "bond0"), ("eth2", "bond0")):
+        (machine.root / f"sys/class/net/{name}/master").symlink_to(f"../{master}")
+    rows = {"eth0": 1000, "enP1s1": 900, "eth1": 20, "eth2": 3, "bond0": 23}
+    machine.write("proc/net", {"dev": NET_HEADER + "".join(net_row(name, size, size) for name, size in rows.items())})
+    assert machine.take().net.read == 1023
+
+
+def test_a_containers_own_traffic_is_not_given_as_the_nodes(machine):
+    machine.write("sys/class/net/ens1/device", {"uevent": ""})
+    machine.write("proc/net", {"dev": NET_HEADER + net_row("eth0", 5, 5)})
+    sample = machine.take()
+    assert sample.net is None and "container" in sample.sources["network"]
+
+
+def test_a_source_that_gave_no_value_is_not_ok(machine):
+    machine.write("proc", {"diskstats": "   7       0 loop0 1 0 2 0 1 0 6 0 0 0 0", "net/dev": net_row("lo", 7, 7)})
+    assert values(machine.take(), "disk net sources") == (None, None, {})
+
+
+@pytest.mark.parametrize(("arc", "available"), [(200, 9 + 192), (4, 9), (300, 256)])
+def test_what_zfs_would_give_back_of_its_cache_is_available(machine, arc, available):
+    rows = {"hits": 5, "c_min": 8 * GIB, "size": arc * GIB, "l2_size": 900 * GIB}
+    arcstats = "name type data\n" + "\n".join(f"{name:32}4    {value}" for name, value in rows.items())
+    machine.write("proc", {"meminfo": f"MemTotal: {256 << 20} kB\nMemAvailable: {9 << 20} kB"})
+    machine.write("proc/spl/kstat/zfs", {"arcstats": arcstats})
+    assert machine.take().mem_available == available * GIB
+
+
 def test_a_reset_or_new_interface_gives_no_spike(machine):
     machine.write("proc/net", {"dev": NET_HEADER + net_row("eth0", 1000, 1000)})
     machine.take()
@@ -127,6 +159,14 @@ def test_disks_leave_out_partitions_and_mapped_devices(machine):
     assert values(machine.take().disk, "read write") == (2 * 2 * 512, 2 * 6 * 512)
 
 
+@pytest.mark.parametrize("head", [0, 30])
+def test_nvme_multipath_counts_once_whether_or_not_the_head_counts(machine, head):
+    sectors = {"nvme0c0n1": 10, "nvme0c1n1": 20, "nvme0n1": head, "nvme0n1p1": head, "nvme1n1": 100}
+    rows = (f" 259 0 {name} 1 0 {count} 0 1 0 0 0 0 0 0\n" for name, count in sectors.items())
+    machine.write("proc", {"diskstats": "".join(rows)})
+    assert machine.take().disk.read == 130 * 512
+
+
 @pytest.fixture
 def patient(monkeypatch):
     monkeypatch.setattr(sources, "_PATIENCE_S", 60)
@@ -139,6 +179,17 @@ def test_infiniband_counts_words_of_four_bytes(machine, patient):
     assert values(machine.take().infiniband, "read write errors") == (400, 200, 3)
     machine.write(port, {"port_rcv_data": 350})
     assert values(machine.take().infiniband, "read_rate write_rate") == (100, 0)
+
+
+def test_efa_counts_bytes_and_no_errors(machine, patient):
+    machine.write("sys/class/infiniband/rdmap1s0/ports/1/hw_counters", {"rx_bytes": 500, "tx_bytes": 70})
+    assert values(machine.take().infiniband, "read write errors") == (500, 70, None)
+
+
+def test_a_port_with_both_kinds_of_counter_counts_once(machine, patient):
+    files = {"counters/port_rcv_data": 100, "counters/port_xmit_data": 0, "hw_counters/rx_bytes": 400}
+    machine.write("sys/class/infiniband/bnxt_re0/ports/1", files | {"hw_counters/tx_bytes": 0})
+    assert machine.take().infiniband.read == 400
 
 
 def test_lustre_adds_its_mounts_and_says_when_it_is_denied(machine, patient):
@@ -159,6 +210,24 @@ def test_nfs_counts_server_bytes_once_for_each_file_system(machine, patient):
     rows = "1 0 0:50 / /a rw - nfs4\n2 0 0:50 / /b rw - nfs4\n3 0 0:51 / /c rw - nfs4"
     machine.write("proc/self", {"mountstats": mounts, "mountinfo": rows})
     assert values(machine.take().nfs, "read write") == (105, 40)
+
+
+def test_in_a_container_nfs_is_read_from_its_own_mounts_or_sources_says_which_it_lacks(machine, patient):
+    def mount_in_container(*devices):
+        rows = [f"9 1 0:{device} / /root/node-mounts/{device} rw master:7 - nfs4 s:/x rw" for device in devices]
+        counters = "with fstype nfs4 statvers=1.1\n\tbytes:\t9 9 9 9 100 20 1 1\n"
+        stats = [f"device s:/x mounted on /root/node-mounts/{device} {counters}" for device in devices]
+        machine.write("proc/self", {"mountinfo": "\n".join(rows).encode(), "mountstats": "".join(stats)})
+        return machine.take()
+
+    # Anyone may read the first process's `mountinfo`, and only root its `mountstats`.
+    of_host = "1 0 0:50 / /home rw shared:7 - nfs4 s:/x rw\n2 0 0:51 / /work rw - nfs s:/y rw"
+    machine.write("proc/1", {"mountinfo": of_host})
+    for devices, missing in (((), "/home"), ((50,), "/work")):
+        sample = mount_in_container(*devices)
+        assert sample.nfs is None and sample.sources["nfs"].startswith(f"{missing} is mounted on the node")
+    sample = mount_in_container(50, 51)
+    assert (sample.nfs.read, sample.sources["nfs"]) == (200, "ok")
 
 
 def test_energy_survives_a_wrap_and_is_shared_by_cpu_time(machine, patient):

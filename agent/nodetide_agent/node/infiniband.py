@@ -1,4 +1,4 @@
-"""InfiniBand, Omni-Path and RoCE ports, whose traffic bypasses the network counters."""
+"""InfiniBand, Omni-Path, RoCE and EFA ports, whose traffic bypasses the network counters."""
 
 import os
 from glob import escape, glob
@@ -20,10 +20,20 @@ _ERROR_COUNTERS = (
 
 
 def find_ports(root: str) -> list[str]:
-    return glob(f"{escape(root)}/sys/class/infiniband/*/ports/*/counters")
+    """Return each port's folder of counters. AWS's EFA has none of InfiniBand's, and only its driver's own."""
+    folders = []
+    for port in glob(f"{escape(root)}/sys/class/infiniband/*/ports/*"):
+        if os.path.isdir(f"{port}/counters"):
+            folders.append(f"{port}/counters")
+        elif os.path.exists(f"{port}/hw_counters/rx_bytes"):
+            folders.append(f"{port}/hw_counters")
+    return folders
 
 
 def read_port(folder: str) -> Counters | None:
+    if folder.endswith("/hw_counters"):
+        received, sent = read_number(f"{folder}/rx_bytes"), read_number(f"{folder}/tx_bytes")
+        return None if received is None or sent is None else (received, sent, 0)
     received, sent = read_number(f"{folder}/port_rcv_data"), read_number(f"{folder}/port_xmit_data")
     if received is None or sent is None:
         return None
@@ -43,4 +53,7 @@ class Infiniband:
         ports = {os.fsencode(folder): counters for folder in folders if (counters := read_port(folder))}
         if not ports:
             raise SourceError(f"no counters can be read in {folders[0]}")
-        return {"infiniband": self._meter.update(ports, clock())}
+        traffic = self._meter.update(ports, clock())
+        if all(folder.endswith("/hw_counters") for folder in folders):
+            traffic.errors = None  # no port counts them
+        return {"infiniband": traffic}

@@ -1,13 +1,15 @@
 """Memory, swap and OOM kills."""
 
 import os
+import re
 
 from nodetide_agent.node.collector import Fields
-from nodetide_agent.node.files import KernelFile, number_after
+from nodetide_agent.node.files import KernelFile, number_after, read_if_possible, unsigned
 from nodetide_agent.node.traffic import TrafficMeter
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
+_ARC_ROW = re.compile(rb"^(size|c_min) +\d+ +(\d+)", re.MULTILINE)
 _MEMINFO_KEYS = {
     "mem_total": b"MemTotal:",
     "mem_available": b"MemAvailable:",
@@ -30,12 +32,24 @@ def parse_meminfo(meminfo: bytes) -> Fields:
     return fields
 
 
+def parse_shrinkable_arc(arcstats: bytes) -> int:
+    """Return how many bytes of its cache ZFS would give back. Each row is a name, a type and a value."""
+    rows = dict(_ARC_ROW.findall(arcstats))
+    return max(unsigned(rows[b"size"]) - unsigned(rows[b"c_min"]), 0) if len(rows) == 2 else 0
+
+
 class Memory:
     def __init__(self, root: str) -> None:
         self._meminfo = KernelFile(f"{root}/proc/meminfo")
+        self._arcstats = f"{root}/proc/spl/kstat/zfs/arcstats"
 
     def read(self, now: float) -> Fields:
-        return parse_meminfo(self._meminfo.read())
+        fields = parse_meminfo(self._meminfo.read())
+        # ZFS keeps its cache outside the page cache, so the kernel takes it for memory that is in use.
+        if "mem_available" in fields and os.access(self._arcstats, os.F_OK):
+            available = fields["mem_available"] + parse_shrinkable_arc(read_if_possible(self._arcstats))
+            fields["mem_available"] = min(available, fields.get("mem_total", available))
+        return fields
 
 
 class Paging:

@@ -5,19 +5,31 @@ import re
 
 from nodetide_agent.node.collector import Clock, Fields
 from nodetide_agent.node.files import read_file
+from nodetide_agent.node.health import SourceError
 from nodetide_agent.node.traffic import Counters, TrafficMeter
 
 _MOUNT = re.compile(rb"\S+ mounted on (\S+) with fstype nfs4? ")
 # The first four columns count what programs asked for, and the next two what went to and from the server.
 _SERVER_BYTES = re.compile(rb"\n\s*bytes:(?:\s+\d+){4}\s+(\d+)\s+(\d+)")
+_MOUNTINFO_ROW = re.compile(rb"^\d+ \d+ (\d+:\d+) \S+ (\S+) .* - nfs4? ", re.MULTILINE)
 
 
 def _process_folder(root: str) -> str:
-    """In a container, the first process sees the host's mounts."""
+    """In a container, the first process sees the host's mounts, but only root may read its counters."""
     return f"{root}/proc/1" if root and os.access(f"{root}/proc/1/mountstats", os.R_OK) else f"{root}/proc/self"
 
 
+def _mounts_of_host(root: str) -> dict[bytes, bytes]:
+    """From inside a container, return a mount point of each of the host's NFS file systems, by device."""
+    try:
+        return dict(_MOUNTINFO_ROW.findall(read_file(f"{root}/proc/1/mountinfo", long_records=True))) if root else {}
+    except OSError:
+        return {}
+
+
 def has_mounts(root: str) -> bool:
+    if _mounts_of_host(root):
+        return True
     return _MOUNT.search(read_file(f"{_process_folder(root)}/mountstats", long_records=True)) is not None
 
 
@@ -33,10 +45,16 @@ def parse_mountstats(mountstats: bytes, mountinfo: bytes) -> dict[bytes, Counter
 
 class Nfs:
     def __init__(self, root: str) -> None:
+        self._root = root
         self._folder = _process_folder(root)
         self._meter = TrafficMeter()
 
     def read(self, clock: Clock) -> Fields:
+        of_host = _mounts_of_host(self._root)
         mountstats = read_file(f"{self._folder}/mountstats", long_records=True)
-        mounts = parse_mountstats(mountstats, read_file(f"{self._folder}/mountinfo", long_records=True))
-        return {"nfs": self._meter.update(mounts, clock())}
+        mountinfo = read_file(f"{self._folder}/mountinfo", long_records=True)
+        own = dict(_MOUNTINFO_ROW.findall(mountinfo)) if of_host else {}
+        # All mounts of a file system share its device number and its counters, so the container's own mount will do.
+        if unseen := [point for device, point in of_host.items() if device not in own]:
+            raise SourceError(f"{os.fsdecode(unseen[0])} is mounted on the node, but not in the agent's container")
+        return {"nfs": self._meter.update(parse_mountstats(mountstats, mountinfo), clock())}

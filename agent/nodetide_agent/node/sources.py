@@ -77,8 +77,11 @@ class Sources:
     def _read(self, collectors: Mapping[str, Collector], now: float, fields: Fields) -> Fields:
         for name, collector in collectors.items():
             try:
-                fields |= collector.read(now)
-                self._health.ok(name)
+                if values := collector.read(now):
+                    fields |= values
+                    self._health.ok(name)
+                else:
+                    self._health.absent(name)
             except Exception as error:
                 self._note(name, error)
         return fields

@@ -57,7 +57,11 @@ spec:
             - {name: proc, mountPath: /host/proc, readOnly: true}
             - {name: sys, mountPath: /host/sys, readOnly: true}
             - {name: passwd, mountPath: /host/etc/passwd, readOnly: true}
-            - {name: pods, mountPath: /host/var/log/pods, readOnly: true}
+            # Only links, whose targets name the pods. The logs themselves are not mounted.
+            - {name: log-links, mountPath: /host/var/log/containers, readOnly: true}
+            # A process sees the NFS counters of its own mounts only. Counters need no access to files, so the node's
+            # mounts go below /root, which the agent's user cannot enter.
+            - {name: mounts, mountPath: /root/node-mounts, readOnly: true, mountPropagation: HostToContainer}
             - {name: spool, mountPath: /var/lib/nodetide-agent}
       volumes:
         - name: kafka
@@ -68,7 +72,9 @@ spec:
           hostPath: {path: /sys, type: Directory}
         - name: passwd
           hostPath: {path: /etc/passwd, type: File}
-        - name: pods
-          hostPath: {path: /var/log/pods, type: Directory}
+        - name: log-links
+          hostPath: {path: /var/log/containers, type: Directory}
+        - name: mounts
+          hostPath: {path: /, type: Directory}
         - name: spool
           hostPath: {path: /var/lib/nodetide-agent, type: DirectoryOrCreate}
