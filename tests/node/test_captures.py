@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from nodetide_schemas.sample import Sample
-from tests.node.machine import MIB, Machine, values
+from tests.node.machine import GIB, MIB, Machine, values
 from tests.services.lab import UIDS
 
 FIELDS = ("id", "uid", "cpus", "cpu_s", "mem", "mem_cache", "mem_limit", "mem_kernel_peak", "oom_kills", "procs")
@@ -35,6 +35,19 @@ def test_the_command_reads_each_tree_of_the_corpus(shared, nodetide, tree):
     sample = json.loads(result.stdout)
     assert sorted(tuple(map(job.get, FIELDS)) for job in sample.get("jobs", [])) == TREES[tree]
     assert not {"cpus", "mem_total", "uname", "load"} & sample.keys() and result.stderr == ""
+
+
+def test_the_reported_cases(shared, nodetide):
+    def sample_of(case):
+        output = nodetide.run("sample", "--root", shared / "cases" / case / "root", check=True).stdout
+        return msgspec.json.decode(output, type=Sample)
+
+    assert sample_of("hugetlb").jobs[0].mem == 13 * GIB
+    assert values(sample_of("job-swap").jobs[0], "mem mem_swap") == (4 * GIB, 6 * GIB)
+    assert sample_of("nvme-multipath").disk.read == GIB
+    odd = sample_of("odd-node")
+    assert odd.mem_available == 9_500_000 * 1024 + 192 * GIB
+    assert (odd.net.read, odd.infiniband.read, odd.infiniband.write) == (1_000_000, 5_000_000, 5_000_000)
 
 
 def test_the_proc_files_of_the_corpus(shared, tmp_path):

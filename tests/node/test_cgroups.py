@@ -74,6 +74,46 @@ def test_page_cache_is_not_a_jobs_memory(machine):
     assert values(machine.jobs()["1"], "mem mem_shared mem_cache mem_limit") == (2 * GIB, GIB, 6 * GIB, 8 * GIB)
 
 
+def test_huge_pages_that_the_kernel_charges_to_the_job_count_once(machine):
+    files = {"memory.stat": f"anon {GIB}\nshmem 0\nhugetlb {12 * GIB}", "hugetlb.2MB.current": 12 * GIB}
+    machine.write(f"{SCOPE}/job_1", files | {"memory.max": 16 * GIB})
+    assert values(machine.jobs()["1"], "mem mem_limit") == (13 * GIB, 16 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("memory", "files", "hugetlb", "use"),
+    [
+        ("", {"memory.stat": f"anon {GIB}", "memory.max": 2 * GIB}, "", "current"),
+        ("memory", {"memory.stat": f"total_rss {GIB}", "memory.limit_in_bytes": 2 * GIB}, "hugetlb", "usage_in_bytes"),
+    ],
+)
+def test_huge_pages_outside_the_memory_limit_count_but_are_not_set_against_it(machine, memory, files, hugetlb, use):
+    def with_pages(small, large):
+        pages = {f"hugetlb.2MB.{use}": small, f"hugetlb.2MB.rsvd.{use}": small, f"hugetlb.1GB.{use}": large}
+        machine.write(f"{CGROUP}/{hugetlb}/kubepods/pod{POD}", pages)
+        return values(machine.jobs(after=30)[POD], "mem mem_limit")
+
+    machine.write(f"{CGROUP}/{memory}/kubepods/pod{POD}", files)
+    assert with_pages(0, 0) == (GIB, 2 * GIB)
+    assert with_pages(4 * GIB, 8 * GIB) == (13 * GIB, None)
+
+
+@pytest.mark.parametrize(
+    ("folder", "files"),
+    [
+        (SCOPE, {"memory.stat": f"anon {4 * GIB}\nswapcached 0", "memory.swap.current": 6 * GIB}),
+        (SCOPE, {"memory.stat": f"anon {4 * GIB}\nswapcached {GIB}", "memory.swap.current": 7 * GIB}),
+        (f"{CGROUP}/memory/slurm/uid_5", {"memory.stat": f"swap 0\ntotal_rss {4 * GIB}\ntotal_swap {6 * GIB}"}),
+    ],
+)
+def test_swapped_memory_is_given_apart_and_only_on_a_node_with_swap(machine, folder, files):
+    machine.write(f"{folder}/job_1", files)
+    machine.write("proc", {"meminfo": "SwapTotal: 16777216 kB"})
+    assert values(machine.jobs()["1"], "mem mem_swap") == (4 * GIB, 6 * GIB)
+    machine.write("proc", {"meminfo": "SwapTotal: 0 kB"})
+    assert values(machine.jobs()["1"], "mem mem_swap") == (4 * GIB, None)
+
+
 def test_at_short_intervals_memory_follows_the_total_at_once_and_its_parts_within_ten_seconds(machine):
     def mem_after(seconds, anonymous, total):
         machine.write(f"{SCOPE}/job_1", {"memory.stat": f"anon {anonymous * MIB}", "memory.current": total * MIB})

@@ -7,8 +7,11 @@ import sys
 
 import pytest
 
+from nodetide_agent.schedulers.fork.backend import ForkBackend
+from nodetide_schemas.settings import Settings
 from tests.node.machine import MIB, SCOPE, Machine, values
-from tests.services.processes import wait_until
+from tests.services.processes import run_checked, wait_until
+from tests.services.roots import CHECKOUT
 
 
 def test_a_name_with_spaces_and_brackets_shifts_nothing(machine):
@@ -81,6 +84,82 @@ def test_a_session_keeps_its_life_without_its_leader_and_a_reused_number_does_no
     machine.remove("proc/11")
     machine.process(10, cpu=1, start=5000)
     assert values(machine.jobs()["cn1:10"], "since cpu_s cpus_used") == (50_000, 1, None)
+
+
+def test_a_process_has_its_huge_pages_and_its_swap(machine):
+    machine.process(10)
+    machine.write("proc/10", {"status": "Uid:\t1500\nRssAnon:\t 1024 kB\nVmSwap:\t 3072 kB\nHugetlbPages:\t 4096 kB"})
+    assert values(machine.jobs()["cn1:10"], "mem mem_swap") == (5 * MIB, 3 * MIB)
+
+
+def use_by_id(machine):
+    return {job.id: (job.uid, job.cpu_s) for job in machine.take().jobs}
+
+
+def test_a_process_under_sudo_is_charged_to_its_own_user_to_the_end(machine):
+    machine.process(10, "bash", cpu=1)
+    machine.process(11, "sudo", parent=10, session=10, uid=0)
+    machine.process(12, parent=11, session=10, uid=1501, cpu=50)
+    assert use_by_id(machine) == {"cn1:10": (1500, 1), "cn1:10.0": (0, 0), "cn1:10.1501": (1501, 50)}
+    assert machine.sampler._jobs.job_of(12) == "cn1:10.1501"
+    machine.remove("proc/11")
+    machine.remove("proc/12")
+    machine.process(10, "bash", cpu=1, reaped=58)
+    assert use_by_id(machine) == {"cn1:10": (1500, 1)}
+    machine.restart_agent()
+    machine.process(10, "bash", cpu=3, reaped=58)
+    assert use_by_id(machine) == {"cn1:10": (1500, 3)}
+
+
+def test_a_loop_of_another_users_commands_is_charged_to_that_user(machine):
+    machine.process(10, "bash", uid=0)
+    machine.process(11, parent=10, session=10, uid=1501, cpu=2)
+    machine.take()
+    machine.remove("proc/11")
+    machine.process(10, "bash", uid=0, reaped=9)
+    machine.process(14, parent=10, session=10, uid=1501, cpu=3, start=1800)
+    assert use_by_id(machine) == {"cn1:10": (0, 0), "cn1:10.1501": (1501, 12)}
+
+
+def test_each_users_part_keeps_its_id_when_the_sessions_owner_has_gone(machine):
+    machine.process(10, "bash")
+    machine.process(12, parent=10, session=10, uid=1501, cpu=5, start=1000)
+    machine.process(13, parent=10, session=10, cpu=1, start=2000)
+    machine.take()
+    machine.remove("proc/10")
+    assert use_by_id(machine) == {"cn1:10": (1500, 1), "cn1:10.1501": (1501, 5)}
+    machine.remove("proc/13")
+    for _ in range(3):
+        assert use_by_id(machine) == {"cn1:10.1501": (1501, 5)}
+        machine.restart_agent()
+
+
+def test_a_leader_that_becomes_another_user_starts_a_new_life_without_its_earlier_time(machine):
+    machine.process(10, uid=0, cpu=40)
+    since = machine.jobs()["cn1:10"].since
+    machine.process(10, uid=1501, cpu=45)
+    job = machine.jobs()["cn1:10"]
+    assert values(job, "uid cpu_s") == (1501, 5) and job.since != since
+
+
+@pytest.mark.parametrize(
+    ("uid", "shell", "service", "is_stray"),
+    [
+        (64030, "/usr/sbin/nologin", None, False),  # Debian's slurm
+        (1001, "/sbin/nologin", "slurmctld", False),  # a daemon's account that the site made
+        (62001, None, "exporter", False),  # systemd's DynamicUser
+        (1001, "/sbin/nologin", "ssh", True),  # a pool account for grid jobs
+        (61001, "/bin/bash", None, True),
+        (64030, None, "ssh", True),  # a person from a directory server
+        (1001, "/bin/bash", "notebook", True),
+    ],
+)
+def test_a_daemons_account_is_no_stray_and_a_person_with_any_id_is(machine, uid, shell, service, is_stray):
+    machine.write("etc", {"passwd": f"someone:x:{uid}:{uid}::/:{shell}" if shell else ""})
+    machine.process(5, "slurmd", uid=0)
+    machine.process(6, "sshd", uid=0, cgroup="0::/system.slice/ssh.service")
+    machine.process(10, uid=uid, cgroup=f"0::/system.slice/{service}.service" if service else "0::/")
+    assert [stray.uid for stray in machine.take().strays] == ([uid] if is_stray else [])
 
 
 def test_an_idle_compute_node_has_no_jobs_and_counts_strays_once_a_minute(machine):
@@ -207,6 +286,56 @@ def test_a_real_session_keeps_the_time_of_children_that_no_sample_saw():
             job = machine.jobs()[f"cn1:{session.pid}"]
     assert job.cpu_s == pytest.approx(own_account, abs=0.03)
     assert values(job, "uid name procs") == (os.getuid(), "bad\ufffd) x", 1)
+
+
+BURN_AS_ANOTHER_USER = r"""
+import os, time
+if not os.fork():
+    os.setuid(61002)
+    while time.process_time() < 0.3: pass
+    print(os.getpid(), sum(os.times()[:2]), flush=True)
+    input()
+    os._exit(0)
+os.wait()
+print(sum(os.times()[:2]), flush=True)
+input()
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="changing the user needs root")
+def test_a_real_process_of_another_user_is_that_users_in_the_agent_and_for_fork(nodetide):
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0, "start_new_session": True}
+    with (
+        Machine("/", jobs="sessions") as machine,
+        subprocess.Popen([sys.executable, "-c", BURN_AS_ANOTHER_USER], **options) as session,
+    ):
+        pid, others_account = session.stdout.readline().decode().split()
+        part = machine.jobs()[f"cn1:{session.pid}.61002"]
+        described = nodetide.run("lrms-info", "--lrms", "fork", "--job", pid, check=True)
+        listed = {job.id.partition(":")[2]: job for job in ForkBackend(Settings(), None).sources().jobs()}
+        session.stdin.write(b"\n")
+        own_account = float(session.stdout.readline())
+        own = machine.jobs()[f"cn1:{session.pid}"]
+        session.stdin.write(b"\n")
+    assert part.uid == 61002 and part.cpu_s == pytest.approx(float(others_account), abs=0.03)
+    assert own.uid == 0 and own.cpu_s == pytest.approx(own_account, abs=0.03)
+    assert values(listed[f"{session.pid}.61002"], "uid cpu_s") == (61002, part.cpu_s)
+    assert json.loads(described.stdout)["jobs"][pid]["mem"] == pytest.approx(part.mem / 1024, rel=0.02)
+
+
+HIDE_PROCESSES = """
+import os
+from tests.node.machine import Machine
+os.setgroups([]), os.setgid(65534), os.setuid(65534)
+print(Machine("/", jobs="sessions").take().sources["jobs"])
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mounting /proc needs root")
+def test_sessions_that_hidepid_hides_are_not_passed_off_as_read():
+    script = 'mount -t proc -o hidepid=2 proc /proc && exec "$@"'
+    command = ["unshare", "--mount", "sh", "-c", script, "sh", sys.executable, "-c", HIDE_PROCESSES]
+    assert "hidepid" in run_checked(command, cwd=CHECKOUT).stdout
 
 
 def test_the_command_shows_rates_on_a_live_machine(nodetide):

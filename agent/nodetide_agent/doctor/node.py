@@ -41,7 +41,7 @@ def _check_jobs(settings: Settings, sample: Sample) -> Check:
     if (fault := (sample.sources or {}).get("jobs", SOURCE_OK)) != SOURCE_OK:
         fix = "Let the agent's user read the jobs' cgroups and their processes in /proc (docs/agent.md)."
         return Check("jobs", "failed", fault, fix)
-    count = len(sample.jobs or ())
+    count = len(sample.jobs or ()) + sum(use.unnamed_jobs for use in sample.strays or ())
     if discovery.schedulers:
         layout = (
             f"{' and '.join(sorted(discovery.schedulers))} cgroups ({'v2' if set(discovery.mounts) == {V2} else 'v1'})"

@@ -14,8 +14,11 @@ _V1_IO_ROWS = re.compile(rb"^(\d+:\d+) Read (\d+)\n\1 Write (\d+)", re.MULTILINE
 
 class MemoryUse(NamedTuple):
     unreclaimable: int
+    """Anonymous and shared memory."""
     shared: int | None
     cache: int | None
+    huge: int | None
+    """Huge pages from the hugetlb pool. The kernel lists them only where it charges them to the memory limit."""
 
 
 def parse_cpu_seconds(content: bytes) -> float:
@@ -36,7 +39,8 @@ def parse_memory_stat(stat: bytes, *, v1: bool) -> MemoryUse:
     if anonymous is None:
         raise ValueError("no count of anonymous memory")
     # The kernel counts shared memory as cache, but cannot drop it.
-    return MemoryUse(anonymous + (shared or 0), shared, None if files is None else max(files - (shared or 0), 0))
+    cache = None if files is None else max(files - (shared or 0), 0)
+    return MemoryUse(anonymous + (shared or 0), shared, cache, None if v1 else number_after(stat, b"hugetlb "))
 
 
 def parse_limit(content: bytes) -> int | None:

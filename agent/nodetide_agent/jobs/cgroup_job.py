@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
@@ -9,7 +10,7 @@ from nodetide_agent.jobs import cgroup_formats as formats
 from nodetide_agent.jobs.discovery import V2, JobCgroup
 from nodetide_agent.node.collector import LONG_INTERVAL_S, SELDOM_EVERY_S
 from nodetide_agent.node.disks import is_virtual
-from nodetide_agent.node.files import KernelFile, read_file, read_if_possible, unsigned
+from nodetide_agent.node.files import KernelFile, list_folder, number_after, read_file, read_if_possible, unsigned
 from nodetide_agent.node.pressure import RESOURCES, parse_pressure
 from nodetide_agent.node.traffic import TrafficMeter
 from nodetide_schemas.sample import JobSample
@@ -20,6 +21,8 @@ _UNREADABLE = (OSError, ValueError, IndexError, ZeroDivisionError)
 # The kernel charges in batches of 256 KiB for each CPU, so the total wanders while the job stands still.
 _CHARGE_NOISE = 2**20
 _NOT_A_FAULT = (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP)
+_HUGE_PAGE_USE = re.compile(r"hugetlb\.\w+\.(?:current|usage_in_bytes)")
+_HUGE_PAGES_EVERY_S = 29.5
 
 
 class JobEnded(Exception):
@@ -84,6 +87,9 @@ class CgroupReader:
         self._charge_name = "memory.usage_in_bytes" if self._v1_memory else "memory.current"
         self._find_memory_files()
         self._charge = 0
+        self.uncharged_huge_pages = 0
+        """Bytes in huge pages that the job holds beside what its memory limit allows."""
+        self._huge_pages_due = float("-inf")
         self._read_at = self._parts_read_at = float("-inf")
         self._io = TrafficMeter()
         self._step_oom_kills: dict[tuple[str, int], int] = {}
@@ -94,7 +100,11 @@ class CgroupReader:
     def _find_memory_files(self) -> None:
         self._memory_file = _existing(self._memory, "memory.stat")
         self._charge_file = _existing(self._memory, self._charge_name, one_number=True)
+        self._swap_file = None if self._v1_memory else _existing(self._v2, "memory.swap.current", one_number=True)
         self.has_memory = self._memory_file is not None
+        self._hugetlb = self._folder("hugetlb") or self._v2
+        names = list_folder(self._hugetlb) if self._hugetlb and self.has_memory else []
+        self._huge_page_files = list(filter(_HUGE_PAGE_USE.fullmatch, names))
 
     @property
     def notices_removal(self) -> bool:
@@ -107,7 +117,7 @@ class CgroupReader:
         """v1 counts a kill only in the victim's own cgroup, which goes when its step ends."""
         return self._v1_memory is not None
 
-    def read_use(self, job: JobSample, now: float) -> None:
+    def read_use(self, job: JobSample, now: float, *, has_swap: bool) -> None:
         """Read CPU time and memory, which every sample needs afresh."""
         self.use_fault = None
         if self._cpu_file:
@@ -123,14 +133,35 @@ class CgroupReader:
                 if self._memory_is_steady(job, now):
                     return
                 stat = self._memory_file.read()
-                job.mem, job.mem_shared, job.mem_cache = formats.parse_memory_stat(stat, v1=bool(self._v1_memory))
-                job.mem_charged = None
+                use = formats.parse_memory_stat(stat, v1=bool(self._v1_memory))
+                job.mem = use.unreclaimable + (self._read_huge_pages(now) if use.huge is None else use.huge)
+                job.mem_shared, job.mem_cache, job.mem_charged = use.shared, use.cache, None
+                job.mem_swap = self._read_swap(stat) if has_swap else None
                 return
             except _UNREADABLE as error:
                 self._end_or_note(self._memory_file.path, error)
         self._parts_read_at = float("-inf")
         charged = self._value(self._memory, self._charge_name, unsigned)
         job.mem, job.mem_shared, job.mem_cache, job.mem_charged = charged, None, None, charged
+        job.mem_swap = None
+
+    def _read_huge_pages(self, now: float) -> int:
+        """Every pod has a file for each page size, and few use them, so they are read seldom."""
+        if self._huge_page_files and now >= self._huge_pages_due:
+            self._huge_pages_due = now + _HUGE_PAGES_EVERY_S
+            sizes = (self._value(self._hugetlb, name, unsigned) for name in self._huge_page_files)
+            self.uncharged_huge_pages = sum(filter(None, sizes))
+        return self.uncharged_huge_pages
+
+    def _read_swap(self, stat: bytes) -> int | None:
+        if self._swap_file is None:
+            return number_after(stat, b"total_swap ")
+        try:
+            # A page that has been read back keeps its place in swap for a while, and would count twice.
+            return max(unsigned(self._swap_file.read()) - (number_after(stat, b"swapcached ") or 0), 0)
+        except _UNREADABLE as error:
+            self._end_or_note(self._swap_file.path, error)
+            return None
 
     def _memory_is_steady(self, job: JobSample, now: float) -> bool:
         """`memory.stat` is costly for the kernel, so at short intervals the total says if it is worth reading."""
@@ -209,7 +240,7 @@ class CgroupReader:
         if hierarchy not in self._mounts:
             return None
         folder = f"{self._mounts[hierarchy]}/{self.cgroup.path}"
-        if hierarchy in ("cpu", "blkio"):  # jobs are not searched for there
+        if hierarchy in ("cpu", "blkio", "hugetlb"):  # jobs are not searched for there
             return folder if os.access(folder, os.F_OK) else None
         return folder if hierarchy in self.cgroup.inodes else None
 

@@ -34,7 +34,7 @@ _notices_removal = attrgetter("reader.notices_removal")
 class NodeFacts(NamedTuple):
     cpus: int | None
     oom_kills: int | None
-    swap_total: int | None = None
+    swap_total: int | None
 
 
 def estimate_birth_ms(folder: str) -> int:
@@ -164,7 +164,11 @@ class CgroupJobs:
         return [job.sample for job in self.jobs.values() if job.reader.cgroup.scheduler == "kubernetes"]
 
     def samples(self) -> list[JobSample]:
-        return [replace(job.sample) for job in self.jobs.values()]
+        # A limit that leaves out the huge pages in `mem` would make the job look as if it were over it.
+        return [
+            replace(job.sample, mem_limit=None) if job.reader.uncharged_huge_pages else replace(job.sample)
+            for job in self.jobs.values()
+        ]
 
     def _scan(self, now: float) -> None:
         self._next_full_scan = now + _FULL_SCAN_EVERY_S
@@ -230,7 +234,7 @@ class CgroupJobs:
             self._left_behind[reader.cgroup.path] = (reader.cgroup.inodes, (sample.cpu_s or 0) + job.life.cpu_before_s)
             raise JobEnded
         now = self._clock()
-        reader.read_use(sample, now)
+        reader.read_use(sample, now, has_swap=node.swap_total != 0)
         if not reader.has_cpu:
             return
         if sample.cpu_s is None:

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 V2 = "unified"
 _SEARCHED = ("cpuacct", "memory", "freezer", "cpuset", V2, "systemd")
-_V1_CONTROLLERS = {"cpuacct", "memory", "freezer", "cpuset", "systemd", "cpu", "blkio"}
+_V1_CONTROLLERS = {"cpuacct", "memory", "freezer", "cpuset", "systemd", "cpu", "blkio", "hugetlb"}
 _MOST_FOLDERS_HELD = 64
 
 Signature = tuple[int, int]

@@ -26,11 +26,12 @@ _DISK_PATIENCE_S = 0.5
 class Life(msgspec.Struct, omit_defaults=True):
     since: Time
     marks: dict[str, int]
-    """What a later life would not share: the inodes of a cgroup, or the start of a first process."""
+    """What a later life would not share: the inodes of a cgroup, or the start of a first process and its user."""
     cpu_s: Seconds = 0.0
     """CPU time of a job without a cgroup, which the kernel forgets as processes exit."""
     cpu_before_s: Seconds = 0.0
-    """CPU time that an earlier job left in the same cgroup."""
+    """CPU time that the kernel counts but that is another job's: an earlier one in the same cgroup, or one whose
+    processes this session has waited for."""
     oom_kills: Count = 0
 
 
@@ -95,6 +96,9 @@ class Lives:
         """The ids of jobs that are followed under another key. The files that gave them may not last as long."""
         self._changed = False
         self._in_use = False
+
+    def get(self, key: str) -> Life | None:
+        return self._lives.get(key)
 
     def find(self, key: str, marks: Mapping[str, int], estimate_ms: int) -> Life:
         """Return the life known under `key` unless its marks differ, and otherwise start one."""

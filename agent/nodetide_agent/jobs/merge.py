@@ -2,7 +2,7 @@
 
 from nodetide_schemas.sample import JobSample
 
-_ADDED = ("cpu_s", "cpus_used", "mem", "mem_shared", "mem_cache", "mem_limit", "cpus", "oom_kills", "procs")
+_ADDED = ("cpu_s", "cpus_used", "mem", "mem_shared", "mem_cache", "mem_swap", "mem_limit", "cpus", "oom_kills", "procs")
 
 
 def merge_parts(parts: list[JobSample]) -> list[JobSample]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nodetide_agent.jobs.lives import Life, Lives
-from nodetide_agent.jobs.process_use import CpuRate, ProcessCpu, fill_memory
+from nodetide_agent.jobs.process_use import CpuRate, ProcessCpu, fill_memory, total_cpu_s
 from nodetide_agent.jobs.processes import Process, wall_clock_ms
 from nodetide_schemas.record import clean_text
 from nodetide_schemas.sample import JobSample
@@ -40,6 +40,8 @@ class ProcessJobs:
             else:
                 job.uid = next((process.status.uid for process in running if process.status.uid), first.status.uid)
             job.cpu_s = followed.cpu.add_scan(members, followed.life)
+            if sessions:  # or a restart of the agent would charge it for all the children that it has waited for
+                followed.life.cpu_before_s = max(round(total_cpu_s(members) - job.cpu_s, 2), 0)
             job.cpus_used = followed.rate.update(job.cpu_s, now, node_cpus)
             fill_memory(job, running)
             jobs.append(job)
@@ -52,9 +54,14 @@ class ProcessJobs:
             # A session's number is free again once it is empty, and its next life has a new leader.
             leader = next((each for each in members if each.pid == each.stat.session), None)
             marks = {"leader": leader.stat.start_ticks} if leader else {}
-            if known and (not marks or marks == known.life.marks):
+            if (uid := (leader or members[0]).status.uid) is not None:
+                marks["uid"] = uid
+            if known and marks.items() <= known.life.marks.items():
                 return known
             life = self._lives.find(job_id, marks, wall_clock_ms(self._root, oldest))
+            if not life.cpu_s and not life.cpu_before_s:
+                # A process that has changed its user or session leaves behind the time that was counted there.
+                return _Followed(life, ProcessCpu(started=True), CpuRate())
         else:
             # A job that runs again shares no process with its last run.
             life = known.life if known else self._lives.find(job_id, {}, wall_clock_ms(self._root, oldest))

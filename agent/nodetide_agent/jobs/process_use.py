@@ -33,20 +33,27 @@ class CpuRate:
 class ProcessCpu:
     """Adds up a group's CPU time scan by scan, so that it keeps what exited processes used."""
 
-    def __init__(self) -> None:
-        self._started = False
+    def __init__(self, *, started: bool = False) -> None:
+        """The first scan counts all the time that the processes have had, unless the count is already `started`."""
+        self._started = started
 
     def add_scan(self, members: Sequence[Process], life: Life) -> float:
         if self._started:
             life.cpu_s += sum(process.new_ticks for process in members) / TICKS_PER_SECOND
         else:
             self._started = True
-            ticks = sum(process.stat.own_ticks + process.stat.children_ticks for process in members)
-            life.cpu_s = max(life.cpu_s, ticks / TICKS_PER_SECOND)
+            life.cpu_s = max(life.cpu_s, total_cpu_s(members) - life.cpu_before_s)
         return round(life.cpu_s, 2)
+
+
+def total_cpu_s(members: Sequence[Process]) -> float:
+    """Return the kernel's count for the processes and for all the children that they have waited for."""
+    return sum(process.stat.own_ticks + process.stat.children_ticks for process in members) / TICKS_PER_SECOND
 
 
 def fill_memory(job: JobSample, members: Sequence[Process]) -> None:
     job.mem = sum(process.memory for process in members)
     shared = [process.status.shared for process in members if process.status.shared is not None]
     job.mem_shared = sum(shared) if shared else None
+    swapped = [process.status.swapped for process in members if process.status.swapped is not None]
+    job.mem_swap = sum(swapped) if swapped else None

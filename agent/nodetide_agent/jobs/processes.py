@@ -11,6 +11,7 @@ from nodetide_agent.node.files import is_live, number_after, read_file, read_if_
 from nodetide_agent.node.memory import PAGE_BYTES
 
 _KERNEL_THREAD_FLAG = 0x200000
+_STATUS_SIZES = (b"RssAnon:", b"RssShmem:", b"HugetlbPages:", b"VmSwap:")
 
 
 class Stat(NamedTuple):
@@ -31,6 +32,9 @@ class Status(NamedTuple):
     groups: list[bytes]
     anonymous: int | None
     shared: int | None
+    huge: int | None
+    """Huge pages from the hugetlb pool, which the other counts leave out."""
+    swapped: int | None
 
 
 def parse_stat(stat: bytes) -> Stat:
@@ -52,15 +56,10 @@ def parse_stat(stat: bytes) -> Stat:
 def parse_status(status: bytes) -> Status:
     try:
         uid = number_after(status, b"Uid:")
-        anonymous, shared = number_after(status, b"RssAnon:"), number_after(status, b"RssShmem:")
+        sizes = [None if (kib := number_after(status, key)) is None else kib * 1024 for key in _STATUS_SIZES]
     except (ValueError, IndexError):
-        uid = anonymous = shared = None
-    return Status(
-        uid,
-        status.partition(b"\nGroups:")[2].partition(b"\n")[0].split(),
-        None if anonymous is None else anonymous * 1024,
-        None if shared is None else shared * 1024,
-    )
+        uid, sizes = None, [None] * len(_STATUS_SIZES)
+    return Status(uid, status.partition(b"\nGroups:")[2].partition(b"\n")[0].split(), *sizes)
 
 
 def read_stat(root: str, pid: int) -> Stat | None:
@@ -100,9 +99,10 @@ class Process:
 
     @property
     def memory(self) -> int:
-        """Anonymous and shared memory, or all that is resident where the kernel does not tell them apart."""
+        """Anonymous, shared and huge pages, or all that is resident where the kernel does not tell them apart."""
         status = self.status
-        return self.stat.resident if status.anonymous is None else status.anonymous + (status.shared or 0)
+        small = self.stat.resident if status.anonymous is None else status.anonymous + (status.shared or 0)
+        return small + (status.huge or 0)
 
     def update(self, raw_stat: bytes, stat: Stat) -> None:
         self.new_ticks += max(stat.own_ticks - self.stat.own_ticks, 0)
@@ -120,8 +120,11 @@ class ProcessTable:
         """With `hidepid`, an unprivileged user sees only their own processes."""
         return 1 in self.processes or (bool(self.processes) and not is_live(self._proc))
 
-    def scan(self, skip: Container[int] = ()) -> None:
-        """Read every process but kernel threads and those in `skip`."""
+    def scan(self, skip: Container[int] = (), *, by_user: bool = False) -> None:
+        """Read every process but kernel threads and those in `skip`.
+
+        With `by_user`, a process is not charged for waiting for another user's.
+        """
         before, self.processes = self.processes, {}
         reaped: dict[int, int] = {}
         kernel_threads = {}
@@ -137,6 +140,8 @@ class ProcessTable:
         self._kernel_threads = kernel_threads
         gone = [old for pid, old in before.items() if self.processes.get(pid) is not old and pid not in skip]
         self._discount(gone, before, reaped)
+        if by_user:
+            self._pass_on_other_users_time(gone, before, reaped)
         for pid, ticks in reaped.items():
             self.processes[pid].new_ticks += ticks
 
@@ -196,3 +201,20 @@ class ProcessTable:
                 if taken := min(counted, reaped.get(ancestor.pid, 0)):
                     reaped[ancestor.pid] -= taken
                     counted -= taken
+
+    def _pass_on_other_users_time(
+        self, gone: list[Process], before: dict[int, Process], reaped: dict[int, int]
+    ) -> None:
+        """What a process used between the last scan and its exit has gone to the one that waited for it.
+
+        If that one is another user's, move the time to a process of the same user and session, or else drop it.
+        """
+        # Busiest first, since `sudo` exits together with the command that did the work.
+        for process in sorted(gone, key=lambda each: each.stat.own_ticks, reverse=True):
+            living = (each for each in self.ancestors(process, before) if self.processes.get(each.pid) is each)
+            waiter, uid = next(living, None), process.status.uid
+            if waiter and uid is not None and reaped.get(waiter.pid) and waiter.status.uid != uid:
+                ticks, session = reaped.pop(waiter.pid), process.stat.session
+                fellows = (each for each in self.processes.values() if each.stat.session == session)
+                if heir := next((each for each in fellows if each.status.uid == uid), None):
+                    heir.new_ticks += ticks

@@ -1,8 +1,9 @@
 """Users' processes that belong to no job on a compute node."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 
+from nodetide_agent.jobs.accounts import find_daemon_accounts
 from nodetide_agent.jobs.layouts import job_paths
 from nodetide_agent.jobs.processes import Process
 from nodetide_agent.node.cpu import TICKS_PER_SECOND
@@ -14,19 +15,22 @@ _NOBODY = 65_534
 
 
 class Strays:
-    def __init__(self, first_user_uid: int) -> None:
+    def __init__(self, root: str, first_user_uid: int) -> None:
+        self._root = root
         self._first_user_uid = first_user_uid
         self._ticks: dict[tuple[int, int], int] = {}
         self._time: float | None = None
         self._newest_start = 0
 
-    def count(self, processes: Iterable[Process], now: float) -> list[StrayUse]:
+    def count(self, processes: Collection[Process], now: float) -> list[StrayUse]:
         by_user: defaultdict[int, list[Process]] = defaultdict(list)
         newest_start = self._newest_start
         for process in processes:
             newest_start = max(newest_start, process.stat.start_ticks)
             if (uid := self._stray_owner(process)) is not None:
                 by_user[uid].append(process)
+        for uid in find_daemon_accounts(self._root, by_user, processes):
+            del by_user[uid]
         strays = []
         for uid, members in sorted(by_user.items())[:MOST_USERS]:
             use = StrayUse(uid=uid, procs=len(members), mem=sum(process.memory for process in members))

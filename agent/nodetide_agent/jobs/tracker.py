@@ -15,6 +15,7 @@ from nodetide_agent.jobs.merge import merge_parts
 from nodetide_agent.jobs.pods import name_pods
 from nodetide_agent.jobs.process_jobs import ProcessJobs
 from nodetide_agent.jobs.processes import Process, ProcessTable
+from nodetide_agent.jobs.sessions import group_by_session
 from nodetide_agent.jobs.strays import MOST_USERS, Strays
 from nodetide_agent.node.background import Errands
 from nodetide_agent.node.collector import Clock
@@ -25,13 +26,14 @@ from nodetide_schemas.settings.node import NodeSettings
 
 _SURVEY_EVERY_S = 60
 _DAEMON_RESTART_S = 600
+_LONGEST_SESSION_SUFFIX = len(":4194304.4294967295")
 
 
 class JobTracker:
     def __init__(self, settings: NodeSettings, root: str, node: str, state_dir: str | None, clock: Clock) -> None:
         self._settings = settings
         self._root = root
-        self._session_prefix = node[: MAX_NAME_LENGTH - 11] + ":"
+        self._session_prefix = node[: MAX_NAME_LENGTH - _LONGEST_SESSION_SUFFIX] + ":"
         self._clock = clock
         self._clues = Clues(root, Spool(root, node, settings.gridengine_spool), Errands())
         self._lives = Lives(root, state_dir)
@@ -40,7 +42,7 @@ class JobTracker:
         self._cgroups = CgroupJobs(Discovery(root, node, only_own_node=renamed), self._clues, self._lives, clock)
         self._table = ProcessTable(root)
         self._process_jobs = ProcessJobs(root, self._lives)
-        self._stray_counter = Strays(settings.first_user_uid)
+        self._stray_counter = Strays(root, settings.first_user_uid)
         self._daemons_seen: dict[str, float] = {}
         self._next_survey = float("-inf")
         self._sessions = False
@@ -72,6 +74,9 @@ class JobTracker:
         self._lives.keep_only({job.key for job in self._cgroups.jobs.values()}.union(self._process_jobs.followed))
         if self._sessions and not self._table.processes:
             return None
+        if node.swap_total == 0:
+            for job in jobs:
+                job.mem_swap = None
         return merge_parts(jobs)
 
     def job_of(self, pid: int) -> str | None:
@@ -92,7 +97,7 @@ class JobTracker:
             if path in self._cgroups.jobs:
                 return self._cgroups.jobs[path].sample.id
         if process := self._table.processes.get(pid):
-            return f"{self._session_prefix}{process.stat.session}" if self._sessions else process.job
+            return process.job
         return next((job.sample.id for job in self._cgroups.jobs.values() if pid in job.pids), None)
 
     def close(self) -> None:
@@ -114,18 +119,20 @@ class JobTracker:
         for job in uncounted:
             job.list_processes(self._root)
         counted = [job for job in self._cgroups.jobs.values() if job.reader.has_memory and not job.process_cpu]
-        self._table.scan(skip={pid for job in counted for pid in job.pids})
+        self._table.scan(skip={pid for job in counted for pid in job.pids}, by_user=self._sessions)
         scanned_at = self._clock()
         for job in uncounted:
             self._cgroups.fill_from_processes(job, self._table.processes, node)
         daemons = self._note_daemons(now)
         was_sessions, self._sessions = self._sessions, not self._is_compute_node()
-        groups: defaultdict[str, list[Process]] = defaultdict(list)
         if self._sessions:
             self._counted_strays = None
-            for process in self._table.processes.values():
-                groups[f"{self._session_prefix}{process.stat.session}"].append(process)
+            groups = group_by_session(self._table.processes.values(), self._session_prefix, self._lives)
         else:
+            if was_sessions:
+                for process in self._table.processes.values():
+                    process.job = None
+            groups = defaultdict(list)
             self._mark_jobs(daemons)
             for process in self._table.processes.values():
                 if process.job:
@@ -134,6 +141,8 @@ class JobTracker:
                 in_cgroups = {pid for job in uncounted for pid in job.pids}
                 outside = [each for pid, each in self._table.processes.items() if pid not in in_cgroups]
                 self._counted_strays = self._stray_counter.count(outside, scanned_at)
+        if self._table.processes and not self._table.sees_everyone and self._sessions:
+            self.fault = "other users' processes are hidden, as by /proc's hidepid option"
         if survey and groups:
             self._lives.note_change()  # their CPU time is on record only here
         return self._process_jobs.read(groups, scanned_at, node.cpus, sessions=self._sessions)

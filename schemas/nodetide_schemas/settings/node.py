@@ -13,7 +13,7 @@ class NodeSettings(Section, frozen=True):
     jobs: Literal["auto", "scheduler", "sessions"] = "auto"
     """What counts as a job. `auto` takes a scheduler's jobs on a compute node, and process sessions elsewhere."""
     first_user_uid: Annotated[int, Meta(ge=0)] = 1000
-    """The lowest user id of a person. Processes of lower ids are never counted as strays."""
+    """The lowest user id of a person. Processes of lower ids, and of daemons' accounts, are never strays."""
     gridengine_spool: str | None = None
     """This node's folder in Grid Engine's `execd_spool_dir`. When unset, the usual places are tried."""
     htcondor_execute: str = "/var/lib/condor/execute"
