@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Row, storable
 from nodetide_consumers.streams.timing import taken_at
-from nodetide_schemas.sample import Gpu, JobGpu, Pressure, Sample, Traffic
+from nodetide_schemas.sample import Gpu, JobGpu, JobSample, Pressure, Sample, Traffic
 
 _Number = TypeVar("_Number", int, float)
 
@@ -57,11 +57,16 @@ def job_rows(head: Row, sample: Sample) -> Iterable[Row]:
         rows[job, j.since] = head + (
             job, j.user and storable(j.user), j.name and storable(j.name), j.since, j.uid,
             j.cpus, j.cpu_s, j.cpus_used,
-            j.mem, j.mem_shared, j.mem_cache, j.mem_charged, j.mem_limit, j.mem_kernel_peak,
+            mem_needed(j), j.mem_shared, j.mem_cache, j.mem_charged, j.mem_limit, j.mem_kernel_peak,
             j.oom_kills, j.procs, j.power_w, j.energy_j,
             io.read, io.write, io.read_rate, io.write_rate, pressure.cpu, pressure.mem, pressure.io,
         ) + (_job_gpus(j.gpus) if j.gpus else _NO_GPUS)  # fmt: skip
     return rows.values()
+
+
+def mem_needed(job: JobSample) -> int | None:
+    """Return the memory that a job needs. What is in swap would be in memory if there were room for it."""
+    return None if job.mem is None else min(job.mem + (job.mem_swap or 0), LARGEST_INTEGER)
 
 
 def gpu_rows(head: Row, sample: Sample) -> Iterable[Row]:
