@@ -52,12 +52,17 @@ def describe(
     return result
 
 
+def _queue_state(job: Job) -> str:
+    """A job that HTCondor killed and then put on hold has its run's state, and waits like any held job."""
+    return "pending" if job.held and job.end else job.state
+
+
 def _tasks(jobs: Iterable[Job], *states: str) -> int:
-    return sum(job.count for job in jobs if job.state in states)
+    return sum(job.count for job in jobs if _queue_state(job) in states)
 
 
 def _cpus(jobs: Iterable[Job], *states: str) -> int:
-    return sum(job.count * (job.cpus or 0) for job in jobs if job.state in states)
+    return sum(job.count * (job.cpus or 0) for job in jobs if _queue_state(job) in states)
 
 
 def _used(node: Node, snapshot: Snapshot) -> int:

@@ -13,10 +13,10 @@ DATA = Path(__file__).with_name("data")
 SECRET = "hunter2"
 
 # By scheduler: its name, its accounting log, and the file that answers each command line (a shell pattern).
-_PBS = {"qstat -B -f": "qstat-Bf.txt", "qstat -Q -f": "qstat-Qf.txt", "pbsnodes -a": "pbsnodes.txt"}
+_PBS = {"qstat -B -f": "qstat-Bf.txt", "qstat -Q -f": "qstat-Qf.txt"}
 PLAYED = {
-    "pbs": ("pbs", "20261225", _PBS | {"qstat -f -t -F json": "qstat-f.json"}),
-    "torque": ("pbs", "20261225", _PBS | {"qstat -x -t": "qstat-x.xml"}),
+    "pbs": ("pbs", "20261225", _PBS | {"qstat -f -t -F json": "qstat-f.json", "pbsnodes -av": "pbsnodes.txt"}),
+    "torque": ("pbs", "20261225", _PBS | {"qstat -x -t": "qstat-x.xml", "pbsnodes -a": "pbsnodes.txt"}),
     "lsf": (
         "lsf",
         "lsb.acct",
@@ -28,11 +28,12 @@ PLAYED = {
         "htcondor",
         None,
         {f"{name} *-json*": f"{name}.json" for name in ("condor_q", "condor_status", "condor_history")}
-        | {"condor_version*": "condor_version.txt"},
+        | {"condor_q *-af*": "requests.txt", "condor_version*": "condor_version.txt"},
     ),
 }
 LAB_COMMANDS = {
     "gridengine": ("qstat", "qhost", "qconf"),
+    "htcondor": ("condor_q", "condor_status", "condor_history", "condor_version"),
     "slurm": ("sinfo", "squeue", "scontrol", "sdiag", "sshare", "sacct", "sacctmgr"),
 }
 
@@ -77,10 +78,9 @@ class Site:
         """Have the scheduler's commands run in a lab."""
         self.flags["poll.scheduler"] = scheduler
         for name in LAB_COMMANDS[scheduler]:
-            if program := shutil.which(name):
-                # The lab's own helpers find these scripts too, when they are already inside it.
-                inside = f'[ -z "$LAB_NODE" ] || exec {program} "$@"'
-                self.script(name, f'{inside}\nexec {shlex.join(lab.command_prefix())} {program} "$@"')
+            # The lab's own helpers find these scripts too, when they are already inside it.
+            inside = f'[ -z "$LAB_NODE" ] || exec /usr/bin/{name} "$@"'
+            self.script(name, f'{inside}\nexec {shlex.join(lab.command_prefix())} /usr/bin/{name} "$@"')
         if scheduler == "gridengine":
             self.flags["schedulers.accounting_log"] = str(lab.accounting_path)
         return self

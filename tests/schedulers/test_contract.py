@@ -14,6 +14,7 @@ from nodetide_schemas.lrms_describe import describe
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job, Snapshot, run_key
 from tests.schedulers.clusters import PLAYED, SECRET
+from tests.services.condor import RUNNING
 from tests.services.processes import wait_until
 
 DAY_MS = 86_400_000
@@ -49,6 +50,16 @@ def workload(request, site):
         held = lab.qsub("true", "-h", user="bob")
         lab.wait_for_state(running, "r")
         yield Workload(running, "alice", 2, held, finish)
+    elif kind == "condor-lab":
+        lab = request.getfixturevalue("condor")
+        site.enter("htcondor", lab)
+        script, finish = until_told(lab)
+        asked = ("request_cpus=2", 'batch_name=a"},{"ClusterId":99', f"environment=KEY={SECRET}", f"arguments={SECRET}")
+        running = lab.submit(script, *asked)
+        held = lab.submit("true", "hold=true", user="bob")
+        lab.wait_for_state(running, RUNNING)
+        wait_until(lambda: "Claimed" in lab.run("condor_status", "-af", "State").stdout, what="the collector to know")
+        yield Workload(f"{running}.0", "alice", 2, f"{held}.0", finish)
     elif kind == "slurm":
         lab = request.getfixturevalue("slurm")
         site.enter(kind, lab)
@@ -64,7 +75,7 @@ def workload(request, site):
             yield Workload(f"laptop:{session.pid}", getpass.getuser(), None, None, session.communicate, None)
 
 
-@pytest.mark.parametrize("workload", [*PLAYED, "gridengine", "slurm", "fork"], indirect=True)
+@pytest.mark.parametrize("workload", [*PLAYED, "gridengine", "slurm", "condor-lab", "fork"], indirect=True)
 def test_a_job_is_followed_from_the_queue_to_its_finished_record(workload, site):
     poller = site.poller()
     snapshot = poller.poll()

@@ -23,7 +23,7 @@ LSF_END = (DATA / "lsf/lsb.acct").read_text()
 SAMPLES = [
     path
     for path in sorted(DATA.glob("*/*"))
-    if not re.search(r"qstat-Bf|bqueues-l|lshosts|b[mu]group|lsid|condor_version", path.name)
+    if not re.search(r"qstat-Bf|bqueues-l|lshosts|b[mu]group|lsid|condor_version|requests", path.name)
 ]
 
 

@@ -65,7 +65,8 @@ def test_a_pbs_host_with_a_vnode_for_each_socket_is_one_node(site):
         lines = ("Mom = cn1", "state = free", "resources_available.host = cn1", *(f"resources_{r}" for r in resources))
         return f"{name}\n" + "".join(f"     {line}\n" for line in lines) + "\n"
 
-    site.play("pbs").answer("pbsnodes -a", printing(vnode("cn1", 0, 0) + vnode("cn1[0]", 4, 2) + vnode("cn1[1]", 4, 0)))
+    vnodes = vnode("cn1", 0, 0) + vnode("cn1[0]", 4, 2) + vnode("cn1[1]", 4, 0)
+    site.play("pbs").answer("pbsnodes -av", printing(vnodes))
 
     snapshot = site.poller().poll()
 

@@ -50,6 +50,8 @@ class CondorLab(Lab):
         """Remove every job and wait until the queue is empty."""
         self.run("condor_rm", "-all", check=False)  # it fails when there is nothing to remove
         wait_until(lambda: not self.run("condor_q", "-allusers", "-af", "ProcId").stdout, 120, "the queue to empty")
+        slots = ("condor_status", "-af", "State")
+        wait_until(lambda: self.run(*slots).stdout.split() == ["Unclaimed"], 120, "the slots to be given back")
 
     @contextmanager
     def configured(self, **settings):

@@ -34,6 +34,20 @@ _SHELL_SIGNAL_BASE = 128
 
 
 def outcome(run: RunUse, now: int) -> str:
+    # HTCondor keeps a job that it has killed for exceeding a limit in the queue.
+    still_held = run.job.held and run.job.end is not None
+    return _standing(run, now) + (" It is on hold until someone releases or removes it." if still_held else "")
+
+
+def earlier_outcome(run: RunUse, now: int) -> str:
+    """Tell of the last run of a job that is pending again."""
+    if run.job.state in FAILED_STATES:
+        return f"Its last run: {outcome(run, now)}"
+    where = f" on {run.job.node_list}" if run.job.node_list else ""
+    return f"Before that, it ran for {duration(run.elapsed)}{where}."
+
+
+def _standing(run: RunUse, now: int) -> str:
     job, time = run.job, duration(run.elapsed)
     if job.state == "pending":
         waited = f" for {duration(max(0, now - job.submit) / 1000)}" if job.submit else ""

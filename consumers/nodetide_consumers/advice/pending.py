@@ -37,14 +37,18 @@ _REASONS = {
         "It waits for enough CPUs, memory or GPUs to come free."
     ),
     r"^(Prolog|Cleaning)": "Its nodes are being made ready.",
+    r"^not materialized": "HTCondor adds it to the queue when earlier jobs of its cluster make room.",
     r"^None$|(?i:new job is waiting)": "The scheduler has not looked at it yet.",
 }
+_EXPLAINED_HOLD = re.compile(r"held \(code ([0-9]+)\): (.+)")  # as the poller words HTCondor's holds
 
 
 def why_pending(job: Job) -> str:
     """Explain the reason, and quote it so that it can be looked up."""
     if not job.reason:
         return "It is on hold until someone releases it." if job.held else "The scheduler gives no reason."
+    if hold := _EXPLAINED_HOLD.fullmatch(job.reason):
+        return f"It is on hold because {hold[2]}. (hold code {hold[1]})"
     for pattern, words in _REASONS.items():
         if re.search(pattern, job.reason):
             return f"{words} ({job.reason})"

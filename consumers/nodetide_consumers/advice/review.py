@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from nodetide_consumers.advice.efficiency import efficiencies
 from nodetide_consumers.advice.options import Syntax, syntax_of
-from nodetide_consumers.advice.outcome import FAILED_STATES, outcome
+from nodetide_consumers.advice.outcome import FAILED_STATES, earlier_outcome, outcome
 from nodetide_consumers.advice.sizing import Request, next_request
-from nodetide_consumers.advice.use import RunUse, run_uses
+from nodetide_consumers.advice.use import RunUse, run_before, run_uses
 from nodetide_consumers.wording import counted
 from nodetide_schemas.review import JobReview
 from nodetide_schemas.state import JobDetail, SchedulerHealth
@@ -22,6 +22,8 @@ def review_job(detail: JobDetail, scheduler: SchedulerHealth | None, now: int) -
         review.nodes = []
         review.task_states = _task_states(runs)
         review.outcome = _array_outcome(review.task_states, failed, runs, now)
+    elif runs[0].job.state == "pending" and (before := run_before(runs[0].job, detail, now)):
+        review.outcome += f" {earlier_outcome(before, now)}"
     started = [run for run in runs if run.job.start is not None and run.job.state != "pending"]
     if started:
         review.efficiency = efficiencies(started)

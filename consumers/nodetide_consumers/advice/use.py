@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nodetide_consumers.live.sums import ratio, total
+from nodetide_consumers.store.sample_rows import mem_needed
 from nodetide_schemas.history import Run, Usage
 from nodetide_schemas.review import NodeUse
 from nodetide_schemas.scheduler import Allocation, Job
@@ -83,8 +84,18 @@ def run_uses(detail: JobDetail, now: int) -> list[RunUse]:
     return uses
 
 
+def run_before(job: Job, detail: JobDetail, now: int) -> RunUse | None:
+    """Return the latest run of a job that waits again. Another submit time may mean another job with the same id."""
+    for run in reversed(detail.runs):
+        if run.job and run.job.start and run.job.end and (run.id, run.job.submit) == (job.id, job.submit):
+            return _run_use(run.job, run, [], now)
+    return None
+
+
 def _record(job_id: str, run: Run | None, state: JobState | None, scheduled: Job | None) -> Job:
     """Return the fullest of the scheduler's records, or what stands in for one."""
+    if scheduled is not None and scheduled.id == job_id and scheduled.held:
+        return scheduled  # A stored run cannot tell that its job is on hold now.
     if run and run.job and run.source == "accounting" and (state is None or state.start == run.job.start):
         return run.job
     if scheduled is not None and scheduled.id == job_id:
@@ -139,14 +150,15 @@ def _present_usage(part: PartState, elapsed: float) -> Usage | None:
     sample = part.measured
     if sample is None:
         return None
+    mem = mem_needed(sample)
     return Usage(
         first_taken=0,
         last_taken=0,
         samples=0,
         cpus=part.cpus_alloc,
         cpus_used=ratio(sample.cpu_s, elapsed),
-        mem_peak=sample.mem,
-        mem_anon_peak=None if sample.mem is None or sample.mem_shared is None else sample.mem - sample.mem_shared,
+        mem_peak=mem,
+        mem_anon_peak=None if mem is None or sample.mem_shared is None else mem - sample.mem_shared,
         mem_shared_peak=sample.mem_shared,
         mem_cache_peak=sample.mem_cache,
         mem_kernel_peak=sample.mem_kernel_peak,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from nodetide_consumers.store import Store
+from nodetide_consumers.store.run_rows import RUN_CPU_S
 
 _SLICES_AT_ONCE = 32
 
@@ -44,12 +45,12 @@ _RUNS = f"""
 SELECT {{definitions}}, started, task_count, cpus, gpus, mem, {_LAST} AS stopped, {_USED} AS used,
     COALESCE(time_waited, CASE WHEN submitted > 0 AND started >= submitted THEN (started - submitted) * 0.001 END)
         AS waited,
-    CASE WHEN ended IS NOT NULL AND cpu_s IS NOT NULL THEN cpu_s / NULLIF({_USED}, 0)
+    CASE WHEN ended IS NOT NULL AND cpu_s IS NOT NULL THEN {RUN_CPU_S} / NULLIF({_USED}, 0)
         WHEN {_ALL_NODES_MEASURED} AND measured_cpu_s IS NOT NULL
             AND (measured_until - started) * 0.001 > COALESCE(time_suspended, 0)
         THEN measured_cpu_s / ((measured_until - started) * 0.001 - COALESCE(time_suspended, 0))
         ELSE cpu_s / NULLIF({_USED}, 0) END AS cpus_busy,
-    CASE WHEN {_USED} <= 0 THEN cpu_s END AS instant_cpu_s,
+    CASE WHEN {_USED} <= 0 THEN {RUN_CPU_S} END AS instant_cpu_s,
     COALESCE(CASE WHEN {_ALL_NODES_MEASURED} THEN measured_mem_peak END, mem_peak) AS peak
 FROM runs WHERE cluster = ? AND {{period}} {{filters}}"""
 

@@ -61,7 +61,8 @@ def _find_live(view: ClusterView, name: str) -> list[LiveJob]:
         # A task that has not started has no record of its own.
         folded = filter(None, map(view.find_job, aliases.get(task[1], ())))
         return [each for each in folded if _folds_task(each, task[1], int(task[2]))]
-    return found
+    # HTCondor's users say `2` for the only job of cluster 2, which is `2.0`.
+    return found or list(filter(None, [view.find_job(f"{name}.0")]))
 
 
 def _folds_task(job: LiveJob, array: str, task: int) -> bool:
@@ -89,7 +90,8 @@ def _is_superseded(live_job: LiveJob, run: Run | None) -> bool:
     scheduled = live_job.scheduled
     if run is None or run.job is None or run.job.end is None or scheduled is None or live_job.parts:
         return False
-    return scheduled.state != "pending" and (run.job.start or 0) >= (scheduled.start or 0)
+    is_waiting = scheduled.state == "pending" or scheduled.held
+    return not is_waiting and (run.job.start or 0) >= (scheduled.start or 0)
 
 
 def _add_findings(asking: Asking, detail: JobDetail, tasks: list[JobState], nodes: set[str], use_store: bool) -> None:

@@ -5,25 +5,29 @@ from collections.abc import Collection, Iterable
 
 from nodetide_consumers.store.database import Database, Row
 from nodetide_consumers.store.lives import Life, join_lives, read_lives, split_unjoined, total_usage, usage_by_node
-from nodetide_consumers.store.run_rows import COLUMNS, job_from_row
+from nodetide_consumers.store.run_rows import COLUMNS, RUN_CPU_S, job_from_row
 from nodetide_schemas.history import Run
 from nodetide_schemas.scheduler import Job
 
 _SOURCE = COLUMNS.index("source")
+_SELECTED = ", ".join(RUN_CPU_S if column == "cpu_s" else column for column in COLUMNS)
 
 
 def resolve_job(db: Database, cluster: str, name: str, *, whole_array: bool) -> list[str]:
     """Return the canonical ids that a user may mean by `name`."""
     columns = ("display_id", "array_id", "het_id") if whole_array else ("display_id",)
     sql = " UNION ".join(f"SELECT job FROM runs WHERE cluster = ? AND {column} = ?" for column in columns)
-    return sorted({name} | {job for (job,) in db.query(sql, (cluster, name) * len(columns))})
+    # HTCondor's users say `2` for the only job of cluster 2, which is `2.0`.
+    sql += " UNION SELECT job FROM runs WHERE cluster = ? AND job = ? AND array_id IS NULL"
+    found = db.query(sql, (*(cluster, name) * len(columns), cluster, f"{name}.0"))
+    return sorted({name} | {job for (job,) in found})
 
 
 def read_runs(db: Database, cluster: str, job_ids: Collection[str]) -> list[tuple[Run, list[Life]]]:
     """Return every run of these ids with its lives, oldest first."""
     wanted, ids = db.one_of(job_ids)
     rows: dict[str, list[Row]] = defaultdict(list)
-    for row in db.query(f"SELECT {', '.join(COLUMNS)} FROM runs WHERE cluster = ? AND job {wanted}", (cluster, ids)):
+    for row in db.query(f"SELECT {_SELECTED} FROM runs WHERE cluster = ? AND job {wanted}", (cluster, ids)):
         rows[row[1]].append(row)
     lives = read_lives(db, cluster, job_ids)
     runs = []

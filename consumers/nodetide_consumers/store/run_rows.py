@@ -26,6 +26,16 @@ _OTHERS = ("ended", "task_count", "exit_code", "user_name", "display_id", "queue
 
 COLUMNS = (*KEYS, "source", "recorded", "scheduler", *_OTHERS, *_AS_IS, *_TEXTS, *_JSON)
 
+RUN_CPU_S = (
+    "CASE WHEN ended IS NOT NULL AND measured_cpu_s > cpu_s AND (source = 'snapshot' OR scheduler = 'htcondor')"
+    " THEN measured_cpu_s ELSE cpu_s END"
+)
+"""SQL for a run's CPU time by its scheduler, or by the agents where the scheduler's figure is bound to fall short.
+
+A snapshot's figure is from before the run's end. HTCondor counts whole seconds, and without cgroups it misses
+processes that end between its looks at them.
+"""
+
 _as_is, _texts, _json = attrgetter(*_AS_IS), attrgetter(*_TEXTS), attrgetter(*_JSON)
 _DECODERS = {name: msgspec.json.Decoder(kind).decode for name, kind in _JSON.items()}
 

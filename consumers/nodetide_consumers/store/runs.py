@@ -51,6 +51,7 @@ class _Stored(NamedTuple):
     ended: int | None
     source: str
     state: str
+    scheduler: str
     measured: Row
 
 
@@ -146,10 +147,10 @@ def reconcile_runs(db: Database, cluster: str, job_ids: Collection[str]) -> None
 
 def _read_stored(db: Database, cluster: str, job_ids: Collection[str]) -> dict[str, list[_Stored]]:
     wanted, ids = db.one_of(job_ids)
-    sql = f"SELECT {', '.join(KEYS)}, ended, source, state, {', '.join(_MEASURED)} FROM runs"
+    sql = f"SELECT {', '.join(KEYS)}, ended, source, state, scheduler, {', '.join(_MEASURED)} FROM runs"
     runs = defaultdict(list)
     for row in db.query(f"{sql} WHERE cluster = ? AND job {wanted}", (cluster, ids)):
-        runs[row[1]].append(_Stored(row[:4], row[3], row[4], row[5], row[6], row[7:]))
+        runs[row[1]].append(_Stored(row[:4], row[3], row[4], row[5], row[6], row[7], row[8:]))
     return runs
 
 
@@ -166,6 +167,9 @@ def _drop_superseded(db: Database, runs: list[_Stored], seen: int) -> list[_Stor
 
 
 def _same_run(listed: _Stored, record: _Stored, seen: int) -> bool:
+    if record.scheduler == "htcondor":
+        # Its queue and its history agree on a start, and all the runs of a job have the same submit time.
+        return listed.started == record.started
     end = record.ended or 0
     if listed.started < end and record.started < (seen if listed.ended is None else listed.ended):
         return True

@@ -1,4 +1,4 @@
-"""ClassAds in their long, XML and JSON forms. Only literal values are kept, as text, under lower-case names."""
+"""ClassAds in their long, XML and JSON forms. Values are kept as text, under lower-case names."""
 
 import re
 
@@ -7,6 +7,9 @@ from nodetide_agent.schedulers.errors import SchedulerError
 
 Ads = list[tuple[int, dict[str, str]]]
 """Each ad's first line, and its attributes."""
+
+EXPRESSION = ""
+"""Stands for a value that only HTCondor can work out. It reads as unknown, and unlike an absent one has no default."""
 
 ATTRIBUTE = re.compile(r"([A-Za-z_][\w.]*) = (.*)")
 
@@ -25,6 +28,8 @@ def long_ads(text: str) -> Ads:
             if literal := _LITERAL.fullmatch(attribute[2]):
                 value = literal[2].lower() if literal[2] else literal[1].replace('\\"', '"')
                 ads[-1][1][attribute[1].lower()] = value
+            elif attribute[2].lower() != "undefined":
+                ads[-1][1][attribute[1].lower()] = EXPRESSION
         elif not line.strip() or line.startswith(("***", "-- ")):
             in_ad = False
         else:
@@ -44,6 +49,8 @@ def xml_ads(text: str) -> Ads:
                         fields[name] = "true" if value.get("v") == "t" else "false"
                     elif value.tag in ("s", "i", "r"):
                         fields[name] = value.text or ""
+                    elif value.tag == "e":
+                        fields[name] = EXPRESSION
             ads.append((line_of(ad), fields))
     return ads
 
@@ -54,12 +61,14 @@ def json_ads(text: str) -> Ads:
     if not isinstance(document, list) or not all(isinstance(ad, dict) for ad in document):
         raise SchedulerError("the JSON is not a list of ClassAds")
     lines = object_lines(text, len(document))
-    return [(line, _literals(ad)) for line, ad in zip(lines, document, strict=True)]
+    return [(line, _json_values(ad)) for line, ad in zip(lines, document, strict=True)]
 
 
-def _literals(ad: dict[str, object]) -> dict[str, str]:
-    return {
-        name.lower(): value if isinstance(value, str) else str(value).lower()
-        for name, value in ad.items()
-        if isinstance(value, bool) or (isinstance(value, str) and not value.startswith("/Expr("))
-    }
+def _json_values(ad: dict[str, object]) -> dict[str, str]:
+    return {name.lower(): _json_value(value) for name, value in ad.items() if isinstance(value, bool | str)}
+
+
+def _json_value(value: bool | str) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return EXPRESSION if value.startswith("/Expr(") else value
