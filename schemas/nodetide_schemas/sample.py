@@ -102,6 +102,11 @@ class JobSample(Record, kw_only=True):
     """The job's share of the node's energy, in joules, in this life of the job and of the agent."""
 
 
+def is_session(job_id: str) -> bool:
+    """Tell a process session from a job. No scheduler's id has a colon."""
+    return ":" in job_id
+
+
 class StrayUse(Record, kw_only=True):
     """One user's processes that are in none of a compute node's listed jobs."""
 

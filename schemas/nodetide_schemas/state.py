@@ -24,6 +24,8 @@ class NodeState(Record, kw_only=True):
     """Its agent's name for it, where that differs."""
     up: bool
     """It has a current sample."""
+    unlisted: bool = False
+    """The scheduler does not list it, as with a login node. It is no part of the cluster's capacity."""
     sampled: Time | None = None
     """When its newest sample was taken, by the broker's clock."""
     clock_skew: float | None = None
@@ -40,6 +42,8 @@ class NodeState(Record, kw_only=True):
     """The queues that it belongs to."""
     jobs: int | None = None
     """Jobs on it."""
+    sessions: int | None = None
+    """Process sessions on it, if it has any and the cluster has a scheduler. Otherwise they are its jobs."""
     cpus: int | None = None
     """CPUs, by the scheduler or else the kernel."""
     cpus_alloc: float | None = None
@@ -95,6 +99,8 @@ class JobState(Record, kw_only=True):
     """The queue that it runs in, or those that it waits in."""
     state: str
     """Its state in the scheduler. A job that only nodes know is `running`."""
+    unlisted: bool = False
+    """It runs outside the cluster's scheduler, as a login session does, and counts in no total of jobs."""
     reason: str | None = None
     """Why it is pending."""
     submit: Time | None = None
@@ -123,8 +129,10 @@ class JobState(Record, kw_only=True):
     """Memory that cannot be reclaimed. Once it has ended, the peak of that."""
     mem_cache: int | None = None
     """Page cache."""
+    mem_swap: int | None = None
+    """Memory in swap, which is not part of `mem_used`."""
     mem_efficiency: float | None = None
-    """`mem_used` as a share of `mem_alloc`."""
+    """What it needs, which is `mem_used` and `mem_swap`, as a share of `mem_alloc`."""
     gpus_alloc: int | None = None
     """GPUs that it holds or asks for."""
     gpus_used: float | None = None
@@ -177,8 +185,10 @@ class GroupState(Record, kw_only=True):
     """Memory that cannot be reclaimed."""
     mem_cache: int | None = None
     """Page cache."""
+    mem_swap: int | None = None
+    """Memory in swap, which is not part of `mem_used`."""
     mem_efficiency: float | None = None
-    """As `cpu_efficiency`, for memory."""
+    """As `cpu_efficiency`, for memory in use or in swap."""
     gpus_alloc: int | None = None
     """GPUs allocated to running jobs."""
     gpus_used: float | None = None
@@ -205,6 +215,25 @@ class GroupState(Record, kw_only=True):
     """A queue's CPUs."""
     fair_share: float | None = None
     """An account's fair-share factor."""
+
+
+class UnlistedUse(Record, kw_only=True):
+    """What one user runs on one node outside the cluster's scheduler, as on a login node."""
+
+    node: str
+    """The node's name."""
+    user: str | None = None
+    """The user's name, or else the user id."""
+    sessions: int
+    """The user's process sessions. A pod, or a job of another scheduler, counts as one."""
+    procs: int | None = None
+    """Processes."""
+    cpus_used: float | None = None
+    """CPU seconds a second."""
+    mem_used: int | None = None
+    """Memory that cannot be reclaimed."""
+    gpus_used: float | None = None
+    """The sum of the utilisation of the GPUs on which they have processes."""
 
 
 class HeldGpu(Record, kw_only=True):
@@ -306,10 +335,10 @@ class SchedulerHealth(Record, kw_only=True):
 
 
 class Capacity(Record, kw_only=True):
-    """Sums over all nodes. Each field after the three counts is the sum of that of `NodeState`."""
+    """Sums over nodes. Each field after the three counts is the sum of that of `NodeState`."""
 
     nodes: int
-    """Nodes known to an agent or the scheduler."""
+    """How many nodes there are."""
     nodes_up: int
     """Nodes with a current sample."""
     nodes_available: int | None = None
@@ -360,7 +389,9 @@ class ClusterSummary(Record, kw_only=True):
     viewer: str | None = None
     """In privacy mode, the user to whose jobs every answer is limited. Absent for those who see all."""
     capacity: Capacity
-    """Sums over nodes."""
+    """Sums over the scheduler's nodes, or with no scheduler over all that have an agent."""
+    unlisted: Capacity | None = None
+    """Sums over the nodes that the scheduler does not list, if there are any."""
     jobs: GroupState
     """Sums over jobs."""
     scheduler: SchedulerHealth | None = None

@@ -182,6 +182,13 @@ def test_an_oom_kill_gives_one_finding_whoever_tells_of_it(witness):
     ]
 
 
+@pytest.mark.parametrize(("swapped", "expected"), [(0, ["job_memory_over_requested"]), (14, [])])
+def test_swapped_memory_is_needed_but_brings_no_job_nearer_its_limit(swapped, expected):
+    scene = Scene()
+    scene.run("7", mem=2 * GIB, mem_swap=swapped * GIB)
+    assert rules(scene.play(2400)) == expected
+
+
 def test_a_job_that_ends_while_a_neighbour_is_killed_is_not_blamed():
     scene = Scene()
     scene.run("7")

@@ -231,3 +231,20 @@ def test_novelty_is_information_about_what_no_job_explains(new_job, expected):
     found = scene.play(1800)
     assert rules(found) == rules(scene.resolved) == expected
     assert all(finding.severity == "info" and finding.evidence["cpu_busy"] == 0.95 for finding in found)
+
+
+def test_a_login_node_is_judged_as_a_machine_and_its_sessions_as_nothing():
+    scene = Scene()
+    idle_and_full = {"since": 0, "cpus": 8, "cpus_used": 0.0, "mem": 16 * GIB, "mem_limit": 16 * GIB, "oom_kills": 1}
+    scene.parts["login1:700", "login1"] = idle_and_full
+    scene.readings["login1"] = {"mem_available": 0}
+    assert [(finding.rule, finding.jobs) for finding in scene.play(2400)] == [("node_memory_exhausted", [])]
+    scene.silent.add("login1")
+    assert scene.play(600) == []
+
+
+def test_the_processes_of_a_job_that_cannot_be_named_yet_are_no_strays():
+    scene = Scene()
+    for node, unnamed_jobs in (("n001", 1), ("n002", 0)):
+        scene.readings[node]["strays"] = [StrayUse(uid=1500, procs=3, cpus_used=4.0, unnamed_jobs=unnamed_jobs)]
+    assert [finding.nodes for finding in scene.play(1800)] == [["n002"]]

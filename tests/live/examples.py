@@ -172,6 +172,21 @@ SAMPLES = [
     ),
 ]
 
+# The scheduler does not list this node. carol has no job in it, and root's session is a daemon.
+LOGIN = sample(
+    "login1",
+    cpus=64,
+    cpu_busy=0.05,
+    mem_total=256 * GIB,
+    mem_available=240 * GIB,
+    jobs=[
+        part("login1:1", "root", name="systemd", procs=1, cpus_used=0.0, mem=GIB),
+        part("login1:700", "ana", name="make", procs=5, cpus_used=2.0, mem=3 * GIB),
+        part("login1:701", "ana", name="bash", procs=1, cpus_used=0.5, mem=GIB),
+        part("login1:800", "carol", name="vim", procs=2, cpus_used=0.25, mem=2 * GIB),
+    ],
+)
+
 FINDINGS = [
     finding("job_gpu_idle", "202", job="202", user="bernhard", nodes=["g1"]),
     finding("job_idle", "101", job="101", user="ana", nodes=["n1", "n2"], severity="info"),

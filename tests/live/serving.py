@@ -21,10 +21,10 @@ from tests.live.examples import FINDINGS, GIB, SAMPLES, SNAPSHOT, T0, finding, p
 from tests.services.processes import free_port
 
 
-def example_live(store=None, messages=None, **serve):
-    """Return live state at T0 that has folded the example cluster."""
+def example_live(store=None, messages=None, more=(), **serve):
+    """Return live state at T0 that has folded the example cluster, and `more`."""
     if messages is None:
-        messages = [*SAMPLES, *split_snapshot(SNAPSHOT, "hpc", "p1", 0), *FINDINGS]
+        messages = [*SAMPLES, *split_snapshot(SNAPSHOT, "hpc", "p1", 0), *FINDINGS, *more]
     feed = SimpleNamespace(
         stream=lambda: [(message, T0, encode(message)) for message in messages],
         now=lambda: T0,

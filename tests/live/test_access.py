@@ -7,12 +7,13 @@ import subprocess
 import httpx
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
 from nodetide_consumers.serve.access import Gate
 from nodetide_consumers.serve.listening import check_exposure
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings.serve import ServeSettings
-from tests.live.examples import T0
+from tests.live.examples import LOGIN, T0, part
 from tests.live.serving import example_live, example_store, serving
 from tests.services.processes import find_program, open_directory
 
@@ -21,8 +22,9 @@ PRIVATE = {"privacy": True, "proxy_addresses": ["127.0.0.1"], "admins": ["boss"]
 # bernhard's name, account, job name, job ids, and the CPU use of his finished jobs.
 SECRETS = re.compile(r'bernhard|secretlab|hushhush|"(202|204|205|293)"|\b3\.25\b|Dependency')
 NAMES = ["ana", "bernhard", "secretlab", "gpu", "g1", "n1", "n2", "90", "202", "204", "205", "293", "job_gpu_idle/202"]
+NAMES += ["login1", "login1:9"]
 QUERIES = [
-    *("", "?resolved=any", "?node=g1", "?search=hush", "?columns=name", "?user=bernhard", "?job=202"),
+    *("", "?resolved=any", "?node=g1", "?node=login1", "?search=hush", "?columns=name", "?user=bernhard", "?job=202"),
     *("?by=user,account&since=2026-12-01&until=2026-12-31", f"?since={T0 - 3_600_000}&until={T0 + 60_000}"),
 ]
 
@@ -36,7 +38,8 @@ def private(tmp_path_factory):
     async def careless(_):
         return web.Response(text="bernhard")
 
-    live = example_live(example_store(tmp_path_factory.mktemp("store")), job_metrics=10, **PRIVATE)
+    login = replace(LOGIN, jobs=[part("login1:9", "bernhard", name="hushhush")])
+    live = example_live(example_store(tmp_path_factory.mktemp("store")), more=[login], job_metrics=10, **PRIVATE)
     with serving(live, lambda app: app.router.add_get("/added-later", careless)) as client:
         yield client
 
@@ -63,7 +66,7 @@ def test_no_route_shows_a_user_anything_of_anothers_jobs(private):
 
 def test_the_same_walk_finds_those_jobs_as_an_administrator(private):
     api = "cluster nodes/{name} users users/{name} accounts accounts/{name} queues queues/{name}"
-    api += " jobs jobs/{name} jobs/{name}/history jobs/{name}/runs findings findings/{name} report lrms-info"
+    api += " jobs jobs/{name} jobs/{name}/history jobs/{name}/runs findings findings/{name} report lrms-info unlisted"
 
     assert leaking_routes(private, "boss") >= {"/metrics", "/added-later", *(f"/api/v1/{p}" for p in api.split())}
 
@@ -73,7 +76,7 @@ def test_a_user_still_sees_their_own_jobs_and_the_machines(private):
         return private.get(f"/api/v1/{path}", headers=as_user("ana")).json()
 
     assert [job["id"] for job in get("jobs")["items"]] == ["101", "103"]
-    assert (get("cluster")["viewer"], get("cluster")["jobs"]["cpus_used"], get("nodes")["total"]) == ("ana", 9, 4)
+    assert (get("cluster")["viewer"], get("cluster")["jobs"]["cpus_used"], get("nodes")["total"]) == ("ana", 9, 5)
     assert {finding["rule"] for finding in get("findings")["items"]} == {"job_idle", "node_gpu_throttled"}
     assert get("jobs/90")["job"]["user"] == "ana"
     assert set(get("jobs/90/history")["values"]["cpus_used"]) - {None} == {1.0}

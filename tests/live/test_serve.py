@@ -53,6 +53,18 @@ def state_topic(publisher):
     return {key: msgspec.json.decode(value, type=StateMessage) for key, value in latest.items() if value is not None}
 
 
+def test_the_state_topic_has_a_login_node_but_neither_its_sessions_nor_its_users(publisher, start):
+    publisher.sample(replace(examples.LOGIN, interval=600))
+    start()
+    wait_until(lambda: {"job/login1:800", "user/carol"} <= state_topic(publisher).keys())
+
+    publish_example(publisher)
+
+    state = wait_until(lambda: "job/login1:800" not in (state := state_topic(publisher)) and state)
+    wait_until(lambda: [key for key in state_topic(publisher) if "login1" in key or "carol" in key] == ["node/login1"])
+    assert (state["node/login1"].node.unlisted, state["node/login1"].node.sessions) == (True, 4)
+
+
 def test_a_new_server_has_everything_at_once_and_sweeps_up_after_the_last(publisher, start):
     publish_example(publisher)
     publisher.send(STATE, "job/1", b'{"v":1,"cluster":"x","ts":0,"kind":"job","name":"1"}')

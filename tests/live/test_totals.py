@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from nodetide_schemas.sample import Gpu, JobGpu
+from nodetide_consumers.live.view import UserView
+from nodetide_schemas.sample import Gpu, JobGpu, StrayUse
 from nodetide_schemas.scheduler import Allocation, Job, Node
 from tests.live.examples import GIB, SAMPLES, SNAPSHOT, T0, folded, part, sample, snapshot
 
@@ -18,6 +19,25 @@ def test_a_job_is_summed_over_its_nodes_and_the_schedulers_cpu_count_wins():
     assert (job.nodes_reporting, job.cpus_alloc, job.cpus_used, job.cpu_efficiency, job.cpu_s) == (2, 12, 9, 0.75, 5400)
     assert (job.mem_used, job.mem_cache, job.mem_efficiency) == (6 * GIB, 2 * GIB, 0.25)
     assert [(each.node, each.cpus_alloc) for each in view.parts_of(view.jobs["101"])] == [("n1", 8), ("n2", 4)]
+
+
+def test_swapped_memory_counts_in_what_a_job_needs_but_not_in_what_it_has_resident():
+    swapping = replace(SAMPLES[1], jobs=[replace(SAMPLES[1].jobs[0], mem_swap=6 * GIB)])
+    view = view_of([SAMPLES[0], swapping])
+
+    for totals in (view.job_states["101"], view.groups["user"]["ana"]):
+        assert (totals.mem_used, totals.mem_swap, totals.mem_efficiency) == (6 * GIB, 6 * GIB, 0.5)
+    assert view_of([swapping], None).job_states["101"].mem_swap == 6 * GIB
+
+
+def test_a_job_that_cannot_be_named_yet_counts_for_its_owner_and_a_stray_does_not():
+    unnamed = StrayUse(uid=1500, user="ana", procs=3, cpus_used=2.0, mem=GIB, unnamed_jobs=1)
+    view = view_of([SAMPLES[0], replace(SAMPLES[1], strays=[unnamed])])
+    ana = view.groups["user"]["ana"]
+
+    assert (ana.jobs_running, ana.cpus_used, ana.mem_used, ana.cpu_efficiency) == (1, 11, 7 * GIB, 0.75)
+    assert view.groups["user"]["bernhard"].cpus_used is None
+    assert UserView(view, "bernhard").groups["cluster"][""].cpus_used is None
 
 
 def test_a_partial_total_says_so_and_gives_no_efficiency():

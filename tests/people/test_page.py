@@ -7,6 +7,8 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
+from tests.live.examples import LOGIN
+from tests.live.serving import example_live, serving
 from tests.people.proxy import proxy
 from tests.people.site import NASTY_AS_TEXT, Site
 
@@ -172,3 +174,19 @@ def test_empty_stale_and_disconnected_each_say_so_and_the_page_recovers(browser,
         site.serve(port=int(url.rpartition(":")[2]))
         site.publish(interval=60)
         expect(page.locator(".status")).to_have_text("Live")
+
+
+def test_a_login_node_and_its_users_are_shown_apart(browser):
+    with serving(example_live(more=[LOGIN])) as client, visiting(browser, str(client.base_url).rstrip("/")) as page:
+        apart = card(page, "Outside the scheduler")
+        expect(first_cells(apart)).to_have_text(["ana", "carol", "root"])
+        expect(card(page, "Nodes").first).to_contain_text("3 of 4 reporting3 available2 jobs running")
+        expect(page.locator(".node-tile > span")).to_have_text(["g1", "n1", "n2", "n3"])
+        expect(first_cells(card(page, "Largest users"))).to_have_text(["bernhard", "ana"])
+
+        apart.get_by_role("link", name="All 3").click()
+        expect(page.locator("h1")).to_have_text("Outside the scheduler 3")
+        page.get_by_role("link", name="login1").first.click()
+        expect(first_cells(card(page, "Users"))).to_have_text(["ana", "carol", "root"])
+        card(page, "Sessions").get_by_role("link", name="login1:700").click()
+        expect(page.locator("h1")).to_have_text("Outside the scheduler login1:700")

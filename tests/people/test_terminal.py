@@ -4,10 +4,13 @@ import json
 import shlex
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from nodetide_consumers.terminal.sparkline import sparkline
+from tests.live.examples import LOGIN
+from tests.live.serving import example_live, serving
 from tests.people.site import NASTY, NASTY_AS_TEXT
 from tests.services.processes import find_program, run_checked, wait_until
 
@@ -69,6 +72,18 @@ def test_top_switches_sorts_searches_scrolls_and_quits_on_a_small_screen(site, t
         terminal.shows(NASTY_AS_TEXT)
         terminal.press("q")
         assert "status 0" in terminal.shows("status")
+
+
+def test_top_shows_a_login_node_and_its_users_apart(nodetide, tmp_path):
+    with serving(example_live(more=[LOGIN])) as client:
+        site = SimpleNamespace(nodetide=nodetide)
+        with in_terminal(site, tmp_path / "tmux", "top", "users", "--server", str(client.base_url)) as terminal:
+            screen = terminal.shows("[users]", "1-2 of 2", "Not counted above: 1 unlisted node, 3.2 of 64 CPUs busy")
+            assert "3/4 nodes up, 2 running" in screen[0]
+            terminal.press("l")
+            terminal.shows("[unlisted]", "ana login1 2 6 2.5 4 GiB", "carol login1 1 2")
+            terminal.press("n")
+            terminal.shows("login1 unlisted")
 
 
 @pytest.mark.full

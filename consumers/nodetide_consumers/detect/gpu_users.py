@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from nodetide_consumers.detect.facts import NodeFacts
+from nodetide_consumers.live.gpus import NO_GPUS
 from nodetide_schemas.sample import Gpu
 
 
@@ -12,9 +13,9 @@ def jobs_on(node: NodeFacts, gpus: Sequence[Gpu]) -> list[str]:
         return []
     faulty = {gpu.uuid for gpu in gpus}
     faulty |= {gpu.uuid for gpu in node.sample.gpus or () if gpu.parent in faulty}
-    using = [job.id for job in node.sample.jobs or () if any(use.uuid in faulty for use in job.gpus or ())]
-    holding = [job for job, held in node.live.job_gpus.items() if any(gpu.uuid in faulty for gpu in held.named)]
-    return list(dict.fromkeys(using + holding))
+    using = [job.id for job in node.live.jobs if any(use.uuid in faulty for use in job.gpus or ())]
+    held = {job: node.live.job_gpus.get(job, NO_GPUS).named for job in node.live.allocations}
+    return using + [job for job, named in held.items() if any(gpu.uuid in faulty for gpu in named)]
 
 
 def gpu_names(gpus: Sequence[Gpu]) -> str:

@@ -12,6 +12,7 @@ from nodetide_consumers.detect.rule import AnyRule, FactsT, JobRule, NodeRule
 from nodetide_consumers.live.joined import LiveJob
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
+from nodetide_schemas.sample import is_session
 from nodetide_schemas.settings.detect import Exemption
 
 
@@ -123,8 +124,8 @@ class Roster:
         scheduled = live.scheduled
         started = (scheduled and scheduled.start) or min((part.measured.since for part in live.parts), default=0)
         facts = JobFacts(live, started)
-        # A process session, `<node>:<session>`, was promised nothing, so it can neither waste nor outgrow anything.
-        watched = ":" not in live.id and self._share.owns(facts.subject)
+        # A process session was promised nothing, so it can neither waste nor outgrow anything.
+        watched = not is_session(live.id) and self._share.owns(facts.subject)
         if scheduled and not watched:  # until the scheduler names it, it may turn out to be a task of an owned array
             self._of_others.add(live.id)
         rules = rules_for_job(self._job_rules, self._exemptions, facts) if watched else []

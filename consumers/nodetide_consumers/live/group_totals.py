@@ -59,6 +59,8 @@ def _add_job(sums: Sums, job: JobState) -> None:
         sums["mem_used"] += job.mem_used
     if job.mem_cache is not None:
         sums["mem_cache"] += job.mem_cache
+    if job.mem_swap is not None:
+        sums["mem_swap"] += job.mem_swap
     if job.gpus_used is not None:
         sums["gpus_used"] += job.gpus_used
     if job.gpu_mem is not None:
@@ -77,7 +79,7 @@ def _add_allocated(sums: Sums, job: JobState) -> None:
         sums["mem_alloc"] += job.mem_alloc
         if job.mem_efficiency is not None:
             sums["whole_mem_alloc"] += job.mem_alloc
-            sums["whole_mem_used"] += job.mem_used or 0
+            sums["whole_mem_used"] += (job.mem_used or 0) + (job.mem_swap or 0)
     if job.gpus_alloc is not None:
         sums["gpus_alloc"] += job.gpus_alloc
         if job.gpu_efficiency is not None:

@@ -3,6 +3,7 @@
 from nodetide_consumers.live.joined import JobPart, LiveJob
 from nodetide_consumers.live.sums import ratio, total
 from nodetide_schemas.history import Run
+from nodetide_schemas.sample import StrayUse
 from nodetide_schemas.scheduler import Allocation, Job
 from nodetide_schemas.state import JobState, PartState
 
@@ -11,6 +12,7 @@ _SUMMED = {
     "cpu_s": "cpu_s",
     "mem_used": "mem",
     "mem_cache": "mem_cache",
+    "mem_swap": "mem_swap",
     "power_w": "power_w",
     "energy_j": "energy_j",
     "oom_kills": "oom_kills",
@@ -64,6 +66,11 @@ def part_state(part: JobPart, user: str | None) -> PartState:
     )
 
 
+def unnamed_state(use: StrayUse) -> JobState:
+    """Stand in for jobs whose ids cannot be read yet. The state adds their use to totals, but no running job."""
+    return JobState(id="", user=use.user or str(use.uid), state="unknown", cpus_used=use.cpus_used, mem_used=use.mem)
+
+
 def unreported_part_state(job: Job, held: Allocation) -> PartState:
     return PartState(
         job=job.id, node=held.node, user=job.user, cpus_alloc=held.cpus, mem_alloc=held.mem, gpus_alloc=held.gpus
@@ -94,7 +101,9 @@ def _scheduled_state(job: Job) -> JobState:
 
 def _unscheduled_state(job: LiveJob) -> JobState:
     first = min([part.measured for part in job.parts], key=lambda measured: measured.since)
-    return JobState(id=job.id, name=first.name, state="running", start=first.since, nodes=job.nodes_reporting)
+    return JobState(
+        id=job.id, name=first.name, state="running", start=first.since, nodes=job.nodes_reporting, unlisted=job.unlisted
+    )
 
 
 def _add_accounted(state: JobState, job: Job) -> None:
@@ -107,7 +116,7 @@ def _add_measured(state: JobState, job: LiveJob) -> None:
     if len(parts) == 1:  # most jobs, and several times faster than summing
         only = parts[0].measured
         state.cpus_used, state.cpu_s, state.oom_kills = only.cpus_used, only.cpu_s, only.oom_kills
-        state.mem_used, state.mem_cache = only.mem, only.mem_cache
+        state.mem_used, state.mem_cache, state.mem_swap = only.mem, only.mem_cache, only.mem_swap
         state.power_w, state.energy_j = only.power_w, only.energy_j
         knows_cpus = knows_mem = whole
         has_gpus = bool(only.gpus)
@@ -125,8 +134,8 @@ def _add_measured(state: JobState, job: LiveJob) -> None:
         state.mem_alloc = total(memory)
     if knows_cpus:
         state.cpu_efficiency = ratio(state.cpus_used, state.cpus_alloc)
-    if knows_mem:
-        state.mem_efficiency = ratio(state.mem_used, state.mem_alloc)
+    if knows_mem and state.mem_used is not None:
+        state.mem_efficiency = ratio(state.mem_used + (state.mem_swap or 0), state.mem_alloc)
     if has_gpus or state.gpus_alloc:
         _add_gpus(state, parts, whole)
 

@@ -1,11 +1,11 @@
 """Nodes and jobs with both of their sides: what was measured and what was allocated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, json
 
 from nodetide_consumers.live.gpus import NO_GPUS, JobGpus, attribute_gpus
-from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample
+from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample, is_session
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node
 
 _decode_sample = json.Decoder(Sample).decode
@@ -50,7 +50,17 @@ class LiveNode(Struct, gc=False):
     scheduled: Node | None
     allocations: Mapping[str, Allocation]
     """What active jobs hold here, by job id."""
+    under_batch_system: bool = False
+    """The cluster has a scheduler that hands out nodes, so that process sessions are not its jobs."""
+    unlisted: bool = False
+    """That scheduler does not list this node."""
     _job_gpus: dict[str, JobGpus] | None = None
+
+    @property
+    def jobs(self) -> Sequence[JobSample]:
+        """The jobs in its current sample. Under a batch system that leaves out process sessions."""
+        measured = (self.sample and self.sample.jobs) or ()
+        return [job for job in measured if not is_session(job.id)] if self.under_batch_system else measured
 
     @property
     def job_gpus(self) -> dict[str, JobGpus]:
@@ -102,6 +112,16 @@ class LiveJob(Struct, gc=False):
             if uid is None:
                 uid = part.measured.uid
         return None if uid is None else str(uid)
+
+    @property
+    def unlisted(self) -> bool:
+        """It runs outside the scheduler: a session, or a pod or another scheduler's job on an unlisted node.
+
+        A job that the scheduler knows is the cluster's wherever it runs, since an agent may have its node's name wrong.
+        """
+        return self.scheduled is None and all(
+            part.node.unlisted or (part.node.under_batch_system and is_session(self.id)) for part in self.parts
+        )
 
     @property
     def nodes_reporting(self) -> int:

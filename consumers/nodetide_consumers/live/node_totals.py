@@ -1,4 +1,4 @@
-"""A node's summary, and the sums over all nodes."""
+"""A node's summary, and the sums over nodes."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from nodetide_schemas.state import Capacity, NodeState
 
 
 def node_state(node: LiveNode) -> NodeState:
-    state = NodeState(name=node.name, up=node.sample is not None)
+    state = NodeState(name=node.name, up=node.sample is not None, unlisted=node.unlisted)
     if (scheduled := node.scheduled) is not None:
         state.state, state.available, state.reason = scheduled.state, scheduled.available, scheduled.reason
         state.flags, state.queues, state.jobs = scheduled.flags, scheduled.queues, len(node.allocations)
@@ -67,9 +67,13 @@ def _add_measured(state: NodeState, sample: Sample) -> None:
 def _add_jobs(state: NodeState, node: LiveNode, sample: Sample) -> None:
     if sample.jobs is None:
         return
-    state.jobs = len(sample.jobs) + sample.jobs_omitted
+    jobs = node.jobs
+    if sessions := len(sample.jobs) - len(jobs):
+        state.jobs, state.sessions = len(jobs), sessions + sample.jobs_omitted
+    else:
+        state.jobs = len(jobs) + sample.jobs_omitted
     confined = allocated = used = 0.0
-    for job in sample.jobs:
+    for job in jobs:
         allocation = node.allocations.get(job.id)
         if cpus := (allocation and allocation.cpus) or job.cpus:
             confined += cpus

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodetide_consumers.live.job_totals import job_state
 from nodetide_consumers.live.joined import LiveJob
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
-from nodetide_schemas.sample import CURRENT_FOR_INTERVALS
+from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Sample, is_session
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node, Snapshot
 from nodetide_schemas.state import JobState, SchedulerHealth, SourceHealth
 
@@ -33,6 +33,8 @@ class Schedule:
                 if name in _SOURCES_WITH_VALUES:
                     snapshot = replace(snapshot, **{name: getattr(previous.snapshot, name)})
         self.snapshot: Snapshot = snapshot
+        self.is_batch_system = snapshot.scheduler != "fork"
+        """The `fork` scheduler is none. It only lists its own machine's sessions, and says nothing of other nodes."""
 
     def knows(self, source: str) -> bool:
         """Tell an empty list from one that has never been read."""
@@ -107,6 +109,13 @@ class Schedule:
         if host in whole_names:
             return whole_names[host]
         return whole_names.get(host.partition(".")[0]) if "." in host else short_names.get(host)
+
+    def leaves_out(self, sample: Sample) -> bool:
+        """Tell whether a node that `node_for` cannot find is outside the cluster, as a login node is."""
+        if not self.is_batch_system:
+            return False
+        # With no list of nodes, the agent's word decides: it reports sessions only where no scheduler runs jobs.
+        return bool(self.nodes) or any(is_session(job.id) for job in sample.jobs or ())
 
     @cached_property
     def _node_names(self) -> tuple[dict[str, Node | None], dict[str, Node | None]]:

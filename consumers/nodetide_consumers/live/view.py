@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nodetide_consumers.live.group_totals import group_states
-from nodetide_consumers.live.job_totals import job_state, part_state, unreported_part_state
+from nodetide_consumers.live.job_totals import job_state, part_state, unnamed_state, unreported_part_state
 from nodetide_consumers.live.joined import JobPart, LiveJob, LiveNode, Reading
 from nodetide_consumers.live.node_totals import capacity, node_state
 from nodetide_consumers.live.schedule import Schedule
+from nodetide_consumers.live.unlisted import unlisted_use
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node
-from nodetide_schemas.state import Capacity, GroupState, JobState, NodeState, PartState, SchedulerHealth
+from nodetide_schemas.state import Capacity, GroupState, JobState, NodeState, PartState, SchedulerHealth, UnlistedUse
 
 
 class ViewSums(NamedTuple):
@@ -22,6 +23,8 @@ class ViewSums(NamedTuple):
     scheduler: SchedulerHealth | None
     node_states: dict[str, NodeState]
     capacity: Capacity
+    unlisted_capacity: Capacity | None
+    unlisted_use: list[UnlistedUse]
     groups: dict[str, dict[str, GroupState]]
 
 
@@ -66,7 +69,17 @@ class ClusterView:
 
     @cached_property
     def jobs(self) -> dict[str, LiveJob]:
-        """The jobs that a current sample holds, or that hold resources by the scheduler."""
+        """The cluster's jobs that a current sample holds, or that hold resources by the scheduler."""
+        everything, unlisted = self._all_jobs, self.unlisted_jobs
+        return {job_id: job for job_id, job in everything.items() if job_id not in unlisted} if unlisted else everything
+
+    @cached_property
+    def unlisted_jobs(self) -> dict[str, LiveJob]:
+        """What runs outside the scheduler, such as the sessions of a login node."""
+        return {job_id: job for job_id, job in self._all_jobs.items() if job.scheduled is None and job.unlisted}
+
+    @cached_property
+    def _all_jobs(self) -> dict[str, LiveJob]:
         return self.jobs_except(())
 
     def jobs_except(self, left_out: Container[str]) -> dict[str, LiveJob]:
@@ -83,8 +96,8 @@ class ClusterView:
         return jobs
 
     def find_job(self, job_id: str) -> LiveJob | None:
-        """Find any job by its canonical id, pending and just ended ones too."""
-        job = self.jobs.get(job_id)
+        """Find any job by its canonical id, pending, just ended and unlisted ones too."""
+        job = self._all_jobs.get(job_id)
         if job is None and self.schedule and (scheduled := self.schedule.jobs.get(job_id)):
             return LiveJob(job_id, scheduled, [])
         return job
@@ -95,7 +108,16 @@ class ClusterView:
 
     @cached_property
     def capacity(self) -> Capacity:
-        return capacity(self.node_states.values())
+        return capacity([node for node in self.node_states.values() if not node.unlisted])
+
+    @cached_property
+    def unlisted_capacity(self) -> Capacity | None:
+        nodes = [node for node in self.node_states.values() if node.unlisted]
+        return capacity(nodes) if nodes else None
+
+    @cached_property
+    def unlisted_use(self) -> list[UnlistedUse]:
+        return unlisted_use(self.unlisted_jobs.values())
 
     @cached_property
     def active_job_states(self) -> dict[str, JobState]:
@@ -111,11 +133,12 @@ class ClusterView:
     def groups(self) -> dict[str, dict[str, GroupState]]:
         """Totals by kind (`user`, `account`, `queue` and `cluster`) and then by name."""
         schedule = self.schedule
+        jobs = [*self.active_job_states.values(), *self._unnamed_states()]
         if schedule is None:
-            return group_states(self.active_job_states.values(), None)
+            return group_states(jobs, None)
         queues = {queue.name: queue for queue in schedule.snapshot.queues}
         waiting = self._waiting(schedule) if schedule.knows("jobs") else None
-        groups = group_states(self.active_job_states.values(), waiting, queues)
+        groups = group_states(jobs, waiting, queues)
         sizes = Counter(name for node in schedule.nodes.values() for name in node.queues)
         for name, queue in queues.items():
             group = groups["queue"][name]
@@ -130,7 +153,15 @@ class ClusterView:
         return self.schedule.health(self.now) if self.schedule else None
 
     def sums(self) -> ViewSums:
-        return ViewSums(self.now, self.scheduler, self.node_states, self.capacity, self.groups)
+        return ViewSums(
+            self.now,
+            self.scheduler,
+            self.node_states,
+            self.capacity,
+            self.unlisted_capacity,
+            self.unlisted_use,
+            self.groups,
+        )
 
     def parts_of(self, job: LiveJob) -> list[PartState]:
         """Return the job on each of its nodes, whether or not the node reports it."""
@@ -156,14 +187,22 @@ class ClusterView:
     def _inactive_states(self) -> dict[str, JobState]:
         return self.schedule.inactive_states if self.schedule else {}
 
+    def _unnamed_states(self) -> list[JobState]:
+        samples = [node.sample for node in self.nodes.values() if node.sample and not node.unlisted]
+        return [unnamed_state(use) for sample in samples for use in sample.strays or () if use.unnamed_jobs]
+
     def _waiting(self, schedule: Schedule) -> dict[str, dict[str, Waiting]]:
         return schedule.waiting
 
     def _join(self, host: str, reading: Reading | None, scheduled: Node | None) -> LiveNode:
         sample = reading.sample if reading is not None and reading.is_current(self.now) else None
-        if scheduled is None or self.schedule is None:
+        if (schedule := self.schedule) is None:
             return LiveNode(host, reading, sample, None, {})
-        return LiveNode(scheduled.name, reading, sample, scheduled, self.schedule.allocations.get(scheduled.name, {}))
+        if scheduled is None:
+            unlisted = reading is not None and schedule.leaves_out(reading.sample)
+            return LiveNode(host, reading, sample, None, {}, schedule.is_batch_system, unlisted)
+        held = schedule.allocations.get(scheduled.name, {})
+        return LiveNode(scheduled.name, reading, sample, scheduled, held, schedule.is_batch_system)
 
     def _settle(self, nodes: dict[str, LiveNode], claimant: LiveNode) -> LiveNode:
         """Choose between two agents that match one scheduler node, as after a change of host name."""
@@ -201,8 +240,8 @@ class UserView(ClusterView):
         return self._whole.capacity
 
     @cached_property
-    def jobs(self) -> dict[str, LiveJob]:
-        return {job_id: job for job_id, job in self._whole.jobs.items() if job.user == self._user}
+    def _all_jobs(self) -> dict[str, LiveJob]:
+        return {job_id: job for job_id, job in self._whole._all_jobs.items() if job.user == self._user}
 
     def find_job(self, job_id: str) -> LiveJob | None:
         job = self._whole.find_job(job_id)
@@ -213,6 +252,9 @@ class UserView(ClusterView):
 
     def _inactive_states(self) -> dict[str, JobState]:
         return {job_id: job for job_id, job in super()._inactive_states().items() if job.user == self._user}
+
+    def _unnamed_states(self) -> list[JobState]:
+        return [state for state in super()._unnamed_states() if state.user == self._user]
 
     def _waiting(self, schedule: Schedule) -> dict[str, dict[str, Waiting]]:
         snapshot = schedule.snapshot

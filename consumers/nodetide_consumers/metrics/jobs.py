@@ -15,7 +15,8 @@ _USE = (
     Field("memory_allocated_bytes", "mem_alloc", "Memory allocated."),
     Field("memory_bytes", "mem_used", "Memory in use that cannot be reclaimed."),
     Field("memory_cache_bytes", "mem_cache", "Page cache."),
-    Field("memory_efficiency_ratio", "mem_efficiency", "Memory used over that allocated, likewise."),
+    Field("memory_swap_bytes", "mem_swap", "Memory in swap."),
+    Field("memory_efficiency_ratio", "mem_efficiency", "Memory in use or in swap over that allocated, likewise."),
     Field("gpus_allocated", "gpus_alloc", "GPUs allocated."),
     Field("gpus_used", "gpus_used", "The sum of the allocated GPUs' utilisation."),
     Field("gpu_efficiency_ratio", "gpu_efficiency", "GPUs used over those allocated, likewise."),
@@ -41,6 +42,12 @@ _JOB = (
     Field("nodes_reporting", "nodes_reporting", "Nodes whose current sample holds the job."),
     *_USE,
 )
+_UNLISTED = (
+    Field("sessions", "sessions", "A user's sessions and pods outside the scheduler."),
+    Field("cpus_used", "cpus_used", "Their CPU seconds a second."),
+    Field("memory_bytes", "mem_used", "Their memory that cannot be reclaimed."),
+    Field("gpus_used", "gpus_used", "The sum of their GPUs' utilisation."),
+)
 
 
 def group_families(view: ClusterView, cluster: str) -> Iterator[Family]:
@@ -55,6 +62,12 @@ def group_families(view: ClusterView, cluster: str) -> Iterator[Family]:
         )
         yield family(f"{prefix}jobs_pending_by_reason", "Pending jobs, by the scheduler's reason.", series(reasons))
         yield _wait_family(f"{prefix}wait_seconds", labels, groups)
+
+
+def unlisted_families(view: ClusterView, cluster: str) -> Iterator[Family]:
+    uses = view.unlisted_use
+    labels = [f"{cluster},{label('node', use.node)},{label('user', use.user or '')}" for use in uses]
+    yield from field_families("nodetide_unlisted_", _UNLISTED, labels, uses)
 
 
 def job_families(view: ClusterView, cluster: str, limit: int) -> Iterator[Family]:

@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from nodetide_consumers.live.view import ClusterView
-from nodetide_consumers.metrics.jobs import group_families, job_families
+from nodetide_consumers.metrics.jobs import group_families, job_families, unlisted_families
 from nodetide_consumers.metrics.nodes import node_families
 from nodetide_consumers.metrics.scheduler import scheduler_families
 from nodetide_consumers.metrics.text import Family, Field, family, field_families, label, series
 from nodetide_schemas.findings import Finding
 
 _CAPACITY = (
-    Field("nodes", "nodes", "Nodes known to an agent or the scheduler."),
-    Field("nodes_up", "nodes_up", "Nodes with a current sample."),
+    Field("nodes", "nodes", "The scheduler's nodes, or with no scheduler those that have an agent."),
+    Field("nodes_up", "nodes_up", "Those of them that have a current sample."),
     Field("nodes_available", "nodes_available", "Nodes that the scheduler can give new jobs."),
-    Field("cpus", "cpus", "The CPUs of all nodes."),
-    Field("memory_total_bytes", "mem_total", "The memory of all nodes."),
-    Field("gpus", "gpus", "The GPUs of all nodes."),
+    Field("cpus", "cpus", "Their CPUs."),
+    Field("memory_total_bytes", "mem_total", "Their memory."),
+    Field("gpus", "gpus", "Their GPUs."),
 )
 
 
@@ -24,6 +24,7 @@ def native_families(view: ClusterView, findings: Iterable[Finding], name: str, j
     cluster = label("cluster", name)
     yield from field_families("nodetide_cluster_", _CAPACITY, [cluster], [view.capacity])
     yield from group_families(view, cluster)
+    yield from unlisted_families(view, cluster)
     yield from node_families(view, cluster)
     yield from job_families(view, cluster, job_limit)
     if view.schedule is not None:

@@ -13,6 +13,7 @@ _STATE = (
     Field("available", "available", "1 if the scheduler can give the node new jobs."),
     Field("clock_skew_seconds", "clock_skew", "How far the node's clock is ahead of the broker's."),
     Field("jobs", "jobs", "Jobs on the node."),
+    Field("sessions", "sessions", "Process sessions on the node, where they are not the cluster's jobs."),
     Field("cpus", "cpus", "CPUs, by the scheduler or else the kernel."),
     Field("cpus_allocated", "cpus_alloc", "CPUs allocated."),
     Field("cpus_used", "cpus_used", "CPUs busy, in jobs or outside them."),
@@ -64,6 +65,8 @@ def node_families(view: ClusterView, cluster: str) -> Iterator[Family]:
     nodes = list(view.nodes.values())
     labels = [f"{cluster},{label('node', node.name)}" for node in nodes]
     yield from field_families("nodetide_node_", _STATE, labels, list(view.node_states.values()))
+    unlisted = series((their_labels, 1) for their_labels, node in zip(labels, nodes, strict=True) if node.unlisted)
+    yield family("nodetide_node_unlisted", "1 for each node that the scheduler does not list.", unlisted)
     up_labels = [their_labels for their_labels, node in zip(labels, nodes, strict=True) if node.sample is not None]
     samples = [node.sample for node in nodes if node.sample is not None]
     yield from field_families("nodetide_node_", _SAMPLE, up_labels, samples)
@@ -149,7 +152,7 @@ def _gpu_families(labels: list[str], samples: list[Sample]) -> Iterator[Family]:
     described = (
         (f"{key},{label('model', gpu.model or '')},{label('parent', gpu.parent or '')}", 1) for key, gpu in gpus.items()
     )
-    yield family("nodetide_gpu_info", "The GPU's model, and a MIG device's parent.", series(described))
+    yield family("nodetide_gpu_info", "The GPU's model, and a partition's parent.", series(described))
 
 
 def _having(labels: list[str], samples: list[Sample], field: str) -> tuple[list[str], list[object]]:

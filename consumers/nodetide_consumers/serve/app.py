@@ -36,6 +36,7 @@ _LIVE_ROUTES: dict[str, Answer] = {
     "queues": partial(live_routes.groups, "queue"),
     "queues/{name}": partial(live_routes.group, "queue"),
     "jobs": live_routes.jobs,
+    "unlisted": live_routes.unlisted,
     "findings": live_routes.findings,
 }
 _STORE_ROUTES: dict[str, Answer] = {

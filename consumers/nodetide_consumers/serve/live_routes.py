@@ -5,6 +5,7 @@ from collections import Counter
 from aiohttp import web
 from msgspec.structs import replace
 
+from nodetide_consumers.live.job_totals import job_state
 from nodetide_consumers.live.node_totals import node_state
 from nodetide_consumers.live.waiting import WHOLE_CLUSTER
 from nodetide_consumers.serve.asking import Asking
@@ -12,12 +13,13 @@ from nodetide_consumers.serve.listing import Listing
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import SOURCE_OK, Sample
-from nodetide_schemas.state import ClusterSummary, GroupState, JobState, NodeDetail, NodeState
+from nodetide_schemas.state import ClusterSummary, GroupState, JobState, NodeDetail, NodeState, UnlistedUse
 from nodetide_schemas.version import __version__
 
 _NODES = Listing(NodeState, ("name", "host", "state", "reason", "queues", "flags"), ("name",))
 _JOBS = Listing(JobState, ("id", "display_id", "name", "user", "account", "queues", "state", "reason"), ("id",))
 _GROUPS = Listing(GroupState, ("name",), ("name",))
+_UNLISTED = Listing(UnlistedUse, ("user", "node"), ("node", "user"))
 _FINDINGS = Listing(Finding, ("rule", "summary", "job", "user", "nodes"), ("-severity", "-opened", "id"))
 # An error's text may quote a job's record or path.
 _HIDDEN_ERROR = "failed"
@@ -40,6 +42,7 @@ def cluster(asking: Asking) -> ClusterSummary:
         has_history=bool(live.settings.store),
         viewer=asking.viewer,
         capacity=view.capacity,
+        unlisted=view.unlisted_capacity,
         jobs=replace(view.groups["cluster"][WHOLE_CLUSTER], name=live.settings.cluster),
         scheduler=scheduler,
         findings=dict(Counter(finding.severity for finding in asking.visible(live.findings.open()))),
@@ -80,7 +83,9 @@ def jobs(asking: Asking) -> object:
     states = view.job_states
     if node_names := query.pop("node", None):
         found = filter(None, map(view.find_node, node_names))
-        states = {part.job: states[part.job] for each in found for part in view.parts_on(each) if part.job in states}
+        ids = {part.job for each in found for part in view.parts_on(each)}
+        unlisted = {job_id: job_state(view.unlisted_jobs[job_id]) for job_id in ids & view.unlisted_jobs.keys()}
+        states = {job_id: states[job_id] for job_id in ids & states.keys()} | unlisted
     return _JOBS.answer(states.values(), query)
 
 
@@ -93,6 +98,10 @@ def group(kind: str, asking: Asking) -> GroupState:
     if found is None:
         raise web.HTTPNotFound(text=f"no {kind} called {asking.name!r} has running or pending jobs")
     return found
+
+
+def unlisted(asking: Asking) -> object:
+    return _UNLISTED.answer(asking.sums.unlisted_use, asking.query)
 
 
 def findings(asking: Asking) -> object:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from nodetide_consumers.terminal.views import VIEWS
 
-_VIEW_KEYS = dict(zip("1234jnuf", [*VIEWS, *VIEWS], strict=True))
+_VIEW_KEYS = dict(zip("12345jnufl", [*VIEWS, *VIEWS], strict=True))
 
 
 @dataclass(frozen=True)

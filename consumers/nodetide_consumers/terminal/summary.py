@@ -26,6 +26,11 @@ def summary_lines(cluster: ClusterSummary) -> list[Text]:
     ]
     lines = [Text.assemble(plain(cluster.cluster, "bold"), " ", (clock, "dim"), "  ", ", ".join(counts))]
     lines += [_resource(name, write, used, held, total) for name, write, used, held, total in resources if total]
+    if apart := cluster.unlisted:
+        use = (
+            "" if apart.cpus_used is None else f", {amount(apart.cpus_used)} of {counted(apart.cpus or 0, 'CPU')} busy"
+        )
+        lines.append(Text(f"Not counted above: {counted(apart.nodes, 'unlisted node')}{use}", "dim"))
     if warning := staleness(cluster):
         lines.append(plain(warning, "bold yellow"))
     return lines
@@ -49,7 +54,8 @@ def staleness(cluster: ClusterSummary) -> str | None:
     if cluster.lag > _BEHIND_S:
         return f"Stale: the server is {duration(cluster.lag)} behind the stream."
     if not cluster.capacity.nodes_up:
-        return "No node is reporting. Run `nodetide doctor` on a node to learn why."
+        nodes = "None of the scheduler's nodes" if cluster.unlisted else "No node"
+        return f"{nodes} is reporting. Run `nodetide doctor` on a node to learn why."
     if scheduler and not scheduler.up:
         return f"Stale: the last poll of {scheduler.name} was {duration(scheduler.age)} ago."
     if scheduler and (jobs := scheduler.sources.get("jobs")) and jobs.error:

@@ -42,6 +42,8 @@ def print_once(client: ApiClient, selections: Sequence[Selection], limit: int, c
     console.print(Group(*summary_lines(answers[0].cluster)))
     for answer in answers:
         shown, total = len(answer.page.items), answer.page.total
+        if answer.selection.view == "unlisted" and not total and len(answers) > 1:
+            continue  # many clusters have an agent on no such node
         count = f"{shown:,} of {total:,}" if shown < total else f"{total:,}"
         console.print(Text(f"\n{answer.selection.view.capitalize()}: {count}", "bold"))
         console.print(_rows(answer, shown, console.width), crop=False)

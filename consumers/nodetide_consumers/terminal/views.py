@@ -1,4 +1,4 @@
-"""The four tables of `top`."""
+"""The tables of `top`."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from nodetide_consumers.advice.outcome import FAILED_STATES
 from nodetide_consumers.terminal.cells import Column, number, plain, severity
 from nodetide_consumers.wording import amount, duration, percent, size
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.state import GroupState, JobState, NodeState, Page
+from nodetide_schemas.state import GroupState, JobState, NodeState, Page, UnlistedUse
 
 
 class View(NamedTuple):
@@ -21,6 +21,8 @@ class View(NamedTuple):
 
 
 def _node_state(node: NodeState, _: int) -> Text:
+    if node.unlisted:
+        return Text("unlisted" if node.up else "unlisted, silent", "dim")
     scheduled = ",".join(filter(None, [node.state, *node.flags]))
     if node.up:
         return plain(scheduled or "up", "yellow" if node.available is False else "")
@@ -80,6 +82,15 @@ JOB_COLUMNS = [
     *_USE_COLUMNS,
     Column("REASON", "reason", lambda job, _: job.reason or "", drop=8, is_flexible=True),
 ]
+UNLISTED_COLUMNS = [
+    Column("USER", "user", lambda use, _: use.user, is_flexible=True),
+    Column("NODE", "node", lambda use, _: use.node, is_flexible=True),
+    number("SESSIONS", "sessions", amount),
+    number("PROCS", "procs", amount, 1),
+    number("USED", "cpus_used", amount),
+    number("MEMORY", "mem_used", size),
+    number("GPUS USED", "gpus_used", amount, 2),
+]
 FINDING_COLUMNS = [
     Column("SEVERITY", "severity", lambda finding, _: severity(finding)),
     Column("AGE", "opened", lambda finding, now: duration(max(0, now - finding.opened) / 1000), True),
@@ -105,5 +116,12 @@ VIEWS = {
     "users": View(Page[GroupState], USER_COLUMNS, "-cpus_used", {"user": "name"}, "Nobody has a job."),
     "findings": View(
         Page[Finding], FINDING_COLUMNS, "-severity", {"user": "user", "node": "nodes"}, "No finding is open."
+    ),
+    "unlisted": View(
+        Page[UnlistedUse],
+        UNLISTED_COLUMNS,
+        "-cpus_used",
+        {"user": "user", "node": "node"},
+        "Nothing runs outside the scheduler.",
     ),
 }

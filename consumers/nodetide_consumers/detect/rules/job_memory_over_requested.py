@@ -1,6 +1,6 @@
 """A job that holds far more memory than it has ever used."""
 
-from nodetide_consumers.detect.facts import JobFacts
+from nodetide_consumers.detect.facts import JobFacts, memory_limit
 from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.wording import size
 from nodetide_schemas.settings import detect
@@ -16,6 +16,8 @@ class JobMemoryOverRequested(JobRule[detect.JobMemoryOverRequested]):
             return None
         # Memory is asked for by node, so the fullest node decides what was needed.
         share = job.mem_share or job.mem / job.mem_held
+        if any(part.measured.mem_swap for part in job.parts):
+            share = _share_with_swap(job, job.mem_held)
         peak: float = job.notes.get(self.name, 0.0)
         if share > peak:
             peak = job.notes[self.name] = share
@@ -25,3 +27,9 @@ class JobMemoryOverRequested(JobRule[detect.JobMemoryOverRequested]):
         peak, held = job.notes.get(self.name, 0.0), job.mem_held or 0
         what = f"has used at most {peak:.0%} of the {size(held)} of memory that it holds"
         return Symptom(what, {"mem": job.mem, "mem_held": held, "peak_share": peak})
+
+
+def _share_with_swap(job: JobFacts, held: int) -> float:
+    """The job needs what has been swapped out too, though its memory limit does not count that."""
+    needs = [((part.measured.mem or 0) + (part.measured.mem_swap or 0), memory_limit(part)) for part in job.parts]
+    return max((need / limit for need, limit in needs if limit), default=sum(need for need, _ in needs) / held)

@@ -22,7 +22,7 @@ class NodeSilent(NodeRule[detect.NodeSilent]):
         if reading is not None and node.now - reading.taken <= _LATE_AFTER_INTERVALS * 1000 * reading.interval:
             return False
         # The `fork` poller runs on the one node that it lists, which may be a laptop that sleeps.
-        if scheduled is None or node.schedule is None or node.schedule.snapshot.scheduler == "fork":
+        if scheduled is None or not node.live.under_batch_system:
             return False
         return (scheduled.available or scheduled.state in _WORKING_STATES) and _EXCUSES.isdisjoint(scheduled.flags)
 

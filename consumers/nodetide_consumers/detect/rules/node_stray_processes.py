@@ -15,8 +15,9 @@ class NodeStrayProcesses(NodeRule[detect.NodeStrayProcesses]):
         sample = node.sample
         if sample is None or sample.strays is None:
             return None
-        is_login_node = node.live.scheduled is None and node.schedule is not None
-        return bool(sample.strays) and not is_login_node and any(map(self._counts, sample.strays))
+        # Until the scheduler's nodes have been read, any node may be a login node.
+        may_be_login_node = node.live.under_batch_system and node.live.scheduled is None
+        return bool(sample.strays) and not may_be_login_node and any(map(self._counts, sample.strays))
 
     def describe(self, node: NodeFacts) -> Symptom:
         strays = filter(self._counts, (node.sample and node.sample.strays) or ())

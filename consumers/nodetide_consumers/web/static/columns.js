@@ -72,6 +72,16 @@ export const USER_COLUMNS = [
   ...USE_COLUMNS,
 ];
 
+export const UNLISTED_COLUMNS = [
+  { title: "User", field: "user", cell: (use) => clipped(use.user) },
+  linked("Node", "node", "nodes"),
+  number("Sessions", "sessions"),
+  number("Processes", "procs"),
+  number("CPUs used", "cpus_used"),
+  number("Memory", "mem_used", size),
+  { ...number("GPUs used", "gpus_used"), needs: (cluster) => cluster.unlisted?.gpus },
+];
+
 export const QUEUE_COLUMNS = [
   { title: "Queue", field: "name", cell: (queue) => [queueLink(queue.name), queue.available === false && h("span.muted", " closed")] },
   number("Nodes", "nodes"),

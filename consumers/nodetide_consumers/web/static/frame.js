@@ -52,13 +52,13 @@ function notices({ cluster, lost, updated }) {
   return cluster ? [streamNotice(cluster), ...schedulerNotices(cluster.scheduler)].filter(Boolean) : [];
 }
 
-function streamNotice({ connected, ready, lag, capacity }) {
+function streamNotice({ connected, ready, lag, capacity, unlisted }) {
   const stale = (text) => ({ status: "Stale", title: "Stale.", text });
   if (!connected) return stale("The server cannot reach Kafka or its topics, so nothing new is arriving.");
   if (!ready) return { status: "Starting", title: "Starting.", text: "The server is still reading, so totals may be low." };
   if (lag > BEHIND_S) return stale(`The server is ${duration(lag)} behind the stream.`);
   if (capacity.nodes && !capacity.nodes_up) {
-    return stale("No node is reporting, so use is unknown. On a node, “nodetide doctor” says why.");
+    return stale(`${unlisted ? "None of the scheduler's nodes" : "No node"} is reporting, so use is unknown. On a node, “nodetide doctor” says why.`);
   }
   return null;
 }

@@ -8,7 +8,7 @@ import { sorted } from "./table.js";
 import { theme } from "./theme.js";
 import { card, choices, nodeCondition, note, searchBox, share } from "./widgets.js";
 
-export const NODE_FIELDS = "name host up available state flags queues cpus cpus_alloc cpu_busy mem_share gpus gpu_busy".split(" ");
+export const NODE_FIELDS = "name host up unlisted available state flags queues cpus cpus_alloc cpu_busy mem_share gpus gpu_busy".split(" ");
 
 // A metric with `has` is offered where the cluster has that total, and shows only the nodes that have it.
 const METRICS = {

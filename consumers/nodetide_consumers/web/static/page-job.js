@@ -44,7 +44,7 @@ export const job = {
     const { job, tasks, review, history } = detail;
     const onItsNodes = findingsCard("Findings on its nodes", detail.node_findings, cluster.now);
     return [
-      heading(tasks ? "Array" : "Job", tasks ? name : (job.display_id ?? job.id), h("span.name", job.name), !tasks && jobState(job.state)),
+      heading(tasks ? "Array" : job.unlisted ? "Outside the scheduler" : "Job", tasks ? name : (job.display_id ?? job.id), h("span.name", job.name), !tasks && jobState(job.state)),
       about(detail),
       h("p.outcome", { class: review.failed && "bad" }, review.outcome),
       review.failed && onItsNodes,
@@ -75,6 +75,7 @@ function about({ job, tasks, scheduled }) {
     ["Array", !tasks && link("jobs", job.array_id)],
     ["Asks for", asks && asks.filter(Boolean).join(", ")],
     ["Nodes", !tasks && scheduled?.node_list && clipped(scheduled.node_list)],
+    ["In swap now", !tasks && job.mem_swap > 0 && size(job.mem_swap)],
     ["Submitted", moment(job.submit)],
     ["Started", moment(job.start)],
     ["Ended", !tasks && moment(job.end)],
@@ -103,7 +104,7 @@ function adviceCard({ advice, command_line: command, caveat }) {
 function nodesCard(nodes) {
   const columns = NODE_COLUMNS.filter(({ field }) => nodes.some((node) => node[field] != null));
   return card("By node", null, localTable("By node", columns, nodes),
-    note("Peak is the most anonymous plus shared memory in any sample. Cache can be reclaimed, and the kernel's peak includes it."));
+    note("Peak is the most anonymous, shared and huge-page memory in any sample. Cache can be reclaimed, and the kernel's peak includes it."));
 }
 
 function omitted({ nodes_omitted: count }) {

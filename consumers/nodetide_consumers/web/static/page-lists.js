@@ -2,7 +2,7 @@
 
 import { setQuery } from "./address.js";
 import { get } from "./api.js";
-import { FINDING_COLUMNS, fitting, JOB_COLUMNS, NODE_COLUMNS, USER_COLUMNS } from "./columns.js";
+import { FINDING_COLUMNS, fitting, JOB_COLUMNS, NODE_COLUMNS, UNLISTED_COLUMNS, USER_COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, capital } from "./format.js";
 import { offsetOf, PAGE_SIZE, pagedTable } from "./table.js";
@@ -11,8 +11,7 @@ import { choices, link, note, searchBox } from "./widgets.js";
 const CONTROLS = ["sort", "search", "offset"];
 
 /** Any other option in the URL is a filter on a field, as in the API. `filter` offers the usual one as buttons. */
-function listPage({ route, columns, sort, filter, whenEmpty, whenUnmatched = () => null }) {
-  const title = capital(route);
+function listPage({ route, title = capital(route), columns, sort, filter, whenEmpty, whenUnmatched = () => null }) {
   return {
     title: () => title,
     load: ({ query }) => get(route, { sort, ...query, offset: offsetOf(query), limit: PAGE_SIZE }),
@@ -50,6 +49,14 @@ export const jobs = listPage({
 });
 
 export const users = listPage({ route: "users", columns: USER_COLUMNS, sort: "-cpus_used", whenEmpty: "Nobody has a job." });
+
+export const unlisted = listPage({
+  route: "unlisted",
+  title: "Outside the scheduler",
+  columns: UNLISTED_COLUMNS,
+  sort: "-cpus_used",
+  whenEmpty: "Nothing runs outside the scheduler.",
+});
 
 export const findings = listPage({
   route: "findings",

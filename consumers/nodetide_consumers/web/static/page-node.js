@@ -1,7 +1,7 @@
 // One node.
 
 import { get, getHistory } from "./api.js";
-import { clipped, fitting, forAllocations, forGpus, JOB_COLUMNS, metered, number } from "./columns.js";
+import { clipped, fitting, forAllocations, forGpus, JOB_COLUMNS, metered, number, UNLISTED_COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, duration, percent, rate, since, size, UNKNOWN, watts, words } from "./format.js";
 import { area, limit, line, periodChoices, periodSeconds, plotsCard } from "./plot.js";
@@ -26,6 +26,9 @@ const PART_COLUMNS = [
   forGpus(number("GPUs here", "gpus_alloc", (gpus) => amount(gpus || null))),
 ];
 
+const SESSION_COLUMNS = PART_COLUMNS.filter((column) => !column.needs)
+  .map((column) => (column.field === "id" ? { ...column, title: "Session" } : column));
+
 const GPU_COLUMNS = [
   { title: "GPU", cell: (gpu) => [gpu.parent && h("span.muted", "└ "), gpu.uuid] },
   { title: "PCI", cell: (gpu) => gpu.pci ?? UNKNOWN },
@@ -43,30 +46,37 @@ export const node = {
   title: ({ name }) => name,
 
   async load({ name, query }, cluster) {
-    const [detail, jobs, history] = await Promise.all([
+    const [detail, jobs, unlisted, history] = await Promise.all([
       get(["nodes", name]),
       get("jobs", { node: name }),
+      get("unlisted", { node: name, sort: "-cpus_used" }),
       cluster.then((summary) => getHistory(summary, "nodes", name, periodSeconds(query))),
     ]);
-    return { ...detail, jobs: new Map(jobs.items.map((job) => [job.id, job])), history };
+    return { ...detail, jobs: new Map(jobs.items.map((job) => [job.id, job])), unlisted: unlisted.items, history };
   },
 
-  view({ node, sample, parts = [], findings, jobs, history }, { query }, cluster) {
+  view({ node, sample, parts = [], findings, jobs, unlisted, history }, { query }, cluster) {
     const rows = parts.map(({ job: id, user, cpus_alloc, cpu_efficiency, mem_alloc, gpus_alloc, measured }) => {
       const here = { cpus_alloc, cpu_efficiency, mem_alloc, gpus_alloc, cpus_used: measured?.cpus_used, mem: measured?.mem };
       return { ...jobs.get(id), id, user, ...here };
     });
     const noJobs = cluster.viewer ? "You have no job here." : node.up ? "No job is running here." : "No job is known here.";
+    const title = node.sessions ? "Sessions" : "Jobs";
+    const columns = fitting(node.sessions ? SESSION_COLUMNS : PART_COLUMNS, cluster);
+    const userColumns = fitting(UNLISTED_COLUMNS, cluster).filter(({ field }) => field !== "node");
     return [
       heading("Node", node.name, nodeState(node), node.reason && h("span.muted", node.reason)),
       about(node, sample, cluster.now),
       problems(node, sample, cluster.now).map((text) => h("p.notice", text)),
+      node.unlisted && note("The scheduler does not list this node, so it is no part of the cluster's capacity. ",
+        "If it is a compute node, give its agent the scheduler's name for it with ", h("code", "--node"), "."),
       h(".tiles",
         resourceTile("CPUs", amount, { used: node.cpus_used, allocated: node.cpus_alloc, total: node.cpus }),
         resourceTile("Memory", size, { used: node.mem_used, allocated: node.mem_alloc, total: node.mem_total }),
         node.gpus > 0 && resourceTile("GPUs", amount, { used: node.gpus_used, allocated: node.gpus_alloc, total: node.gpus })),
       findingsCard("Findings", findings, cluster.now),
-      card("Jobs", null, rows.length ? localTable("Jobs", fitting(PART_COLUMNS, cluster), sorted(rows, "-cpus_used"), cluster.now) : note(noJobs)),
+      unlisted.length > 0 && card("Users", null, localTable("Users", userColumns, unlisted, cluster.now)),
+      card(title, null, rows.length ? localTable(title, columns, sorted(rows, "-cpus_used"), cluster.now) : note(noJobs)),
       plotsCard(history, periodChoices(query), plots),
       sample?.gpus?.length > 0 && card("GPU devices", null, table("GPU devices", GPU_COLUMNS, sample.gpus)),
     ];

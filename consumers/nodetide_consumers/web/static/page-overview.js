@@ -2,12 +2,12 @@
 
 import { href } from "./address.js";
 import { get, getRows } from "./api.js";
-import { clipped, fitting, hasQueues, JOB_COLUMNS, QUEUE_COLUMNS, USER_COLUMNS } from "./columns.js";
+import { clipped, fitting, hasQueues, JOB_COLUMNS, QUEUE_COLUMNS, UNLISTED_COLUMNS, USER_COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, counted, duration, size } from "./format.js";
 import { heatMap, MOST_TILES, NODE_FIELDS } from "./heatmap.js";
 import { localTable, table } from "./table.js";
-import { bar, card, empty, findingList, note, resourceTile, share, tile } from "./widgets.js";
+import { bar, card, commas, empty, findingList, link, note, resourceTile, share, tile } from "./widgets.js";
 
 const FINDINGS_SHOWN = 5;
 const ROWS_SHOWN = 6;
@@ -17,20 +17,23 @@ export const overview = {
   title: () => null,
 
   async load(_, cluster) {
-    const [nodes, findings, queues, users, jobs] = await Promise.all([
+    const [nodes, findings, queues, users, unlisted, jobs] = await Promise.all([
       getRows("nodes", NODE_FIELDS),
       getRows("findings", ["id", "rule", "severity", "opened", "summary", "nodes", "job"]),
       get("queues"),
       get("users", { sort: "-cpus_alloc,-cpus_used", limit: ROWS_SHOWN }),
+      get("unlisted", { sort: "-cpus_used", limit: ROWS_SHOWN }),
       // A few nodes leave room for more.
       cluster.then(({ capacity }) => capacity.nodes <= MOST_TILES && get("jobs", { sort: "-cpus_used", limit: ROWS_SHOWN })),
     ]);
     const flagged = new Set(findings.items.filter((finding) => finding.job == null).flatMap((finding) => finding.nodes));
-    return { nodes: nodes.items, flagged, findings, queues: queues.items, users, jobs };
+    const listed = nodes.items.filter((node) => !node.unlisted);
+    const apart = { nodes: nodes.items.filter((node) => node.unlisted), use: unlisted };
+    return { nodes: listed, apart, flagged, findings, queues: queues.items, users, jobs };
   },
 
-  view({ nodes, flagged, findings, queues, users, jobs }, { query }, cluster) {
-    if (!nodes.length) {
+  view({ nodes, apart, flagged, findings, queues, users, jobs }, { query }, cluster) {
+    if (!nodes.length && !apart.nodes.length) {
       return empty(`No data from cluster ${cluster.cluster} yet`,
         ["Start ", h("code", "nodetide agent"), " on each node, and ", h("code", "nodetide poll"), " where the scheduler's commands work."],
         ["If they are running, ", h("code", "nodetide doctor"), " says what is in the way."]);
@@ -43,7 +46,8 @@ export const overview = {
           heatMap(nodes, flagged, query, cluster.capacity),
           hasQueues(cluster) && queues.length > 0 && card("Queues", null, localTable("Queues", QUEUE_COLUMNS, queues, cluster.now)),
           topCard("Busiest jobs", "jobs", JOB_COLUMNS, jobs, cluster),
-          topCard("Largest users", "users", USER_COLUMNS, users, cluster)),
+          topCard("Largest users", "users", USER_COLUMNS, users, cluster),
+          unlistedCard(apart, cluster)),
         h(".stack", findingsCard(findings, cluster.now), hasQueues(cluster) && waitingCard(cluster.jobs))),
     ];
   },
@@ -74,6 +78,15 @@ function findingsCard({ total, items }, now) {
 function topCard(title, section, columns, { total, items }, cluster) {
   const brief = fitting(columns, cluster).filter(({ field }) => !/^(gpu|queues|nodes|state)/.test(field));
   return total > 0 && card(title, h("a", { href: href(section) }, `All ${amount(total)}`), table(title, brief, items, cluster.now));
+}
+
+function unlistedCard({ nodes, use }, cluster) {
+  const title = "Outside the scheduler";
+  const named = nodes.slice(0, ROWS_SHOWN).map((node) => link("nodes", node.name));
+  const more = nodes.length > ROWS_SHOWN && [" and ", h("a", { href: href("nodes", "", { unlisted: true }) }, `${amount(nodes.length - ROWS_SHOWN)} more`)];
+  return (nodes.length > 0 || use.total > 0) && card(title, use.total > 0 && h("a", { href: href("unlisted") }, `All ${amount(use.total)}`),
+    use.total > 0 && table(title, fitting(UNLISTED_COLUMNS, cluster), use.items, cluster.now),
+    note(nodes.length > 0 && ["The scheduler does not list ", commas(named), more, ". "], "None of this counts in the cluster's totals."));
 }
 
 function waitingCard({ jobs_pending: pending, pending_reasons: reasons = {}, pending_waits: waits, cpus_pending: cpus, gpus_pending: gpus }) {

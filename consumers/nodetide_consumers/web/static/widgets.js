@@ -92,6 +92,7 @@ export function jobState(state) {
 
 /** Say in a word or two whether a node reports, and whether the scheduler will use it. */
 export function nodeCondition(node) {
+  if (node.unlisted) return { text: node.up ? "unlisted" : "unlisted, not reporting", tone: "off" };
   const scheduled = [node.state, ...(node.flags ?? [])].filter(Boolean).map(words).join(", ");
   if (node.up) return { text: scheduled || "up", tone: node.available === false ? "waiting" : "good" };
   const isOff = node.available === false || node.flags?.includes("powered_down");
