@@ -68,7 +68,7 @@ export const node = {
       heading("Node", node.name, nodeState(node), node.reason && h("span.muted", node.reason)),
       about(node, sample, cluster.now),
       problems(node, sample, cluster.now).map((text) => h("p.notice", text)),
-      node.unlisted && note("The scheduler does not list this node, so it is no part of the cluster's capacity. ",
+      node.unlisted && h("p.muted", "The scheduler does not list this node, so it is no part of the cluster's capacity. ",
         "If it is a compute node, give its agent the scheduler's name for it with ", h("code", "--node"), "."),
       h(".tiles",
         resourceTile("CPUs", amount, { used: node.cpus_used, allocated: node.cpus_alloc, total: node.cpus }),
