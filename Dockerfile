@@ -6,7 +6,8 @@ RUN python -m venv /opt/nodetide \
 
 FROM python:3.11-slim
 COPY --from=build /opt/nodetide /opt/nodetide
-RUN useradd --uid 64430 --user-group --home-dir /var/lib/nodetide --shell /usr/sbin/nologin nodetide \
+RUN groupadd --gid 64430 nodetide \
+    && useradd --uid 64430 --gid 64430 --home-dir /var/lib/nodetide --shell /usr/sbin/nologin nodetide \
     && install -d -o nodetide -g nodetide /var/lib/nodetide
 ENV PATH=/opt/nodetide/bin:$PATH
 # A number, so that Kubernetes can tell that it is not root.

@@ -11,8 +11,11 @@ run: $(VENV)/.run
 test: $(VENV)/.dev
 	$(BIN)/pytest -m "not full" $(ARGS)
 
+# Every test, and then the schedulers' tests again on an old and on the newest release.
 test-full: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
+	TEST_SLURM=bookworm $(BIN)/pytest -m slurm $(ARGS) || [ $$? = 5 ] # 5: ARGS selects none of them
+	TEST_SLURM=sid TEST_CONDOR=sid $(BIN)/pytest -m "slurm or condor" $(ARGS) || [ $$? = 5 ]
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

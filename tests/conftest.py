@@ -1,6 +1,7 @@
 """Fixtures for the real servers in tests/services/. Each is imported only when a test asks for it.
 
 TEST_KAFKA=host:port      use that running broker instead of starting one
+TEST_SLURM=bookworm|sid   run the Slurm lab from that Debian release instead of trixie
 TEST_CONDOR=sid           run the HTCondor lab from Debian sid instead of trixie
 TEST_REQUIRE_SERVICES=1   fail, instead of skipping, where the machine lacks what a server needs
 """
@@ -18,6 +19,8 @@ from hypothesis import HealthCheck, settings
 from tests.services.command import Nodetide
 from tests.services.processes import Unavailable, open_directory
 
+pytest.register_assert_rewrite("tests.slurm.comparing")
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -32,6 +35,14 @@ settings.load_profile("quick")
 def pytest_sessionstart():
     # A run ended by `timeout` or by CI must still stop its servers.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for lab in ("slurm", "condor"):
+            if f"{lab}_lab" in item.fixturenames:
+                item.add_marker(lab)
 
 
 def _skip_if_unavailable():

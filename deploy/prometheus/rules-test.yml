@@ -95,6 +95,19 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: hpc, source: jobs, severity: warning}
             exp_annotations: {summary: "The poller of hpc cannot read jobs. Run `nodetide doctor poll`."}
+  - name: a new release of the scheduler prints a value in a new form
+    interval: 1m
+    input_series:
+      - {series: 'nodetide_scheduler_up{cluster="hpc"}', values: 1x40}
+      - {series: 'nodetide_scheduler_source_lost_values{cluster="hpc",source="jobs"}', values: 0x9 12x30}
+      - {series: 'nodetide_scheduler_source_skipped_records{cluster="hpc",source="jobs"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: NodetideSchedulerOutputUnreadable, eval_time: 20m}
+      - alertname: NodetideSchedulerOutputUnreadable
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {cluster: hpc, source: jobs, severity: warning}
+            exp_annotations: {summary: "The poller of hpc leaves out part of jobs. Run `nodetide doctor poll`."}
   - name: both servers fall behind
     interval: 1m
     input_series:

@@ -44,6 +44,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The poller of {{ $labels.cluster }} cannot read {{ $labels.source }}. Run `nodetide doctor poll`."
+      - alert: NodetideSchedulerOutputUnreadable
+        expr: >-
+          max by (cluster, source) (nodetide_scheduler_source_lost_values + nodetide_scheduler_source_skipped_records) > 0
+          and on (cluster) nodetide_scheduler_up == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The poller of {{ $labels.cluster }} leaves out part of {{ $labels.source }}. Run `nodetide doctor poll`."
 
       - alert: NodetideServeLagging
         expr: max by (cluster) (nodetide_serve_lag_seconds) > 60

@@ -111,6 +111,8 @@ class LrmsQueue(Record, kw_only=True):
     """The only users who may use it."""
     users: dict[Name, LrmsUser]
     """The users who were asked about."""
+    nodes: list[Name] | None = None
+    """Its nodes, sorted."""
 
 
 class LrmsJob(Record, kw_only=True):

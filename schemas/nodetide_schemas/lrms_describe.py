@@ -145,6 +145,7 @@ def _queue(queue: Queue, users: list[str], snapshot: Snapshot) -> dict[str, Any]
             "preemption": None if queue.preemption is None else int(queue.preemption),
             "acl_users": queue.allowed_users,
             "users": {user: _user(user, queue, jobs, free) for user in users},
+            "nodes": sorted(node.name for node in nodes),
         }
     )
 

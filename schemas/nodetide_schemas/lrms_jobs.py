@@ -39,6 +39,8 @@ class JobIndex:
         """Return the job, or all that is left of an array, or nothing."""
         if self._scheduler == "pbs":
             asked = asked.partition(".")[0].removesuffix("[]")
+        elif self._scheduler == "htcondor" and not asked.replace(".", "").isdecimal():
+            asked = asked.partition(".")[0]  # A-REX keeps a job's id as CLUSTER.HOSTNAME.
         if asked in self._arrays:
             return self._arrays[asked]
         if job := self._by_id.get(asked) or (self._by_id.get(f"{asked}.0") if self._scheduler == "htcondor" else None):

@@ -317,6 +317,10 @@ class SourceHealth(Record, kw_only=True):
     """Time since it was last read. Absent if it never was."""
     error: str | None = None
     """Why the latest attempt failed."""
+    lost_values: int = 0
+    """Values that the last good read could not understand, and left out."""
+    skipped_records: int = 0
+    """Records that it could not understand. Each such job or node keeps its last good record."""
 
 
 class SchedulerHealth(Record, kw_only=True):

@@ -3,7 +3,17 @@
 import re
 from pathlib import Path
 
+from tests.services.processes import run_checked
+
 ROOT = Path(__file__).parents[2]
+
+
+def copy_sources(folder):
+    """Make a clone of `deploy` and only the files that the image is built from, which shows that those are enough."""
+    folder.mkdir(exist_ok=True)
+    names = [line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
+    run_checked(["rm", "-rf", *names, "deploy"], cwd=folder)
+    run_checked(["cp", "-r", *names, "deploy", folder], cwd=ROOT)
 
 
 def code_blocks(page, heading, language="sh"):

@@ -11,13 +11,13 @@ import psycopg
 import pytest
 
 from tests.delivery.secure_kafka import SecureKafka
-from tests.deploy.manual import ROOT, bash, code_blocks, swapped
+from tests.deploy.manual import bash, code_blocks, copy_sources, swapped
 from tests.services.kubernetes import micromamba
 from tests.services.postgres import Postgres
 from tests.services.processes import find_program, free_port, open_directory, run_checked, wait_until
 from tests.services.slurm import SlurmLab
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.slurm]
 
 PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -28,10 +28,8 @@ def blocks(heading):
 
 @pytest.fixture(scope="module")
 def kit(tmp_path_factory):
-    """Built from only the files that the container image is built from, which shows that those are enough too."""
     clone = tmp_path_factory.mktemp("clone")
-    names = [line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
-    run_checked(["cp", "-r", *names, "deploy", clone], cwd=ROOT)
+    copy_sources(clone)
     run_checked(bash(*blocks("1.")), cwd=clone, env=os.environ | {"PATH": PATH}, timeout=500)
     return clone / "build/kit"
 

@@ -1,4 +1,4 @@
-"""docs/kubernetes.md against a real API server, and then each container that it made against real Kafka."""
+"""docs/kubernetes.md against a real API server, and then each of its containers in the image, on real Kafka."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from tests.delivery.secure_kafka import SecureKafka
-from tests.deploy.containers import NODE, Container, Pod, secret_data
+from tests.deploy.containers import NODE, ComposeService, Pod, secret_data
 from tests.deploy.manual import ROOT, bash, code_blocks, swapped
 from tests.deploy.operator_kinds import DEFINITIONS
 from tests.services import kafka as kafka_service
@@ -85,29 +85,30 @@ def check_selectors(objects, pods):
 
 
 @contextmanager
-def running(api, folder, swaps):
+def running(api, image, folder, swaps):
     """Run the Job to its end, and then every other nodetide container until its probes pass."""
     pods = {}
     for workload in read(api, WORKLOADS, "--all-namespaces", "-lapp.kubernetes.io/name=nodetide"):
         role = workload["metadata"]["name"].removeprefix("nodetide-")
         found = read(api, "secrets,configmaps", "-n", workload["metadata"]["namespace"])
-        pods[role] = Pod(folder / role, swaps, workload, {(it["kind"], it["metadata"]["name"]): it for it in found})
-    with started(pods, Pod.run):
+        objects = {(it["kind"], it["metadata"]["name"]): it for it in found}
+        pods[role] = Pod(image, folder / role, swaps, workload, objects)
+    with started(pods):
         for role in pods.keys() - {"agent"}:
             pods[role].pass_probes()
         yield pods
 
 
 @contextmanager
-def started(containers, start):
+def started(containers):
     topics = containers.pop("topics")
-    start(topics)
+    topics.run()
     with topics.process:
         assert topics.process.wait(120) == 0, topics.process.output()
     with ExitStack() as stack:
         for container in containers.values():
-            start(container)
-            stack.enter_context(container.process)
+            container.run()
+            stack.callback(container.process.stop)  # podman passes on SIGTERM, but could not pass on SIGKILL
             stack.callback(lambda process=container.process: print(process.command[-3:], process.output()))
         yield
         for container in containers.values():
@@ -166,11 +167,11 @@ def secure_kafka(tmp_path_factory):
         yield server
 
 
-def test_the_trial(api, trial_kafka, postgres_url, tmp_path):
+def test_the_trial(api, image, trial_kafka, postgres_url, tmp_path):
     follow(api, code_blocks("kubernetes.md", "A trial")[0])
     check_manifests(api, "trial")
     swaps = {"kafka.nodetide:9092": trial_kafka, "postgresql://nodetide@postgres.nodetide:5432/nodetide": postgres_url}
-    with running(api, tmp_path, swaps) as pods:
+    with running(api, image, tmp_path, swaps) as pods:
         assert pods.keys() == {"agent", "serve", "detect", "sink"}
         wait_for_node(pods["serve"], NODE, credentials(api)["password"], postgres_url)
 
@@ -191,17 +192,17 @@ def prepare_production(api, secure_kafka, postgres_url):
     }
 
 
-def test_consumers_for_agents_on_bare_metal(api, secure_kafka, postgres_url, nodetide, tmp_path):
+def test_consumers_for_agents_on_bare_metal(api, image, secure_kafka, postgres_url, nodetide, tmp_path):
     swaps = prepare_production(api, secure_kafka, postgres_url)
     follow(api, code_blocks("kubernetes.md", "Production")[0].replace("overlays/production", "overlays/consumers"))
     check_manifests(api, "consumers")
-    with running(api, tmp_path, swaps) as pods:
+    with running(api, image, tmp_path, swaps) as pods:
         assert pods.keys() == {"serve", "detect", "sink"}
         nodetide.start("agent", "--node=metal-1", env=secure_kafka.with_password("agent"))
         wait_for_node(pods["serve"], "metal-1", credentials(api)["password"], postgres_url)
 
 
-def test_production(api, secure_kafka, postgres_url, slurm, tmp_path):
+def test_production(api, image, secure_kafka, postgres_url, slurm, tmp_path):
     swaps = prepare_production(api, secure_kafka, postgres_url) | {
         "https://slurm.example.org:6820": slurm.rest_url,
         "slurmdb.example.org:3306": f"127.0.0.1:{slurm.port}",
@@ -210,7 +211,7 @@ def test_production(api, secure_kafka, postgres_url, slurm, tmp_path):
     (api.directory / "slurmdb.password").write_text("reader")
     follow(api, "".join(code_blocks("kubernetes.md", "Production")))
     check_manifests(api, "production")
-    with running(api, tmp_path, swaps) as pods:
+    with running(api, image, tmp_path, swaps) as pods:
         assert pods.keys() == {"agent", "poll", "serve", "detect", "sink"}
         secret = credentials(api)
         wait_for_node(pods["serve"], NODE, secret["password"], postgres_url)
@@ -224,24 +225,15 @@ def test_production(api, secure_kafka, postgres_url, slurm, tmp_path):
     assert secure_kafka.refusals() == []
 
 
-def test_compose(trial_kafka, postgres_url, tmp_path):
+def test_compose(image, trial_kafka, postgres_url, tmp_path):
     shutil.copy(ROOT / "compose.yaml", tmp_path)
     script = code_blocks("kubernetes.md", "Compose")[0]
     script = script.replace("docker compose up --build", f"{program('docker-compose')} config --format json")
     services = json.loads(run_checked(bash(script), cwd=tmp_path).stdout)["services"]
     swaps = {"kafka.nodetide:9092": trial_kafka, "postgresql://nodetide@postgres:5432/nodetide": postgres_url}
-    containers = {name: Container(tmp_path / name, swaps, [8433]) for name in services if "build" in services[name]}
-    for volume in services["agent"]["volumes"]:
-        if volume.get("read_only"):
-            containers["agent"].mount_host(volume["target"], volume["source"])
-        else:
-            containers["agent"].mount_empty(volume["target"])
-
-    def start(container):
-        service = services[container.folder.name]
-        container.start(service["command"], service["environment"])
-
-    with started(containers, start):
+    ours = {name: service for name, service in services.items() if "build" in service}
+    containers = {name: ComposeService(image, tmp_path / name, swaps, service) for name, service in ours.items()}
+    with started(containers):
         containers["serve"].wait_for(8433, "/readyz")
         password = services["serve"]["environment"]["NODETIDE_SERVE_PASSWORD"]
         wait_for_node(containers["serve"], os.uname().nodename.partition(".")[0], password, postgres_url)

@@ -3,8 +3,10 @@
 import msgspec
 import pytest
 
+from nodetide_consumers.reports.usage import ReportRequest, usage_report
 from nodetide_schemas.sample import JobGpu
 from nodetide_schemas.scheduler import Allocation, Job, SourceStatus
+from nodetide_schemas.settings.report import ReportSettings
 from tests.history.make import DAY, GIB, HOUR, MINUTE, SECOND, T0, finding, finished, job, part, sample, snapshot, write
 
 
@@ -191,3 +193,53 @@ def test_a_record_without_its_submit_time_or_raw_id_is_the_same_run(store, order
 
     assert [store.write_runs([record]) for record in records[::order]] == [1, 0]
     assert store.query("SELECT job, submitted FROM runs") == [("29", T0 - MINUTE)]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_run_after_a_resize_replaces_the_record_that_had_the_first_runs_start(store, order):
+    resized = T0 + 20 * SECOND
+    records = [finished(submit=resized, start=T0), finished(submit=resized, start=resized)]
+    store.write_runs([finished(state="resized", end=resized)])
+
+    assert [store.write_runs([record]) for record in records[::order]] == [1, 0]
+    assert store.query("SELECT started, ended FROM runs ORDER BY ended") == [(T0, resized), (resized, T0 + HOUR)]
+
+
+def of_htcondor(message):
+    return msgspec.structs.replace(message, scheduler="htcondor")
+
+
+def test_an_htcondor_run_with_no_record_is_not_taken_for_the_next_one(store):
+    store.write_snapshot(of_htcondor(snapshot([job("2.0")])), T0 + MINUTE)
+    store.write_snapshot(of_htcondor(snapshot()), T0 + 2 * MINUTE)
+    store.write_runs([of_htcondor(finished("2.0", start=T0 + 3 * MINUTE))])
+    assert [(run.source, run.job.start) for run in store.job_runs("2")] == [
+        ("snapshot", T0),
+        ("accounting", T0 + 3 * MINUTE),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "accounted", "reported", "expected"),
+    [("htcondor", True, 3.0, 14.9), ("htcondor", True, 16.0, 16), ("pbs", False, 0.0, 14.9), ("pbs", True, 3.0, 3)],
+)
+def test_the_agents_cpu_time_stands_where_the_schedulers_is_bound_to_fall_short(
+    store, scheduler, accounted, reported, expected
+):
+    write(store, [sample(3, jobs=[part(cpu_s=14.9)])])
+    for minute, jobs in ((1, [job(cpus=1, cpu_s=reported)]), (2, [])):
+        store.write_snapshot(msgspec.structs.replace(snapshot(jobs), scheduler=scheduler), T0 + minute * MINUTE)
+    if accounted:
+        store.write_runs([msgspec.structs.replace(finished(cpus=1, cpu_s=reported), scheduler=scheduler)])
+
+    assert [run.job.cpu_s for run in store.job_runs("7")] == [expected]
+    (row,) = usage_report(store, ReportRequest(), ReportSettings()).rows
+    assert row["cpu_hours_used"] * 3600 == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_measured_peak_is_the_most_that_was_in_memory_and_swap_together(store):
+    held = [(3 * GIB, None), (2 * GIB, 6 * GIB), (4 * GIB, GIB)]
+    write(store, [sample(seq, jobs=[part(mem=mem, mem_swap=swap)]) for seq, (mem, swap) in enumerate(held)])
+    store.write_runs([finished()])
+    assert store.query("SELECT measured_mem_peak FROM runs") == [(8 * GIB,)]
+    assert store.job_runs("7")[0].usage.mem_peak == 8 * GIB

@@ -11,7 +11,7 @@ from tests.services.slurm import SlurmLab
 from tests.slurm.asking import ask
 from tests.system.running import get, start_serve
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.slurm]
 
 MINORS_IN_BUS_ORDER = (2, 3, 0, 1)
 # The job's cgroup refuses the devices that are not its own. Its own fails too, but for lack of a driver.

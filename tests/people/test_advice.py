@@ -6,8 +6,9 @@ from nodetide_consumers.advice.review import review_job
 from nodetide_consumers.live.job_totals import run_state
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import Run, Usage
+from nodetide_schemas.sample import JobSample
 from nodetide_schemas.scheduler import Allocation, Job
-from nodetide_schemas.state import JobDetail, SchedulerHealth
+from nodetide_schemas.state import JobDetail, JobState, PartState, SchedulerHealth
 
 MIB, GIB, HOUR = 2**20, 2**30, 3600
 START = 1_800_000_000_000
@@ -196,3 +197,32 @@ def test_a_pending_reason_is_explained_and_quoted(reason, words):
     assert outcome.startswith("Pending for 2h 00m. ")
     assert words in outcome
     assert reason in outcome
+
+
+def test_memory_in_swap_counts_in_a_running_jobs_need():
+    job = run(state="running", end=None).job
+    part = PartState(job="7", node="n0", measured=JobSample(id="7", since=START, mem=2 * GIB, mem_swap=6 * GIB))
+    detail = JobDetail(job=run_state(run(state="running", end=None)), scheduled=job, parts=[part])
+    assert shares(review_job(detail, None, NOW))["memory"] == 8 / 64
+
+
+def test_a_job_that_is_held_for_its_memory_is_told_so_and_offered_more():
+    result = review(run(usage(), state="out_of_memory", held=True), scheduler="htcondor")
+    assert result.outcome.startswith("Killed after 1h")
+    assert result.outcome.endswith("it had 64 GiB a node. It is on hold until someone releases or removes it.")
+    assert (result.failed, result.options) == (True, ["-append", "request_memory=128GB"])
+
+
+@pytest.mark.parametrize(
+    ("earlier", "words"),
+    [
+        ({"state": "requeued", "node_list": "n0"}, " Before that, it ran for 1h 00m on n0."),
+        ({"state": "timeout"}, " Its last run: Killed after 1h 00m, because it reached its time limit."),
+        ({"state": "requeued", "submit": START - 1000}, ""),  # another job, which had the same id
+    ],
+)
+def test_a_held_job_is_told_why_and_of_the_run_before(earlier, words):
+    held = Job(id="7", state="pending", submit=START, held=True, reason="held (code 1): someone ran condor_hold")
+    detail = JobDetail(job=JobState(id="7", state="pending"), scheduled=held, runs=[run(**earlier)])
+    expected = f"Pending for 2h 00m. It is on hold because someone ran condor_hold. (hold code 1){words}"
+    assert review_job(detail, None, NOW).outcome == expected

@@ -75,7 +75,14 @@ def workload(request, site):
             yield Workload(f"laptop:{session.pid}", getpass.getuser(), None, None, session.communicate, None)
 
 
-@pytest.mark.parametrize("workload", [*PLAYED, "gridengine", "slurm", "condor-lab", "fork"], indirect=True)
+LABS = [
+    "gridengine",
+    pytest.param("slurm", marks=pytest.mark.slurm),
+    pytest.param("condor-lab", marks=pytest.mark.condor),
+]
+
+
+@pytest.mark.parametrize("workload", [*PLAYED, *LABS, "fork"], indirect=True)
 def test_a_job_is_followed_from_the_queue_to_its_finished_record(workload, site):
     poller = site.poller()
     snapshot = poller.poll()

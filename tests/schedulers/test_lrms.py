@@ -92,6 +92,7 @@ def test_a_worked_example():
     assert gpu["users"] == {"ana": {"freecpus": {"24": 120}, "queuelength": 2}}
     assert (closed["status"], closed["queued"], closed["users"]["ana"]["freecpus"]) == (-1, 1, {"0": 0})
     assert (gone["status"], gone["totalcpus"]) == (-1, 0)
+    assert (gpu["nodes"], closed["nodes"], gone["nodes"]) == (["n1", "n2", "n3"], ["n1"], [])
     assert result["jobs"]["1"] == {
         "status": "R",
         "cpus": 16,

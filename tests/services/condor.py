@@ -8,11 +8,14 @@ from tests.services.lab import Lab
 from tests.services.processes import wait_until
 from tests.services.roots import NODETIDE_FOLDERS, debian_root
 
+SUITE = os.environ.get("TEST_CONDOR", "trixie")
 IDLE, RUNNING, HELD = 1, 2, 5  # values of JobStatus
 
 
 class CondorLab(Lab):
     """`conf` holds extra configuration lines. The release is Debian trixie's, unless TEST_CONDOR is `sid`.
+
+    With `cgroups`, HTCondor enforces memory limits. That is on cgroup v1, so it always takes trixie's release.
 
     `command_prefix(user="nodetide")` runs a command with no privilege, and with its state in that user's home.
     """
@@ -22,10 +25,11 @@ class CondorLab(Lab):
     programs = (("socat", "socat"), ("ss", "iproute2"), ("pgrep", "procps"))
     port_count = 1
 
-    def __init__(self, directory, conf=""):
+    def __init__(self, directory, conf="", cgroups=False):
         super().__init__(directory)
-        root = debian_root(os.environ.get("TEST_CONDOR", "trixie"), "usr/sbin/condor_master")
+        root = debian_root("trixie" if cgroups else SUITE, "usr/sbin/condor_master")
         self._variables |= {"LAB_ROOT": str(root), "LAB_BIND": " ".join(map(str, NODETIDE_FOLDERS)), "LAB_CONF": conf}
+        self._variables["LAB_CGROUPS"] = "yes" if cgroups else ""
         self._scripts = 0
 
     def submit(self, script, *commands, queue="", user="alice"):

@@ -22,12 +22,13 @@ class SlurmLab(Lab):
     port_count = 8
     nodes = ("node1", "node2", "node3")
 
-    def __init__(self, directory, conf="", suite=SUITE):
+    def __init__(self, directory, conf="", suite=SUITE, accounting=True, shards=0):
         super().__init__(directory)
         self._variables["LAB_ROOT"] = str(debian_root(suite, "usr/sbin/slurmrestd"))
         # Tests keep their files in the temporary folder, and commands in the lab start there.
         self._variables["LAB_BIND"] = " ".join(map(str, (*NODETIDE_FOLDERS, tempfile.gettempdir())))
         self._variables["LAB_CONF"] = f"PrologFlags=Contain\n{conf}"
+        self._variables |= {"LAB_ACCOUNTING": "yes" if accounting else "no", "LAB_SHARDS": str(shards or "")}
         self._controller_port = self.port + 2
         self._rest_port = self.port + 7
         self.conf_path = self.directory / "etc" / "slurm.conf"

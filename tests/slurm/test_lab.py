@@ -1,15 +1,17 @@
 """The poller against a real Slurm. Expected values come from Slurm's own commands."""
 
+import json
 import re
 from collections import Counter
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
-from tests.services.processes import Process, free_port, wait_until
+from tests.services.processes import Process, free_port, open_directory, wait_until
+from tests.services.slurm import SlurmLab
 from tests.slurm import workload
 from tests.slurm.asking import Watched, ask
+from tests.slurm.comparing import assert_sources_agree, expected_metrics, run_of, scrape, steady, without
 
 SDIAG = {
     "threads": "Server thread count",
@@ -27,57 +29,6 @@ SDIAG = {
 }
 
 
-def without(records, *fields):
-    kept = [{name: value for name, value in record.items() if name not in fields} for record in records]
-    return {(record.get("id"), record.get("submit"), record["name"]): record for record in kept}
-
-
-def run_of(job):
-    return job["id"], job["submit"], job.get("start")
-
-
-def scrape(port, prefix="slurm_"):
-    families = text_string_to_metric_families(httpx.get(f"http://127.0.0.1:{port}/metrics").text)
-    samples = (sample for family in families for sample in family.samples if sample.name.startswith(prefix))
-    return {(s.name.removeprefix(prefix), *(s.labels[name] for name in sorted(s.labels))): s.value for s in samples}
-
-
-def expected_metrics(lab):
-    def rows(*command):
-        return [line.split("|") for line in lab.run(*command).stdout.splitlines()]
-
-    want = Counter()
-    kinds = ("alloc", "idle", "other", "total")
-    for kind, cpus in zip(kinds, rows("sinfo", "-ho%C")[0][0].split("/"), strict=True):
-        want[(f"cpus_{kind}",)] = int(cpus)
-    for partition, counts in rows("sinfo", "-ho%R|%C"):
-        for kind, cpus in zip(("allocated", *kinds[1:]), counts.split("/"), strict=True):
-            want[f"partition_cpus_{kind}", partition] = int(cpus)
-    columns = "NodeList:|,StateLong:|,CPUsState:|,AllocMem:|,Memory:"
-    for node, status, counts, mem_alloc, mem in set(map(tuple, rows("sinfo", "-hN", "-O", columns))):
-        want[("nodes_" + next(s for s in ("alloc", "down", "drain", "idle", "mix") if status.startswith(s)),)] += 1
-        want["node_mem_alloc", node, status], want["node_mem_total", node, status] = int(mem_alloc), int(mem)
-        for kind, cpus in zip(kinds, counts.split("/"), strict=True):
-            want[f"node_cpu_{kind}", node, status] = int(cpus)
-    columns = "State:|,UserName:|,Account:|,Partition:|,NumCPUs:|,Reason:|,tres-alloc:"
-    for shown, user, account, partitions, cpus, reason, tres in rows("squeue", "-harO", columns, "--states=all"):
-        state = {"REQUEUE_HOLD": "pending", "OUT_OF_MEMORY": "failed"}.get(shown, shown.lower())
-        gpus = int(dict(entry.split("=") for entry in tres.split(",")).get("gres/gpu", 0))
-        want[(f"queue_{state}",)] += 1
-        want[("queue_pending_dependency",)] += state == "pending" and reason == "Dependency"
-        want[("gpus_alloc",)] += gpus * (state == "running")
-        for partition in partitions.split(","):
-            want["partition_jobs_pending", partition] += state == "pending"
-        for kind, owner in (("user", user), ("account", account)):
-            want[f"{kind}_jobs_{state}", owner] += state in ("pending", "running", "suspended")
-            want[f"{kind}_cpus_{state}", owner] += int(cpus) * (state in ("pending", "running"))
-            want[f"{kind}_gpus_{state}", owner] += gpus * (state in ("pending", "running"))
-    for account, factor in rows("sshare", "-nPo", "account,fairshare"):
-        want["account_fairshare", account.strip()] = float(factor or 0)
-    held = want[("gpus_alloc",)]
-    return {**+want, ("gpus_total",): 8, ("gpus_idle",): 8 - held, ("gpus_utilization",): held / 8}
-
-
 def test_every_source_agrees_with_slurm_under_the_workload(slurm, nodetide):
     ids = workload.start(slurm)
     try:
@@ -89,8 +40,7 @@ def test_every_source_agrees_with_slurm_under_the_workload(slurm, nodetide):
         exporter = nodetide.start("slurm-exporter", *flags, prefix=head, env={"PATH": watched.path})
         exporter.wait_until(lambda: scrape(port), ignore=(httpx.HTTPError,))
         metrics = scrape(port)
-        steady = {key: value for key, value in metrics.items() if value and not key[0].startswith("scheduler_")}
-        assert steady == expected_metrics(slurm)
+        assert steady(metrics) == expected_metrics(slurm)
         assert len({key[0] for key in metrics}) == 68
         printed = (watched.folder / "first").read_text()
         found = {name: re.search(rf"{label}: +(\d+)", printed, re.DOTALL) for name, label in SDIAG.items()}
@@ -103,9 +53,7 @@ def test_every_source_agrees_with_slurm_under_the_workload(slurm, nodetide):
 
         text = ask(slurm)["snapshot"]
         rest = ask(slurm, rest_url=slurm.rest_url, token=slurm.token())["snapshot"]
-        moving = ("time_used", "priority", "load", "mem_free", "os", "arch")
-        for kind in ("nodes", "queues", "jobs"):
-            assert without(text[kind], *moving) == without(rest[kind], *moving)
+        assert_sources_agree(text, rest, slurm.release)
         jobs = {job["id"]: job for job in text["jobs"]}
         assert [jobs[ids[name]]["name"] for name in workload.NAMES] == workload.NAMES
         assert {request: jobs[ids[request]]["gpus"] for request in workload.GPU_REQUESTS} == workload.GPU_REQUESTS
@@ -120,6 +68,8 @@ def test_every_source_agrees_with_slurm_under_the_workload(slurm, nodetide):
     assert {run_of(job) for job in jobs.values() if job["id"] in ids.values()} <= set(map(run_of, runs))
     states = {name: sorted(run["state"] for run in runs if run["id"] == ids[name]) for name in ("resized", "requeued")}
     assert states == {"resized": ["cancelled", "resized"], "requeued": ["cancelled", "requeued"]}
+    before, after = sorted((run for run in runs if run["id"] == ids["resized"]), key=run_of)
+    assert (before["end"], after["time_used"]) == (after["start"], (after["end"] - after["start"]) / 1000)
     (failed,) = (run for run in runs if run["id"] == ids["failed"])
     assert (failed["exit_code"], failed["failed_step"], failed["cpu_s"] > 0) == (3, "0", True)
 
@@ -218,25 +168,17 @@ def test_every_way_of_asking_for_gpus_is_counted_while_it_runs(slurm):
 @pytest.mark.full
 def test_a_partition_s_users_and_preemption_from_the_commands_and_from_a_unix_socket(slurm):
     socket = slurm.inside / "home/carol/rest.socket"
-    server = (
-        "env",
-        "SLURM_JWT=daemon",
-        "/usr/sbin/slurmrestd",
-        "-a",
-        "rest_auth/jwt",
-        "-s",
-        "v0.0.38",
-        f"unix:{socket}",
-    )
+    server = ("env", "SLURM_JWT=daemon", "/usr/sbin/slurmrestd", "-a", "rest_auth/jwt", f"unix:{socket}")
     slurm.run("scontrol", "update", "partition=gpu", "AllowGroups=bob,carol", "PreemptMode=REQUEUE")
     try:
-        assert slurm.run("sbatch", "-pgpu", "--wrap=true", user="alice", check=False).returncode
+        assert slurm.run("sbatch", "--test-only", "-pgpu", "--wrap=true", user="alice", check=False).returncode
         with Process([*slurm.command_prefix("head", "carol"), *server], slurm.directory / "log/socket.out") as rest:
             rest.wait_until((slurm.home("carol") / socket.name).exists)
             for source in ({}, {"rest_url": f"unix://{socket}", "token": slurm.token()}):
                 queues = ask(slurm, **source)["snapshot"]["queues"]
-                found = {queue["name"]: (queue.get("allowed_users"), queue["preemption"]) for queue in queues}
-                assert found == {"cpu": (None, False), "gpu": (["bob", "carol"], True)}
+                found = {queue["name"]: (queue.get("allowed_users"), queue.get("preemption")) for queue in queues}
+                cpu, gpu = (None, None) if source and (22, 5) < slurm.release < (26, 5) else (False, True)
+                assert found == {"cpu": (None, cpu), "gpu": (["bob", "carol"], gpu)}
     finally:
         slurm.run("scontrol", "update", "partition=gpu", "AllowGroups=ALL", "PreemptMode=OFF")
 
@@ -259,3 +201,50 @@ def test_a_requeued_job_that_is_slow_to_leave_its_node_is_no_new_run(slurm):
         finally:
             release.touch()
             slurm.cancel_all()
+
+
+def test_doctor_names_a_column_that_it_cannot_read_and_the_job_is_still_listed(slurm, nodetide):
+    slurm.wait_for_state(slurm.sbatch("sleep 300", "-t", "77"), "RUNNING")
+
+    def scheduler_checks(edit):
+        watched = Watched(slurm, squeue=f"| sed '{edit}'")
+        result = nodetide.run(
+            "doctor", "poll", "--json", prefix=slurm.command_prefix("head"), env={"PATH": watched.path}
+        )
+        return [check for check in map(json.loads, result.stdout.splitlines()) if check["name"] == "scheduler"]
+
+    assert [check["status"] for check in scheduler_checks("")] == ["ok"]
+    warning, listed = scheduler_checks("s/1:17:00/PT77M/")
+    assert (warning["status"], listed["status"]) == ("warning", "ok")
+    assert "unreadable values: 1, skipped records: 0 (in TimeLimit, 'PT77M' is not a duration" in warning["found"]
+    (failed,) = scheduler_checks("s/RUNNING\\|CANCELLED\\|FAILED\\|COMPLETED/DANCING/")
+    assert failed["status"] == "failed" and "the state 'DANCING', which is not known" in failed["found"]
+    assert "Upgrade it" in warning["fix"] == failed["fix"]
+
+
+@pytest.mark.full
+@pytest.mark.slurm
+def test_without_slurmdbd_shares_and_finished_jobs_are_not_provided():
+    with open_directory("slurm") as directory, SlurmLab(directory, accounting=False) as lab:
+        job = lab.sbatch("sleep 300")
+        lab.wait_for_state(job, "RUNNING")
+        for source in ({}, {"rest_url": lab.rest_url, "token": lab.token()}):
+            answer = ask(lab, **source)
+            assert {
+                name: status.get("error") for name, status in answer["snapshot"]["sources"].items()
+            } == dict.fromkeys(("nodes", "queues", "jobs", "statistics"))
+            assert [listed["id"] for listed in answer["snapshot"]["jobs"]] == [job]
+            assert answer["error"] == "Slurm's accounting storage is disabled"
+
+
+@pytest.mark.full
+@pytest.mark.slurm
+def test_a_gpu_of_which_a_job_holds_a_shard_is_not_free():
+    with open_directory("slurm") as directory, SlurmLab(directory, shards=16) as lab:
+        for shards in (4, 4, 1):  # each of node2's four GPUs has four
+            lab.wait_for_state(lab.sbatch("sleep 300", "-wnode2", f"--gres=shard:{shards}"), "RUNNING")
+        lab.wait_for_state(lab.sbatch("sleep 300", "-wnode2", "--gres=gpu:1"), "RUNNING")
+        assert lab.run("srun", "--immediate=2", "-wnode2", "--gres=gpu:1", "true", user="bob", check=False).returncode
+        for source in ({}, {"rest_url": lab.rest_url, "token": lab.token()}):
+            nodes = {node["name"]: node for node in ask(lab, **source)["snapshot"]["nodes"]}
+            assert (nodes["node2"]["gpus"], nodes["node2"]["gpus_alloc"]) == (4, 4)

@@ -9,6 +9,9 @@ import pytest
 from nodetide_agent.poller.accounting import RunPublisher
 from nodetide_agent.poller.poller import Poller
 from nodetide_agent.poller.sender import NotDelivered
+from nodetide_agent.schedulers.common.records import skip_damaged
+from nodetide_agent.schedulers.errors import UnreadableOutput
+from nodetide_agent.schedulers.formats import BadRow
 from nodetide_agent.schedulers.slurm.privacy import Hidden
 from nodetide_agent.schedulers.slurm.recollection import Recollection
 from nodetide_schemas.record import now_ms
@@ -82,3 +85,16 @@ def test_gpus_that_accounting_does_not_track_come_from_what_the_controller_liste
     recollection.complete(runs)
     assert [(job.gpus, job.gpu_models) for job in runs] == [(4, {"h100": 4}), (0, None)]
     assert runs[0].allocations[0].gpus == 4
+
+
+def test_the_checkpoint_passes_a_damaged_record_but_waits_while_most_are_unreadable(tmp_path):
+    path, day_ago = tmp_path / "checkpoint", now_ms() - 86_400_000
+    rows, sent = [BadRow(1, "its state is new")], []
+    backend = SimpleNamespace(accounting_step_s=None, finished_runs=lambda *_: skip_damaged("the log", rows))
+    publisher = RunPublisher(Settings(poll=PollSettings(checkpoint=str(path))), "slurm", backend, sent.extend, day_ago)
+    with pytest.raises(UnreadableOutput, match=r"1 of the 1 records from accounting.*its state is new"):
+        publisher.catch_up()
+    assert json.loads(path.read_text())["through"] == day_ago
+    rows.append(Job(id="2", state="completed", end=now_ms()))
+    assert len(publisher.catch_up().skipped) == len(sent) == 1
+    assert json.loads(path.read_text())["through"] > day_ago

@@ -2,7 +2,7 @@
 
 from tests.services.processes import wait_until
 
-NAMES = ["a|b", "it's \\ back", "two\nJobId=1 lines", "naïve 作业 🚀", "t\tu\x1fr\x1e", "x UserId=root(0) y"]
+NAMES = ["a|b", "it's \\ back", "two\nJobId=999999 lines", "naïve 作业 🚀", "t\tu\x1fr\x1e", "x UserId=root(0) y"]
 GPU_REQUESTS = {
     "--gres=gpu": 1,
     "--gres=gpu:2": 2,

@@ -17,7 +17,7 @@ from tests.services.processes import open_directory, wait_until
 from tests.services.slurm import SlurmLab
 from tests.slurm import workload
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.slurm]
 
 BURN = "/usr/bin/python3 -c 'import time\nwhile time.process_time() < 1: pass'"
 COLUMNS = "JobIDRaw,JobID,User,Account,Partition,Submit,Start,End,ElapsedRaw,AllocCPUS,AllocTRES,TotalCPU,NodeList"

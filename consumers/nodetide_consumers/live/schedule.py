@@ -53,7 +53,12 @@ class Schedule:
             up=self.is_current(now),
             age=max(0, now - self.taken) / 1000,
             sources={
-                name: SourceHealth(age=ages.get(name), error=status.error)
+                name: SourceHealth(
+                    age=ages.get(name),
+                    error=status.error,
+                    lost_values=status.lost_values,
+                    skipped_records=status.skipped_records,
+                )
                 for name, status in self.snapshot.sources.items()
             },
         )

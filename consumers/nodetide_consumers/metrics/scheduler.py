@@ -20,6 +20,10 @@ def scheduler_families(schedule: Schedule, now: int, cluster: str) -> Iterator[F
     yield family("nodetide_scheduler_source_up", "1 if the latest poll is current and read it.", series(working))
     ages = ((key, source.age) for key, source in sources.items())
     yield family("nodetide_scheduler_source_age_seconds", "Time since the source was last read.", series(ages))
+    lost = ((key, source.lost_values) for key, source in sources.items())
+    yield family("nodetide_scheduler_source_lost_values", "Values that its last read left out.", series(lost))
+    skipped = ((key, source.skipped_records) for key, source in sources.items())
+    yield family("nodetide_scheduler_source_skipped_records", "Records that its last read skipped.", series(skipped))
 
     nodes = Counter(node.native_state or node.state or "unknown" for node in schedule.nodes.values())
     yield family(

@@ -49,9 +49,6 @@ def readable(program: str, items: Iterable[RecordT | BadRow]) -> list[RecordT]:
     return records
 
 
-all_or_fail = readable
-
-
 def skip_damaged(source: object, items: Iterable[RecordT | BadRow]) -> Iterator[RecordT]:
     """Count and pass over accounting's damaged records, which would otherwise hold up every later one for ever."""
     losses = current_losses()

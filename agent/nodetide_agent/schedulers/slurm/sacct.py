@@ -13,12 +13,12 @@ from nodetide_agent.schedulers.slurm.privacy import Privacy, user_name
 from nodetide_agent.schedulers.slurm.sacct_rows import RunCollector
 from nodetide_schemas.scheduler import Job
 
-_COLUMNS = (
+COLUMNS = (
     *("JobIDRaw", "JobID", "User", "UID", "GID", "Account", "Partition", "QOS", "State", "ExitCode", "Submit"),
     *("Eligible", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw", "ReqTRES", "AllocTRES", "NodeList"),
     *("TotalCPU", "MaxRSS", "TRESUsageInTot", "AdminComment", "JobName"),
 )
-_NEWER_COLUMNS = ("FailedNode", "Restarts")
+NEWER_COLUMNS = ("FailedNode", "Restarts")
 # Naming the states selects by end time. Without them, sacct leaves out jobs that never became eligible.
 _ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _DISABLED = ("accounting storage is disabled", "not running a supported accounting_storage plugin")
@@ -55,7 +55,7 @@ class Sacct:
     def _read(self, since_s: int, until_s: int) -> list[Job]:
         if self._columns is None:
             offered = self._run(["sacct", "--helpformat"]).split()
-            self._columns = [*_COLUMNS, *(column for column in _NEWER_COLUMNS if column in offered)]
+            self._columns = [*COLUMNS, *(column for column in NEWER_COLUMNS if column in offered)]
         mark = new_mark()
         argv = [
             *("sacct", "--allusers", "--local", "--duplicates", "--parsable", "--noconvert", f"--delimiter={mark}"),
