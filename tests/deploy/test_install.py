@@ -14,10 +14,11 @@ from tests.delivery.secure_kafka import SecureKafka
 from tests.deploy.manual import bash, code_blocks, copy_sources, swapped
 from tests.services.kubernetes import micromamba
 from tests.services.postgres import Postgres
-from tests.services.processes import find_program, free_port, open_directory, run_checked, wait_until
+from tests.services.processes import free_port, open_directory, run_checked, wait_until
+from tests.services.roots import debian_root
 from tests.services.slurm import SlurmLab
 
-pytestmark = [pytest.mark.full, pytest.mark.slurm]
+pytestmark = pytest.mark.full
 
 PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -64,6 +65,7 @@ class Site:
         (folder / "layers").mkdir()
         for host in ("head", *lab.nodes):
             lab.run(Path(__file__).with_name("stand_ins") / "own-disk", folder / "layers", node=host)
+        self.run("useradd --system postgres")  # its server runs outside the lab
 
     def run(self, script, env=None):
         command = bash(swapped(script, self._swaps))
@@ -85,11 +87,11 @@ class Site:
 
 @pytest.fixture
 def site(kit, tmp_path):
-    find_program("systemd-sysusers", "systemd")
+    debian_root("bookworm", "usr/bin/systemd-sysusers", "usr/bin/psql")
     with (
         open_directory("slurm") as lab_folder,
         open_directory("install") as folder,
-        SlurmLab(lab_folder) as lab,
+        SlurmLab(lab_folder, suite="bookworm") as lab,  # the kit is built on this machine, which is of that release
         SecureKafka(tmp_path) as kafka,
         Postgres(folder) as postgres,
     ):
@@ -148,8 +150,11 @@ def test_the_page_leads_from_wheels_to_three_working_nodes(site):
 
 
 def test_a_diskless_image_brings_its_python_and_holds_no_secret(site):
-    search_path = f"{PATH}:{Path(micromamba()).parent}"
-    site.run(*blocks("An old system Python"), env=os.environ | {"PATH": search_path})
+    # The lab sees only the machine's temporary folder, so the program and the authorities that it trusts go there.
+    shutil.copy(micromamba(), site.kit)
+    authorities = shutil.copy("/etc/ssl/certs/ca-certificates.crt", site.kit)
+    env = {"PATH": f"{PATH}:{site.kit}", "HOME": str(site.kit), "MAMBA_SSL_VERIFY": authorities}
+    site.run(*blocks("An old system Python"), env=env)
     job = start_management_host(site)
     make_image, deliver_credentials = blocks("Diskless nodes")
     site.run("mkdir $IMAGE; ssh node1 tar -C / -c etc/passwd etc/group | tar -C $IMAGE -x")

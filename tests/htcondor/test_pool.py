@@ -62,7 +62,7 @@ def test_waiting_jobs_are_counted_with_their_requests_and_the_meaning_of_their_h
 
     job = jobs[f"{computed}.0"]
     assert (job.cpus_req, job.mem_req, job.reason) == (2, 300 * MIB, "held (code 15): it was submitted on hold")
-    assert jobs[f"{forged}.0"].mem_req is None
+    assert jobs[f"{forged}.0"].mem_req == MIB  # HTCondor reads the number that the text begins with
     assert jobs[f"{lost_output}.0"].reason == "held (code 12): its output files could not be transferred"
     tasks = [job for job in jobs.values() if job.array_id == factory]
     assert sum(task.count for task in tasks) == 50

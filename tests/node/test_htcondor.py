@@ -192,3 +192,10 @@ def test_while_the_scratch_folder_hangs_jobs_are_measured_and_named_from_the_log
         assert not calls
     finally:
         returns.set()
+
+
+def test_the_probes_that_a_starter_runs_as_htcondor_starts_are_no_job(machine):
+    machine.process(50, "condor_starter", uid=0, cmdline=b"/usr/sbin/condor_starter\0-classad\0")
+    machine.process(51, "box_plugin.py", parent=50, uid=105)
+    sample = machine.take()
+    assert (sample.jobs, sample.strays, set(sample.sources.values())) == ([], [], {"ok"})

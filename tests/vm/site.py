@@ -54,7 +54,9 @@ class Site:
         return {sample.name: sample.value for sample in samples if labels.items() <= sample.labels.items()}
 
     def sample(self):
-        return self.get("nodes/node1")["sample"]
+        """The node's current sample. The API gives its jobs apart from it."""
+        node = self.get("nodes/node1")
+        return node["sample"] | {"jobs": [part["measured"] for part in node.get("parts", ()) if "measured" in part]}
 
     def journal(self):
         return self.run("journalctl -u 'nodetide-*' -o short-iso --no-pager")
@@ -73,7 +75,7 @@ class Site:
         if self.get("cluster").get("scheduler", {}).get("name") != scheduler:
             setting = "" if scheduler == "slurm" else f"NODETIDE_POLL_SCHEDULER={scheduler}"
             self.run(f"sed -i /POLL_SCHEDULER/d /etc/nodetide/poll.env; echo {setting} >>/etc/nodetide/poll.env")
-            self.run("systemctl restart nodetide-poll")
+            self.run("systemctl stop nodetide-poll; rm -f /var/lib/nodetide-poll/*; systemctl start nodetide-poll")
             self.wait_until(lambda: self.get("cluster")["scheduler"]["name"] == scheduler, f"a poll of {scheduler}")
 
     def wait_for_roles(self):

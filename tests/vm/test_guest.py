@@ -61,7 +61,7 @@ def site(guest):
 
 
 def properties(site, role):
-    return dict(line.split("=", 1) for line in site.run(f"systemctl show nodetide-{role}").splitlines())
+    return dict(line.split("=", 1) for line in site.run(f"systemctl show --all nodetide-{role}").splitlines())
 
 
 def test_each_role_runs_from_its_unchanged_unit_as_its_own_user_in_its_sandbox(site):

@@ -27,6 +27,7 @@ DAEMONS = {
 _PBS_ID = re.compile(rb"(\d{1,20})(?:[\[-](\d{1,20})\]?)?(?:\.|$)")
 _PBS_SCRIPT = re.compile(rb"/mom_priv/jobs/([^/\0]+)\.SC(?:\0|$)")
 _LSF_JOB_FILE = re.compile(rb"/\d{9,}\.(\d{1,20})(?:\.(\d{1,20}))?(?:\0|$)")
+_NO_JOB = ""
 
 Family = Sequence[Process]
 """A child of a daemon, followed by its descendants."""
@@ -59,6 +60,9 @@ def _lsf(daemon: Process, family: Family, clues: Clues) -> str | None:
 
 
 def _htcondor(daemon: Process, family: Family, clues: Clues) -> str | None:
+    # As HTCondor starts, it runs a starter to find out what the node can do. That one's children are only probes.
+    if b"\0-classad\0" in clues.memory_of(daemon.pid, "cmdline"):
+        return _NO_JOB
     return starter_key(daemon.pid, daemon.stat.start_ticks)
 
 
@@ -123,7 +127,7 @@ def mark_launched_jobs(table: ProcessTable, daemons: Sequence[Process], clues: C
             ids.add(job_id)
             for process in family:
                 process.job = job_id
-        elif family[0].status.uid:
+        elif job_id != _NO_JOB and family[0].status.uid:
             fault = f"cannot find the id of a job that {daemon.stat.name.decode()} started: that may need root"
     return ids, fault
 
