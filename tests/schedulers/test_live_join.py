@@ -41,6 +41,8 @@ def live_view(site, root, cgroup, gpus=None, task=0):
     """Poll the scheduler, sample a node whose one process is in `cgroup`, and fold the two."""
     with Machine(root, node="cn1.example.org") as machine:
         machine.write(f"{CGROUP}/{cgroup}", {"cgroup.procs": 7})
+        if cgroup == CONDOR_SLOT:
+            machine.process(6, "condor_starter", uid=0)
         machine.process(7, parent=6, environ=f"LSB_JOBINDEX={task}\0")
         machine.write("var/lib/condor/execute/dir_6", {".job.ad": f"ClusterId = 12\nProcId = {task}"})
         sample = machine.take()

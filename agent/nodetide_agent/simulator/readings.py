@@ -169,6 +169,7 @@ class Reader:
             cpus_used=int(cpus_used * 1000) / 1000,
             mem=mem,
             mem_shared=mem >> 5 & _PAGE_MASK,
+            mem_swap=0,
             mem_cache=cache,
             mem_limit=limit,
             mem_kernel_peak=part.charged_peak,
