@@ -14,7 +14,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from benchmarks.agent_rig import Rig, rig
 from benchmarks.measure import parse_arguments, process_cpu_seconds, report, resident_mib
-from nodetide_schemas.kafka import producer_config
+from nodetide_runtime.transport.kafka.config import producer_config
 from nodetide_schemas.settings.kafka import KafkaSettings
 from tests.node.live_cgroups import LiveCgroups
 from tests.services.processes import Process, find_program, free_port, is_listening, wait_until

@@ -21,9 +21,9 @@ from tests.services.processes import Process, open_directory
 
 AGENT = """
 import sys, threading, time
-from nodetide_agent.agent import run_agent
-from nodetide_agent.delivery.spool import Spool
-from nodetide_agent.sampler import Sampler
+from nodetide_agent.node.run import run_agent
+from nodetide_agent.node.delivery.spool import Spool
+from nodetide_agent.node.sampler import Sampler
 from nodetide_schemas.settings import AgentSettings, KafkaSettings, NodeSettings, Settings
 
 brokers, cluster, root, spool, total = sys.argv[1:]
@@ -42,7 +42,7 @@ class FastSampler(Sampler):
 
     def take(self, epoch, seq):
         self.seq = seq
-        # At a real interval the courier has long finished with one sample when the next comes.
+        # At a real interval the delivery thread has long finished with one sample when the next comes.
         written.acquire(timeout=1)
         if seq > int(total):
             time.sleep(0.02)  # so that the replay can catch up

@@ -18,7 +18,7 @@ from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-def
 
 from benchmarks.large_fleet import EIGHT_JOBS_A_NODE, INTERVAL_S, MIXED, POLL_S, Queues, fleet_messages
 from benchmarks.measure import parse_arguments, process_cpu_seconds, report, resident_mib
-from nodetide_schemas.kafka import consumer_config, producer_config
+from nodetide_runtime.transport.kafka.config import consumer_config, producer_config
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings.kafka import KafkaSettings
 from nodetide_schemas.topics import ALL_TOPICS, JOBS, SAMPLES, SCHEDULER

@@ -28,7 +28,7 @@ def read_ledger(path: Path) -> list[Taken]:
 
 def main() -> None:
     from nodetide.cli import main as nodetide
-    from nodetide_agent.sampler import Sampler
+    from nodetide_agent.node.sampler import Sampler
 
     take = Sampler.take
     with open(sys.argv[1], "ab", buffering=0) as ledger:

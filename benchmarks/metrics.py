@@ -10,8 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.measure import cpu_seconds_of, parse_arguments, report
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_consumers.live.fold import ClusterState
-from nodetide_consumers.metrics.native import native_families
-from nodetide_consumers.metrics.text import Family, render
+from nodetide_consumers.prometheus_text import MetricFamily, render
+from nodetide_consumers.serve.metrics.native import native_families
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Snapshot
 from nodetide_schemas.settings.simulate import SimulateSettings
@@ -33,11 +33,11 @@ def fold_fleet(nodes: int) -> ClusterState:
     return state
 
 
-def families_of(state: ClusterState) -> list[Family]:
+def families_of(state: ClusterState) -> list[MetricFamily]:
     return list(native_families(state.view(START + 10_000), [], "sim-x", 0))
 
 
-def rows_of(family: Family) -> Rows:
+def rows_of(family: MetricFamily) -> Rows:
     return [
         (family.name + column.suffix, dict(LABEL.findall(f"{labels},{column.more_labels}")), value)
         for column in family.columns
@@ -46,7 +46,7 @@ def rows_of(family: Family) -> Rows:
     ]
 
 
-def render_with_library(rows: list[tuple[Family, Rows]]) -> bytes:
+def render_with_library(rows: list[tuple[MetricFamily, Rows]]) -> bytes:
     def collect() -> Iterator[Metric]:
         for family, their_rows in rows:
             name = family.name.removesuffix("_total") if family.kind == "counter" else family.name

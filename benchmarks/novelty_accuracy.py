@@ -19,8 +19,8 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.novelty_score import Span, Tally, locate, score_series
-from nodetide_consumers.novelty.detector import DEFAULT_TUNING, NoveltyDetector, Tuning
-from nodetide_consumers.novelty.series import read_series
+from nodetide_consumers.detect.novelty.detector import DEFAULT_TUNING, NoveltyDetector, Tuning
+from nodetide_consumers.detect.novelty.series import read_series
 
 GRID = [Tuning(*values) for values in product((0.1, 0.2, 0.3, 0.4), (512, 1024, 2048), (16, 32, 64))]
 SMD_COLUMNS = ("cpu_r", "load_1", "mem_u", "mem_u_e")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.measure import cpu_seconds_of, parse_arguments, report
-from nodetide_consumers.novelty.detector import NoveltyDetector
+from nodetide_consumers.detect.novelty.detector import NoveltyDetector
 
 
 class MovingAverage:

@@ -12,10 +12,10 @@ import orjson
 
 from benchmarks.measure import cpu_seconds_of, parse_arguments, report, resident_mib
 from nodetide_agent.poller.run import snapshot_messages
-from nodetide_agent.schedulers.checking import within_bounds
-from nodetide_agent.schedulers.commands import Commands
-from nodetide_agent.schedulers.slurm.command_source import CommandSource
-from nodetide_agent.schedulers.slurm.json_stream import read_jobs
+from nodetide_agent.poller.schedulers.bounds import within_bounds
+from nodetide_agent.poller.schedulers.commands import Commands
+from nodetide_agent.poller.schedulers.slurm.command_source import CommandSource
+from nodetide_agent.poller.schedulers.slurm.json_stream import read_jobs
 from nodetide_schemas.scheduler import Snapshot
 
 CAPTURES = {

@@ -13,15 +13,15 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.measure import cpu_seconds_of, parse_arguments, process_cpu_seconds, report, resident_mib
 from nodetide_agent.simulator.fleet import Fleet
-from nodetide_consumers.admin.topics import create_topics
 from nodetide_consumers.live.fold import ClusterState
-from nodetide_consumers.metrics.native import native_families
-from nodetide_consumers.metrics.text import render
-from nodetide_consumers.serve.live import Live
+from nodetide_consumers.prometheus_text import render
+from nodetide_consumers.serve.metrics.native import native_families
 from nodetide_consumers.serve.run import tune_interpreter
+from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.streams.feed import Feed
+from nodetide_runtime.transport.kafka.config import consumer_config, producer_config
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import encode
-from nodetide_schemas.kafka import consumer_config, producer_config
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Snapshot
@@ -73,7 +73,7 @@ def consume_only(settings: Settings, count: int) -> None:
 
 def fold(settings: Settings) -> None:
     with Feed(settings, "benchmark", lookback=3600) as feed:
-        live = Live(settings, feed)
+        live = ServerState(settings, feed)
         while not live.ready:
             live.step()
 

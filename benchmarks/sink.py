@@ -15,16 +15,16 @@ from msgspec.structs import replace
 
 from benchmarks.measure import family_cpu_seconds, parse_arguments, report
 from nodetide_agent.simulator.fleet import Fleet
-from nodetide_consumers.admin.topics import create_topics
-from nodetide_consumers.sinks.bi_rows import BiRow, TextColumn, bi_row
-from nodetide_consumers.sinks.bi_table import BiTableTarget
-from nodetide_consumers.sinks.monster import MonsterTarget
-from nodetide_consumers.sinks.monster_rows import job_row
-from nodetide_consumers.sinks.mysql import MysqlConnection
-from nodetide_consumers.sinks.target import Received
+from nodetide_consumers.standins.bi_table.mysql import MysqlConnection
+from nodetide_consumers.standins.bi_table.rows import BiRow, TextColumn, bi_row
+from nodetide_consumers.standins.bi_table.target import BiTableTarget
+from nodetide_consumers.standins.monster.rows import job_row
+from nodetide_consumers.standins.monster.target import MonsterTarget
 from nodetide_consumers.store import open_database, open_store
 from nodetide_consumers.store.database import RAW_TABLES
 from nodetide_consumers.store.sample_rows import job_rows, node_row, row_head
+from nodetide_consumers.store.target import Received
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import encode
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample

@@ -16,8 +16,8 @@ from confluent_kafka import Consumer, KafkaError, Producer
 from msgspec.structs import replace
 
 from benchmarks.large_fleet import fleet_messages
-from nodetide_consumers.admin.topics import create_topics
-from nodetide_schemas.kafka import consumer_config, producer_config
+from nodetide_runtime.transport.kafka.config import consumer_config, producer_config
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import SAMPLES

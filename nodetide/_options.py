@@ -9,9 +9,9 @@ from collections.abc import Mapping
 import click
 
 from nodetide._running_up import fill_from_running_up
-from nodetide_schemas.secrets import redact
+from nodetide_runtime.secrets import redact
+from nodetide_runtime.settings import CONFIG_VARIABLE, load_settings
 from nodetide_schemas.settings import Settings
-from nodetide_schemas.settings.loading import CONFIG_VARIABLE, load_settings
 
 config_option = click.option("--config", metavar="FILE", help="A TOML settings file.")
 kafka_option = click.option("--kafka", metavar="HOST:PORT[,...]", help="The Kafka brokers.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from nodetide_schemas.paths import state_directory
+from nodetide_runtime.paths import state_directory
 from nodetide_schemas.settings import Settings
 
 

@@ -3,7 +3,7 @@
 import os
 
 from nodetide_consumers.store import Store, open_store
-from nodetide_schemas.paths import state_directory
+from nodetide_runtime.paths import state_directory
 from nodetide_schemas.settings import Settings
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from nodetide_runtime.secrets import redact
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.secrets import redact
 from nodetide_schemas.version import __version__
 
 # Name: (module in nodetide.commands, summary). Only the chosen module is imported, which keeps the agent small.

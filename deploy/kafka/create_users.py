@@ -21,11 +21,11 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from nodetide_consumers.admin.connecting import connect, explained
+from nodetide_runtime.secrets import read_secret
+from nodetide_runtime.settings import load_settings
+from nodetide_runtime.transport.kafka.connecting import connect, explained
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.secrets import read_secret
 from nodetide_schemas.settings import Settings
-from nodetide_schemas.settings.loading import load_settings
 from nodetide_schemas.topics import ALL_TOPICS, FINDINGS, JOBS, REJECTED, SAMPLES, SCHEDULER, STATE, Topic, group_id
 
 

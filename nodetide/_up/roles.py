@@ -8,7 +8,7 @@ from nodetide_schemas.settings import Settings
 
 
 def agent(settings: Settings, stop: threading.Event) -> None:
-    from nodetide_agent.agent import run_agent
+    from nodetide_agent.node.run import run_agent
 
     run_agent(settings, stop)
 

@@ -16,7 +16,7 @@ from nodetide._up.broker import embedded_broker
 from nodetide._up.children import Children
 from nodetide._up.pacing import wait_until_stored
 from nodetide_agent.simulator.fleet import simulated_name
-from nodetide_consumers.admin.topics import create_topics
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
 

@@ -5,7 +5,7 @@ import signal
 import click
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, stop_on_signals
-from nodetide_agent.agent import new_sampler, run_agent
+from nodetide_agent.node.run import new_sampler, run_agent
 
 
 @click.command("agent")

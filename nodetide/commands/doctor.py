@@ -6,17 +6,17 @@ from collections.abc import Collection, Iterator
 import click
 from msgspec.structs import replace
 
+from nodetide._doctor.broker import check_broker
+from nodetide._doctor.check import Check
+from nodetide._doctor.node import check_node, check_spool
+from nodetide._doctor.readers import check_server, check_store
+from nodetide._doctor.scheduler import check_scheduler
+from nodetide._doctor.traffic import check_samples, check_snapshots
 from nodetide._options import cluster_option, config_option, kafka_option, read_settings, server_option, store_option
-from nodetide_agent.doctor.node import check_node, check_spool
-from nodetide_agent.doctor.scheduler import check_scheduler
-from nodetide_consumers.doctor.broker import check_broker
-from nodetide_consumers.doctor.readers import check_server, check_store
-from nodetide_consumers.doctor.traffic import check_samples, check_snapshots
 from nodetide_consumers.wording import printable
-from nodetide_schemas.checks import Check
+from nodetide_runtime.secrets import redact
 from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.secrets import redact
 
 _ROLES = ("agent", "poll", "serve", "detect", "sink")
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "failed": "red"}

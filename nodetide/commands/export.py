@@ -7,8 +7,8 @@ from nodetide._store import store_of
 from nodetide_consumers.reports.calendar import parse_time
 from nodetide_consumers.reports.parquet import TABLES, export_samples
 from nodetide_consumers.store.database import LARGEST_INTEGER
+from nodetide_runtime.zones import find_zone
 from nodetide_schemas.record import now_ms
-from nodetide_schemas.zones import find_zone
 
 
 @click.command("export")

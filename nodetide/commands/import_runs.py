@@ -4,7 +4,7 @@ import click
 
 from nodetide._options import cluster_option, command_settings, config_option, store_option
 from nodetide._store import store_of
-from nodetide_agent.schedulers.saved import SavedFile, read_saved
+from nodetide_agent.poller.schedulers.saved import SavedFile, read_saved
 from nodetide_consumers.reports.importing import import_runs
 from nodetide_consumers.store import Store
 from nodetide_consumers.wording import printable

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from nodetide_agent.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.saved import read_saved
 from nodetide_consumers.wording import printable
 from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError

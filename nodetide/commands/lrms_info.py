@@ -10,16 +10,16 @@ import msgspec
 from msgspec.structs import replace
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, server_option
-from nodetide_agent.lrms.measured import measured_by_serve, measured_in
-from nodetide_agent.lrms.processes import sessions_of
 from nodetide_agent.poller.poller import Poller
+from nodetide_agent.poller.schedulers.fork.process_ids import sessions_of
 from nodetide_consumers.client.api import ApiClient
 from nodetide_consumers.client.topic_reader import read_topic
+from nodetide_consumers.standins.lrms.describe import describe
+from nodetide_consumers.standins.lrms.jobs import JobIndex
+from nodetide_consumers.standins.lrms.measured import measured_by_serve, measured_in
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.lrms import LrmsOptions, Measured, options_from_query, parse_options, scheduler_named
-from nodetide_schemas.lrms_describe import describe
-from nodetide_schemas.lrms_jobs import JobIndex
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Job

@@ -7,8 +7,8 @@ from typing import TextIO
 
 import click
 
-from nodetide_consumers.novelty.report import write_flags
-from nodetide_consumers.novelty.series import SeriesError, read_series
+from nodetide_consumers.detect.novelty.report import write_flags
+from nodetide_consumers.detect.novelty.series import SeriesError, read_series
 
 
 @click.command("novelty")

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress as ProgressBar
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, stop_on_signals
-from nodetide_agent.poller.accounting import Progress
+from nodetide_agent.poller.accounting import BackfillProgress
 from nodetide_agent.poller.run import run_poller
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import now_ms
@@ -56,7 +56,7 @@ def _past_time(text: str) -> int:
 
 
 @contextmanager
-def _backfill_progress() -> Iterator[Progress]:
+def _backfill_progress() -> Iterator[BackfillProgress]:
     """Show a bar on a terminal, and elsewhere log each tenth."""
     bar = ProgressBar(console=Console(stderr=True), disable=not sys.stderr.isatty())
     task = bar.add_task("Finished jobs", total=1)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import click
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option
-from nodetide_consumers.admin.rejected import REPLAYED, UNREADABLE, Rejection, list_rejected, replay_rejected
+from nodetide_consumers.client.rejected import REPLAYED, UNREADABLE, Rejection, list_rejected, replay_rejected
 from nodetide_consumers.wording import printable
 from nodetide_schemas.codec import encode
 

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 from nodetide._options import cluster_option, command_settings, config_option
-from nodetide_agent.node.once import sample_once
+from nodetide_agent.node.single_sample import sample_once
 from nodetide_schemas.codec import encode
 
 

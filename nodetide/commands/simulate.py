@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, stop_on_signals
 from nodetide_agent.simulator.fleet import simulated_name
 from nodetide_agent.simulator.run import run_simulator
-from nodetide_consumers.admin.topics import create_topics
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.errors import NodetideError
 
 

@@ -3,7 +3,7 @@
 import click
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option
-from nodetide_consumers.admin.topics import create_topics
+from nodetide_runtime.transport.kafka.topics import create_topics
 
 
 @click.command("topics")

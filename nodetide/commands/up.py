@@ -6,8 +6,8 @@ import click
 
 from nodetide._options import cluster_option, command_settings, config_option, stop_on_signals, store_option
 from nodetide._up.run import run_up
-from nodetide_schemas.paths import state_directory
-from nodetide_schemas.secrets import redact
+from nodetide_runtime.paths import state_directory
+from nodetide_runtime.secrets import redact
 from nodetide_schemas.settings import Settings
 
 

@@ -1,1 +1,1 @@
-"""The contract between all roles: messages, topics and settings."""
+"""The contract between all roles: messages, topics and the types of the settings. It does no I/O."""

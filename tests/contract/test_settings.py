@@ -2,8 +2,8 @@ import re
 
 import pytest
 
+from nodetide_runtime.settings import SettingsError, load_settings
 from nodetide_schemas.settings import Settings
-from nodetide_schemas.settings.loading import SettingsError, load_settings
 from tools.generate import ROOT
 
 

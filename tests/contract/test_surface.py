@@ -1,7 +1,7 @@
 """The public surface only grows. The files in surface/ hold every line that it has ever had.
 
-TEST_FREEZE=1 adds new lines to them. Nothing removes one: a line that no longer holds is a break, and passes only if the
-changelog names it.
+TEST_FREEZE=1 adds new lines to them. Nothing removes one: a line that no longer holds is a break, and passes only if
+the changelog names it.
 """
 
 import os
@@ -11,12 +11,12 @@ import httpx
 import pytest
 
 from nodetide_agent.simulator.fleet import Fleet
-from nodetide_consumers.metrics.native import native_families
-from nodetide_consumers.metrics.slurm_exporter import slurm_families
-from nodetide_consumers.metrics.text import Column, render
-from nodetide_consumers.serve.access import Gate
+from nodetide_consumers.prometheus_text import Column, render
+from nodetide_consumers.serve.access import AccessControl
 from nodetide_consumers.serve.app import make_app
 from nodetide_consumers.serve.exposition import own_families
+from nodetide_consumers.serve.metrics.native import native_families
+from nodetide_consumers.standins.slurm_exporter import slurm_families
 from nodetide_consumers.store import open_store
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings.simulate import SimulateSettings
@@ -55,7 +55,7 @@ def test_declared_names(area):
 
 def test_routes():
     live = example_live()
-    check("routes", surface.routes(make_app(live, Gate(live.settings.serve))))
+    check("routes", surface.routes(make_app(live, AccessControl(live.settings.serve))))
 
 
 def test_tables(tmp_path):

@@ -7,8 +7,8 @@ import uuid
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from nodetide_consumers.admin.topics import create_topics
-from nodetide_schemas.settings.loading import load_settings
+from nodetide_runtime.settings import load_settings
+from nodetide_runtime.transport.kafka.topics import create_topics
 
 
 def settings_for(brokers, cluster, **others):

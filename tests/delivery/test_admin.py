@@ -7,7 +7,7 @@ import time
 import pytest
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
-from nodetide_consumers.admin.topics import risks
+from nodetide_runtime.transport.kafka.topics import risks
 from tests.delivery.helpers import Tap, make_topics, publish, sample_json
 from tests.services.processes import wait_until
 

@@ -11,11 +11,11 @@ import httpx
 import pytest
 
 from benchmarks.faults_rig import Agent
-from nodetide_agent.delivery import disk
-from nodetide_agent.delivery.courier import Courier
-from nodetide_agent.delivery.entry import Entry, seconds_since_boot, this_boot
-from nodetide_agent.delivery.link import Link
-from nodetide_agent.delivery.spool import Spool
+from nodetide_agent.node.delivery import disk
+from nodetide_agent.node.delivery.connection import Connection
+from nodetide_agent.node.delivery.delivery_thread import DeliveryThread
+from nodetide_agent.node.delivery.entry import SpoolEntry, seconds_since_boot, this_boot
+from nodetide_agent.node.delivery.spool import Spool
 from tests.delivery.gate import Gate
 from tests.delivery.helpers import Tap, make_topics, sample_json, settings_for
 from tests.node.machine import Machine
@@ -32,7 +32,9 @@ def tap(kafka, cluster):
 
 
 def entry(cluster, seq, waited=0.0, boot=None, **fields):
-    return Entry(b"n1", sample_json(cluster, seq=seq, **fields), seconds_since_boot() - waited, boot or this_boot())
+    return SpoolEntry(
+        b"n1", sample_json(cluster, seq=seq, **fields), seconds_since_boot() - waited, boot or this_boot()
+    )
 
 
 def spool_holding(folder, cluster, entries, disk_bytes=2**20):
@@ -64,8 +66,10 @@ def test_the_fresh_sample_goes_first_and_then_the_backlog_oldest_first_at_a_limi
     before_reboot = [entry(cluster, seq, boot=bytes(16)) for seq in range(5)]
     spool_holding(tmp_path, cluster, before_reboot + [entry(cluster, seq, waited=900) for seq in range(5, 30)])
 
-    with contextlib.closing(Courier(settings_for(kafka.address, cluster, agent__interval=1), str(tmp_path))) as courier:
-        courier.submit(entry(cluster, 30))
+    with contextlib.closing(
+        DeliveryThread(settings_for(kafka.address, cluster, agent__interval=1), str(tmp_path))
+    ) as delivery:
+        delivery.submit(entry(cluster, 30))
         wait_until(lambda: len(tap.read()) >= 31)
 
     fresh, *backlog = tap.read()
@@ -81,9 +85,11 @@ def test_a_hung_disk_stops_neither_sampling_nor_delivery(tmp_path, kafka, cluste
     answering, append = threading.Event(), disk.DiskSpool.append
     monkeypatch.setattr(disk.DiskSpool, "append", lambda *arguments: answering.wait() and append(*arguments))
 
-    with contextlib.closing(Courier(settings_for(kafka.address, cluster, agent__interval=1), str(tmp_path))) as courier:
+    with contextlib.closing(
+        DeliveryThread(settings_for(kafka.address, cluster, agent__interval=1), str(tmp_path))
+    ) as delivery:
         seqs = count()
-        wait_until(lambda: courier.submit(entry(cluster, next(seqs))) or len(tap.read()) >= 3)
+        wait_until(lambda: delivery.submit(entry(cluster, next(seqs))) or len(tap.read()) >= 3)
         assert all(sample["delivery"]["in_memory"] and sample["delivery"]["backlog"] for sample in tap.read())
         assert "is not answering" in caplog.text
 
@@ -94,12 +100,12 @@ def test_a_hung_disk_stops_neither_sampling_nor_delivery(tmp_path, kafka, cluste
 
 def test_behind_a_broker_that_does_not_answer_samples_wait_on_disk_and_not_in_the_producer(tmp_path, monkeypatch):
     sent = []
-    monkeypatch.setattr(Link, "send", lambda _, each, message: sent.append(len(message)))
+    monkeypatch.setattr(Connection, "send", lambda _, each, message: sent.append(len(message)))
     with socket.create_server(("127.0.0.1", 0)) as silent:
         settings = settings_for(f"127.0.0.1:{silent.getsockname()[1]}", "hpc")
-        with contextlib.closing(Courier(settings, str(tmp_path))) as courier:
+        with contextlib.closing(DeliveryThread(settings, str(tmp_path))) as delivery:
             for seq in range(10):
-                courier.submit(entry("hpc", seq, padding="x" * 100_000))
+                delivery.submit(entry("hpc", seq, padding="x" * 100_000))
                 wait_until(
                     lambda seq=seq: sum(path.stat().st_size for path in tmp_path.glob("*/*.spool")) > seq * 101_000
                 )
@@ -110,10 +116,10 @@ def test_behind_a_broker_that_does_not_answer_samples_wait_on_disk_and_not_in_th
 def test_a_sample_too_large_for_kafka_is_counted_and_blocks_nothing(tmp_path, kafka, cluster, tap):
     settings = settings_for(kafka.address, cluster, kafka__properties={"message.max.bytes": 5000})
 
-    with contextlib.closing(Courier(settings, str(tmp_path))) as courier:
-        courier.submit(entry(cluster, 0, padding="x" * 6000))
+    with contextlib.closing(DeliveryThread(settings, str(tmp_path))) as delivery:
+        delivery.submit(entry(cluster, 0, padding="x" * 6000))
         seqs = count(1)
-        wait_until(lambda: courier.submit(entry(cluster, next(seqs))) or any(map(drained, tap.read())))
+        wait_until(lambda: delivery.submit(entry(cluster, next(seqs))) or any(map(drained, tap.read())))
 
     assert next(filter(drained, tap.read()))["delivery"] == {"dropped": 1}
 
@@ -165,10 +171,10 @@ def test_a_node_whose_clock_is_hours_wrong_and_steps_stays_live(nodetide, kafka,
         lines = httpx.get(f"http://127.0.0.1:{port}/metrics").text.splitlines()
         return [float(line.split()[-1]) for line in lines if line.startswith("nodetide_node_load1{")] == [load]
 
-    with contextlib.closing(Courier(settings_for(kafka.address, cluster), str(nodetide.directory))) as courier:
+    with contextlib.closing(DeliveryThread(settings_for(kafka.address, cluster), str(nodetide.directory))) as delivery:
         for seq, hours in enumerate([5, -7, 0]):
             ts = int((time.time() + 3600 * hours) * 1000)
-            courier.submit(entry(cluster, seq, ts=ts, interval=60, load=[seq + 1, 0, 0]))
+            delivery.submit(entry(cluster, seq, ts=ts, interval=60, load=[seq + 1, 0, 0]))
             serve.wait_until(lambda seq=seq: shows(seq + 1), ignore=httpx.TransportError)
 
 
@@ -205,13 +211,13 @@ def test_a_full_queue_in_an_outage_clears_by_itself_and_every_sample_is_accounte
     gated_kafka.gate.shut()
     with (
         Tap(gated_kafka.address, f"nodetide.{cluster}.samples") as tap,
-        contextlib.closing(Courier(settings, str(tmp_path))) as courier,
+        contextlib.closing(DeliveryThread(settings, str(tmp_path))) as delivery,
     ):
         for seq in range(25):
-            courier.submit(entry(cluster, seq))
+            delivery.submit(entry(cluster, seq))
             time.sleep(0.02)
         gated_kafka.gate.open()
-        courier.submit(entry(cluster, 25))
+        delivery.submit(entry(cluster, 25))
 
         def accounted_for():
             return len({sample["seq"] for sample in tap.read()}) + tap.read()[-1]["delivery"]["dropped"]

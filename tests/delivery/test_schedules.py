@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import pytest
 
-from nodetide_agent.agent import first_pause, next_tick
-from nodetide_agent.delivery.retry import RetrySchedule
+from nodetide_agent.node.delivery.retry import RetrySchedule
+from nodetide_agent.node.run import first_pause, next_tick
 
 
 def test_ticks_do_not_drift_however_long_each_sample_takes():

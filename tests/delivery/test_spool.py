@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.faults_rig import fill_disk, small_disk
-from nodetide_agent.delivery.disk import SpoolInUse
-from nodetide_agent.delivery.entry import Entry, seconds_since_boot, this_boot, unpack_records
-from nodetide_agent.delivery.progress import Progress
-from nodetide_agent.delivery.spool import Spool
+from nodetide_agent.node.delivery.disk import SpoolInUse
+from nodetide_agent.node.delivery.entry import SpoolEntry, seconds_since_boot, this_boot, unpack_records
+from nodetide_agent.node.delivery.progress import SpoolProgress
+from nodetide_agent.node.delivery.spool import Spool
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.sample import Delivery, Sample
@@ -25,7 +25,7 @@ from tests.services.processes import run_checked
 
 
 def entry(number, size=1000):
-    return Entry(b"n1", b"<%d>".ljust(size, b".") % number, 1.0, bytes(16))
+    return SpoolEntry(b"n1", b"<%d>".ljust(size, b".") % number, 1.0, bytes(16))
 
 
 def number_of(entry):
@@ -240,8 +240,8 @@ def test_the_first_format_stays_readable(tmp_path):
 
 def test_each_send_carries_the_age_by_the_boot_clock():
     decode = MessageDecoder(Sample).decode
-    waited = Entry(b"n1", sample_json("hpc", ts=5), seconds_since_boot() - 3600, this_boot())
-    rebooted = Entry(b"n1", sample_json("hpc"), seconds_since_boot(), bytes(16))
+    waited = SpoolEntry(b"n1", sample_json("hpc", ts=5), seconds_since_boot() - 3600, this_boot())
+    rebooted = SpoolEntry(b"n1", sample_json("hpc"), seconds_since_boot(), bytes(16))
 
     sent = decode(waited.message(Delivery(backlog=3, dropped=2)))
 
@@ -255,12 +255,12 @@ def test_the_readers_invent_nothing_from_arbitrary_bytes(pieces):
     data = b"".join(pieces)
 
     assert list(unpack_records(data)) == []
-    assert Progress.unpack(data) is None
+    assert SpoolProgress.unpack(data) is None
 
 
 @given(st.lists(st.tuples(st.integers(0, 400), st.integers(0, 3)), max_size=200))
 def test_progress_agrees_with_a_plain_set(removals):
-    progress, model = Progress(), set(range(400))
+    progress, model = SpoolProgress(), set(range(400))
     for index in range(400):
         progress.add(index)
     for low, length in removals:
@@ -269,4 +269,4 @@ def test_progress_agrees_with_a_plain_set(removals):
         assert progress.remove(low, low + length) == len(gone)
 
     assert (list(progress), progress.pending) == (sorted(model), len(model))
-    assert model <= set(Progress.unpack(progress.pack()))
+    assert model <= set(SpoolProgress.unpack(progress.pack()))

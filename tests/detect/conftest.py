@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from nodetide_consumers.admin.topics import create_topics
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
 from tests.services.processes import find_program

@@ -5,9 +5,9 @@ import threading
 from confluent_kafka import Producer
 
 from nodetide_consumers.client.topic_reader import read_topic
+from nodetide_runtime.transport.kafka.config import producer_config
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.findings import RULES, Finding
-from nodetide_schemas.kafka import producer_config
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.snapshot_parts import split_snapshot

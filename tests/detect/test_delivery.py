@@ -6,15 +6,15 @@ import pytest
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
-from nodetide_consumers.detect.notify.alertmanager import Alertmanager
-from nodetide_consumers.detect.notify.webhook import Webhook
-from nodetide_consumers.detect.publisher import Publisher
+from nodetide_consumers.detect.publisher import FindingPublisher
 from nodetide_consumers.detect.run import run_detect
+from nodetide_consumers.notify.alertmanager import Alertmanager
+from nodetide_consumers.notify.webhook import Webhook
+from nodetide_runtime.settings import load_settings
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.detect import DetectSettings
-from nodetide_schemas.settings.loading import load_settings
 from tests.detect.stream import LiveScene, published, short_windows
 from tests.services.kafka import KafkaCluster
 from tests.services.processes import free_port, wait_until
@@ -73,7 +73,7 @@ def test_an_alert_ends_at_once_though_the_brokers_clock_was_ahead(alertmanager):
 
 
 def test_the_webhook_retries_in_order_and_drops_only_what_is_refused(settings, hook, caplog):
-    publisher, first = Publisher(settings), finding(cluster=settings.cluster)
+    publisher, first = FindingPublisher(settings), finding(cluster=settings.cluster)
     publisher.send([first, replace(first, resolved=now_ms()), replace(first, id="quiet", severity="info")])
     assert publisher.flush(60)
     hook.status = 503

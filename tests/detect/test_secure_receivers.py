@@ -7,8 +7,8 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from nodetide_consumers.detect.notify.alertmanager import Alertmanager
-from nodetide_consumers.detect.publisher import Publisher
+from nodetide_consumers.detect.publisher import FindingPublisher
+from nodetide_consumers.notify.alertmanager import Alertmanager
 from nodetide_schemas.settings.detect import DetectSettings
 from tests.detect.conftest import Hook
 from tests.detect.test_delivery import detect, finding
@@ -61,7 +61,7 @@ def test_alertmanager_needs_a_trusted_certificate_and_the_right_password(tmp_pat
 
 @pytest.mark.full
 def test_a_secret_https_webhook_is_sent_to_only_once_it_is_trusted(nodetide, settings, certificate, tmp_path):
-    publisher, opened = Publisher(settings), finding(cluster=settings.cluster)
+    publisher, opened = FindingPublisher(settings), finding(cluster=settings.cluster)
     publisher.send([opened])
     assert publisher.flush(60)
     with Hook(certificate) as hook:

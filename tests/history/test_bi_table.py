@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 import pymysql
 import pytest
 
-from nodetide_consumers.sinks.bi_rows import DEFINITION
-from nodetide_consumers.sinks.bi_table import BiTableTarget
-from nodetide_consumers.sinks.target import Received
+from nodetide_consumers.standins.bi_table.rows import DEFINITION
+from nodetide_consumers.standins.bi_table.target import BiTableTarget
 from nodetide_consumers.store import StoreUnavailable
+from nodetide_consumers.store.target import Received
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.sink import SinkSettings

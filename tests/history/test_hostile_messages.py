@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec import inspect
 
-from nodetide_consumers.sinks.bi_table import BiTableTarget
-from nodetide_consumers.sinks.monster import MonsterTarget
-from nodetide_consumers.sinks.target import Received
+from nodetide_consumers.standins.bi_table.target import BiTableTarget
+from nodetide_consumers.standins.monster.target import MonsterTarget
 from nodetide_consumers.store import open_store
+from nodetide_consumers.store.target import Received
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Snapshot

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import psycopg
 import pytest
 
-from nodetide_consumers.sinks.monster import MonsterTarget
-from nodetide_consumers.sinks.monster_rows import JOB_COLUMNS
-from nodetide_consumers.sinks.target import Received
+from nodetide_consumers.standins.monster.rows import JOB_COLUMNS
+from nodetide_consumers.standins.monster.target import MonsterTarget
+from nodetide_consumers.store.target import Received
 from nodetide_schemas.scheduler import Allocation, Node, SourceStatus
 from nodetide_schemas.settings import Settings
 from tests.history.make import HOUR, MIB, MINUTE, SECOND, T0, finished, job, snapshot

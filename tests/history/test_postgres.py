@@ -5,8 +5,8 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from nodetide_consumers.sinks.monster import MonsterTarget
 from nodetide_consumers.sinks.store_target import StoreTarget
+from nodetide_consumers.standins.monster.target import MonsterTarget
 from nodetide_consumers.store import StoreUnavailable
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.sink import SinkSettings

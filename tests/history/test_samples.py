@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodetide_consumers.store import open_store
-from nodetide_consumers.store.ledger import Epoch, Gap
+from nodetide_consumers.store.agent_epochs import Epoch, Gap
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Delivery, Gpu, JobGpu, Pressure, StrayUse, Traffic
 from tests.history.make import DAY, HOUR, MINUTE, T0, part, sample, write

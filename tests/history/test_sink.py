@@ -9,9 +9,9 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from nodetide_consumers.admin.topics import create_topics
 from nodetide_consumers.sinks.run import run_sink, sink_group
 from nodetide_consumers.store import open_store
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.scheduler import SnapshotPart

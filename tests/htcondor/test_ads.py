@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from nodetide_agent.schedulers.errors import SchedulerError
-from nodetide_agent.schedulers.losses import counting
-from nodetide_agent.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.errors import SchedulerError
+from nodetide_agent.poller.schedulers.losses import counting
+from nodetide_agent.poller.schedulers.saved import read_saved
+from nodetide_consumers.standins.lrms.describe import describe
 from nodetide_schemas.lrms import options_from_query
-from nodetide_schemas.lrms_describe import describe
 from nodetide_schemas.scheduler import run_key
 from tests.schedulers.clusters import Site
 

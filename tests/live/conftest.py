@@ -1,6 +1,6 @@
 import pytest
 
-from nodetide_consumers.admin.topics import create_topics
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
 from tests.live.publishing import Publisher

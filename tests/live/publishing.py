@@ -4,8 +4,8 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from msgspec.structs import replace
 
 from nodetide_consumers.streams.leaders import ask_leader
+from nodetide_runtime.transport.kafka.config import consumer_config, producer_config
 from nodetide_schemas.codec import encode
-from nodetide_schemas.kafka import consumer_config, producer_config
 from nodetide_schemas.snapshot_parts import split_snapshot
 from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER
 

@@ -7,10 +7,10 @@ import httpx
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from nodetide_consumers.serve.access import Gate
+from nodetide_consumers.serve.access import AccessControl
 from nodetide_consumers.serve.app import make_app
 from nodetide_consumers.serve.listening import listening
-from nodetide_consumers.serve.live import Live
+from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.store import open_store
 from nodetide_schemas.codec import encode
 from nodetide_schemas.scheduler import Allocation, FinishedRun, Job
@@ -34,7 +34,7 @@ def example_live(store=None, messages=None, more=(), **serve):
         **dict.fromkeys(("lag_seconds", "lag_messages", "messages", "unreadable", "errors"), 0),
     )
     serve = ServeSettings(listen=f"127.0.0.1:{free_port()}", **serve)
-    live = Live(Settings(cluster="hpc", store=store, serve=serve), feed)
+    live = ServerState(Settings(cluster="hpc", store=store, serve=serve), feed)
     live.step()
     return live
 
@@ -43,7 +43,7 @@ def example_live(store=None, messages=None, more=(), **serve):
 def serving(live, change_app=None, **client_options):
     """Yield a client whose `app` is the application that it talks to."""
     settings = live.settings.serve
-    app = make_app(live, Gate(settings))
+    app = make_app(live, AccessControl(settings))
     if change_app:
         change_app(app)
     url = f"{'https' if settings.tls_cert_file else 'http'}://{settings.listen}"

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
-from nodetide_consumers.serve.access import Gate
+from nodetide_consumers.serve.access import AccessControl
 from nodetide_consumers.serve.listening import check_exposure
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings.serve import ServeSettings
@@ -167,4 +167,4 @@ def test_listening_beyond_loopback_needs_authentication_or_a_setting(address):
 )
 def test_settings_that_would_not_guard_are_refused(serve, cause):
     with pytest.raises(NodetideError, match=cause):
-        Gate(ServeSettings(**serve))
+        AccessControl(ServeSettings(**serve))

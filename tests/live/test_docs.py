@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from nodetide_consumers.metrics.native import native_families
-from nodetide_consumers.metrics.slurm_exporter import slurm_families
-from nodetide_consumers.serve.access import Gate
+from nodetide_consumers.serve.access import AccessControl
 from nodetide_consumers.serve.app import make_app
 from nodetide_consumers.serve.exposition import own_families
+from nodetide_consumers.serve.metrics.native import native_families
+from nodetide_consumers.standins.slurm_exporter import slurm_families
 from tests.live.serving import example_live
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -39,7 +39,7 @@ def test_every_slurm_metric_is_listed():
 
 def test_every_route_is_listed():
     live = example_live()
-    routes = make_app(live, Gate(live.settings.serve)).router.routes()
+    routes = make_app(live, AccessControl(live.settings.serve)).router.routes()
 
     served = {(route.method, route.resource.canonical) for route in routes if route.method != "HEAD"}
     assert set(rows("api.md", r"`([A-Z]+) (/\S*)`")) == served

@@ -6,11 +6,11 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from msgspec.structs import replace
 
-from nodetide_consumers.admin.topics import create_topics
 from nodetide_consumers.streams.clock import BrokerClock
 from nodetide_consumers.streams.feed import Feed
 from nodetide_consumers.streams.merge import TimeMerge
-from nodetide_schemas.kafka import consumer_config
+from nodetide_runtime.transport.kafka.config import consumer_config
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Job, SnapshotPart

@@ -3,7 +3,7 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from nodetide_consumers.live.findings import FindingBoard
+from nodetide_consumers.live.findings import RecentFindings
 from nodetide_consumers.live.fold import ClusterState
 from nodetide_schemas.codec import encode
 from nodetide_schemas.sample import Delivery
@@ -130,7 +130,7 @@ def test_jobs_that_were_never_read_are_unknown_and_not_zero():
 
 
 def test_a_resolved_finding_is_not_opened_again_by_a_replay():
-    board, opened = FindingBoard(), finding("job_idle", "1")
+    board, opened = RecentFindings(), finding("job_idle", "1")
     for each in (opened, replace(opened, resolved=T0), opened):
         board.add(each)
     assert (board.open(), len(board.all())) == ([], 1)

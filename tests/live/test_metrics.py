@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide_consumers.live.schedule import Schedule
-from nodetide_consumers.metrics.slurm_exporter import slurm_text
-from nodetide_consumers.metrics.text import family, label, render, series
+from nodetide_consumers.prometheus_text import family, label, render, series
 from nodetide_consumers.serve.exposition import metrics_text
+from nodetide_consumers.standins.slurm_exporter import slurm_text
 from nodetide_schemas.scheduler import Job, Node, SourceStatus
 from tests.live.examples import GIB, SNAPSHOT, T0, part, sample, snapshot
 from tests.live.serving import example_live, parse_metrics

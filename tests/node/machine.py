@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from nodetide_agent.sampler import Sampler
+from nodetide_agent.node.sampler import Sampler
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings import NodeSettings, Settings

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nodetide_agent.gpus import nvidia
-from nodetide_agent.node import sources
+from nodetide_agent.node.collectors import registry as sources
+from nodetide_agent.node.gpus import nvidia
 from tests.detect.scene import Scene
 from tests.node.machine import GIB, SCOPE, Machine, values
 from tests.services.processes import find_program, run_checked, wait_until
@@ -43,7 +43,7 @@ def add_process(machine, job, pid):
 
 def helpers():
     children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
-    return [child for child in children if "nodetide_agent.gpus.nvml_helper" in child.cmdline()]
+    return [child for child in children if "nodetide_agent.node.gpus.nvml_helper" in child.cmdline()]
 
 
 def test_each_gpu_and_mig_device(machine, fault):

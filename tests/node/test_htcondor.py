@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from nodetide_agent.jobs import htcondor
+from nodetide_agent.node.jobs import htcondor
 from tests.node.machine import CGROUP, MIB, values
 from tests.services.processes import wait_until
 

@@ -24,7 +24,7 @@ time.sleep(600)
 
 SAMPLE_FOR_EACH_LINE = """
 import sys
-from nodetide_agent.sampler import Sampler
+from nodetide_agent.node.sampler import Sampler
 from nodetide_schemas.codec import encode
 from nodetide_schemas.settings import NodeSettings, Settings
 sampler = Sampler(Settings(node=NodeSettings(htcondor_execute="/nowhere", htcondor_log=sys.argv[1])), "node1")

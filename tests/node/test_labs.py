@@ -15,7 +15,7 @@ HOLD = "import time\nheld = b'x' * (200 << 20)\nopen('{flag}', 'w')\ntime.sleep(
 # Python may lie where other users cannot enter, so the privileges go once it has loaded.
 SAMPLE_AS_NOBODY = """
 import os, sys
-from nodetide_agent.sampler import Sampler
+from nodetide_agent.node.sampler import Sampler
 from nodetide_schemas.codec import encode
 from nodetide_schemas.settings import Settings
 settings = Settings()

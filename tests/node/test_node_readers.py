@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetide_agent.node import background, sources
+from nodetide_agent.node import background
+from nodetide_agent.node.collectors import registry as sources
 from nodetide_agent.node.files import KernelFile, read_file
 from tests.node.machine import GIB, SCOPE, Machine, values
 from tests.services.processes import wait_until

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from nodetide_agent.schedulers.fork.backend import ForkBackend
+from nodetide_agent.poller.schedulers.fork.backend import ForkBackend
 from nodetide_schemas.settings import Settings
 from tests.node.machine import MIB, SCOPE, Machine, values
 from tests.services.processes import run_checked, wait_until

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from nodetide_agent.gpus.nvidia import NvidiaGpus, has_driver
+from nodetide_agent.node.gpus.nvidia import NvidiaGpus, has_driver
 
 pytestmark = [
     pytest.mark.full,

@@ -2,7 +2,7 @@ import pytest
 from click.testing import CliRunner
 
 from nodetide.commands.novelty import command
-from nodetide_consumers.novelty.series import read_series
+from nodetide_consumers.detect.novelty.series import read_series
 
 MONDAY_NOON = 1767614400  # date -ud '2026-01-05 12:00' +%s
 

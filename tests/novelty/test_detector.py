@@ -6,7 +6,7 @@ import random
 import pytest
 
 from benchmarks.novelty_accuracy import load, total
-from nodetide_consumers.novelty.detector import DEFAULT_TUNING, NoveltyDetector
+from nodetide_consumers.detect.novelty.detector import DEFAULT_TUNING, NoveltyDetector
 
 
 def noise(points, mean=50.0, seed=1):

@@ -7,7 +7,7 @@ from itertools import count
 import httpx
 from msgspec.structs import replace
 
-from nodetide_consumers.admin.topics import create_topics
+from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import encode
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodetide_agent.poller.poller import Poller
-from nodetide_schemas.settings.loading import load_settings
+from nodetide_runtime.settings import load_settings
 
 DATA = Path(__file__).with_name("data")
 SECRET = "hunter2"

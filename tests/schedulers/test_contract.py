@@ -8,9 +8,9 @@ from typing import NamedTuple
 import msgspec
 import pytest
 
-from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.poller.schedulers.errors import SchedulerError
+from nodetide_consumers.standins.lrms.describe import describe
 from nodetide_schemas.lrms import flaws, options_from_query
-from nodetide_schemas.lrms_describe import describe
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job, Snapshot, run_key
 from tests.schedulers.clusters import PLAYED, SECRET

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from nodetide_agent.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.saved import read_saved
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.scheduler import Job, Node, Queue
 

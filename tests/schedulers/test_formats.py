@@ -8,11 +8,11 @@ import re
 import msgspec
 import pytest
 
-from nodetide_agent.schedulers.common import logs
-from nodetide_agent.schedulers.common.values import short_reason
-from nodetide_agent.schedulers.errors import NoAccounting
-from nodetide_agent.schedulers.gridengine.accounting import ended_at
-from nodetide_agent.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.common import logs
+from nodetide_agent.poller.schedulers.common.values import short_reason
+from nodetide_agent.poller.schedulers.errors import NoAccounting
+from nodetide_agent.poller.schedulers.gridengine.accounting import ended_at
+from nodetide_agent.poller.schedulers.saved import read_saved
 from nodetide_schemas.errors import NodetideError
 from tests.schedulers.clusters import DATA, SECRET
 from tests.schedulers.test_corpus import TOTALS

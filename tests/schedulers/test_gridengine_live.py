@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.poller.schedulers.errors import SchedulerError
 from nodetide_schemas.record import now_ms
 from tests.schedulers.test_lrms import lrms_info
 from tests.services.processes import wait_until

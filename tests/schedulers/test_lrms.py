@@ -9,10 +9,10 @@ from importlib.resources import files
 import jsonschema
 import pytest
 
-from nodetide_agent.lrms.measured import measured_in
+from nodetide_consumers.standins.lrms.describe import describe
+from nodetide_consumers.standins.lrms.measured import measured_in
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.lrms import LrmsInfo, LrmsOptions, Measured, options_from_query, parse_options
-from nodetide_schemas.lrms_describe import describe
 from nodetide_schemas.sample import JobSample, Sample
 from nodetide_schemas.scheduler import Allocation, Job, Node, Queue, Snapshot, SourceStatus
 from tests.services.processes import free_port

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetide_agent.schedulers.lsf.policy import apply_policy, read_policies
+from nodetide_agent.poller.schedulers.lsf.policy import apply_policy, read_policies
 from nodetide_schemas.scheduler import Queue
 from tests.schedulers.clusters import DATA
 

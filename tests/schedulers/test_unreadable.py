@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from nodetide.commands.inspect import command as inspect
-from nodetide_agent.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.saved import read_saved
 from tests.schedulers.clusters import DATA, Site
 
 JUNK = "?junk"

@@ -10,7 +10,7 @@ import msgspec
 
 from nodetide_agent.poller.accounting import RunPublisher
 from nodetide_agent.poller.poller import Poller
-from nodetide_agent.schedulers.errors import SchedulerError
+from nodetide_agent.poller.schedulers.errors import SchedulerError
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings import Settings
 

@@ -13,10 +13,10 @@ import httpx
 import msgspec
 
 from nodetide_agent.poller.poller import Poller
-from nodetide_agent.schedulers.commands import Commands
-from nodetide_agent.schedulers.errors import NotProvided
-from nodetide_agent.schedulers.slurm import sacct, sinfo, squeue
-from nodetide_agent.schedulers.slurm.rest_client import RestClient
+from nodetide_agent.poller.schedulers.commands import Commands
+from nodetide_agent.poller.schedulers.errors import NotProvided
+from nodetide_agent.poller.schedulers.slurm import sacct, sinfo, squeue
+from nodetide_agent.poller.schedulers.slurm.rest_client import RestClient
 from nodetide_schemas.settings import Settings
 from tests.services.processes import open_directory
 from tests.services.slurm import SlurmLab

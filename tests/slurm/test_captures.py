@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from nodetide.commands.inspect import command as inspect
-from nodetide_agent.schedulers.slurm import jobs
-from nodetide_agent.schedulers.slurm.resources import Resources, parse_tres
+from nodetide_agent.poller.schedulers.slurm import jobs
+from nodetide_agent.poller.schedulers.slurm.resources import Resources, parse_tres
 from nodetide_schemas.scheduler import Job
 
 MIB = 1 << 20

@@ -8,12 +8,12 @@ import pytest
 
 from nodetide_agent.poller.accounting import RunPublisher
 from nodetide_agent.poller.poller import Poller
+from nodetide_agent.poller.schedulers.common.records import skip_damaged
+from nodetide_agent.poller.schedulers.errors import UnreadableOutput
+from nodetide_agent.poller.schedulers.formats import BadRow
+from nodetide_agent.poller.schedulers.slurm.controller_cache import ControllerCache
+from nodetide_agent.poller.schedulers.slurm.privacy import Hidden
 from nodetide_agent.poller.sender import NotDelivered
-from nodetide_agent.schedulers.common.records import skip_damaged
-from nodetide_agent.schedulers.errors import UnreadableOutput
-from nodetide_agent.schedulers.formats import BadRow
-from nodetide_agent.schedulers.slurm.privacy import Hidden
-from nodetide_agent.schedulers.slurm.recollection import Recollection
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job
 from nodetide_schemas.settings import Settings
@@ -78,11 +78,11 @@ def test_a_hold_that_lifts_during_a_pass_does_not_carry_the_checkpoint_past_it(t
 
 def test_gpus_that_accounting_does_not_track_come_from_what_the_controller_listed():
     run = {"id": "7", "submit": 1000, "start": 2000, "node_list": "n1"}
-    recollection = Recollection(60)
-    recollection.note([Job(**run, state="running", gpus=4, gpu_models={"h100": 4})])
-    recollection.note([Job(**run, state="completed", gpus=1)])
+    cache = ControllerCache(60)
+    cache.note([Job(**run, state="running", gpus=4, gpu_models={"h100": 4})])
+    cache.note([Job(**run, state="completed", gpus=1)])
     runs = [Job(**{**run, "submit": submit}, state="completed", gpus=0) for submit in (1000, 1500)]
-    recollection.complete(runs)
+    cache.complete(runs)
     assert [(job.gpus, job.gpu_models) for job in runs] == [(4, {"h100": 4}), (0, None)]
     assert runs[0].allocations[0].gpus == 4
 

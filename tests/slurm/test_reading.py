@@ -8,13 +8,13 @@ import re
 import msgspec
 import pytest
 
-from nodetide_agent.schedulers.saved import read_saved
-from nodetide_agent.schedulers.slurm import sinfo, values
-from nodetide_agent.schedulers.slurm.hostlist import expand_hosts
-from nodetide_agent.schedulers.slurm.json_cluster import JsonShare, shares_of_json
-from nodetide_agent.schedulers.slurm.json_stream import read_jobs
-from nodetide_agent.schedulers.slurm.resources import parse_gpus, parse_tres
-from nodetide_agent.schedulers.slurm.statistics import parse_sshare
+from nodetide_agent.poller.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.slurm import sinfo, values
+from nodetide_agent.poller.schedulers.slurm.hostlist import expand_hosts
+from nodetide_agent.poller.schedulers.slurm.json_cluster import JsonShare, shares_of_json
+from nodetide_agent.poller.schedulers.slurm.json_stream import read_jobs
+from nodetide_agent.poller.schedulers.slurm.resources import parse_gpus, parse_tres
+from nodetide_agent.poller.schedulers.slurm.statistics import parse_sshare
 from nodetide_schemas.errors import NodetideError
 
 

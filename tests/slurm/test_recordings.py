@@ -6,10 +6,10 @@ import re
 import msgspec
 import pytest
 
-from nodetide_agent.schedulers.losses import counting
-from nodetide_agent.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.losses import counting
+from nodetide_agent.poller.schedulers.saved import read_saved
 from nodetide_consumers.live.schedule import Schedule
-from nodetide_consumers.metrics.slurm_exporter import slurm_text
+from nodetide_consumers.standins.slurm_exporter import slurm_text
 from tests.slurm import workload
 from tests.slurm.comparing import assert_sources_agree, exporter_metrics, run_of, steady
 from tests.slurm.recording import Playback

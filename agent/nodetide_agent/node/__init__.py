@@ -1,1 +1,1 @@
-"""Readers of the node as a whole."""
+"""The daemon on every node."""

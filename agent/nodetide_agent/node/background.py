@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from nodetide_agent.node.health import SourceError
+from nodetide_agent.node.source_health import SourceError
 
 T = TypeVar("T")
 
 _HUNG_AFTER_S = 5
-_ERRAND_PATIENCE_S = 1.0
+_GUARDED_READ_PATIENCE_S = 1.0
 
 
 class NoAnswer(SourceError):
@@ -65,7 +65,7 @@ class BackgroundReader(Generic[T]):
                 self._answers.put(error)
 
 
-class Errands:
+class GuardedReads:
     """Reads that are needed now and then, each in a thread of its own. A path that hangs is left alone meanwhile."""
 
     def __init__(self) -> None:
@@ -83,9 +83,9 @@ class Errands:
 
         if path not in self._unanswered:
             self._unanswered.add(path)
-            thread = threading.Thread(target=work, name="errand", daemon=True)
+            thread = threading.Thread(target=work, name="guarded-read", daemon=True)
             # However many hang at once, these waits add up to less than twice the first.
-            patience_s = _ERRAND_PATIENCE_S / len(self._unanswered) ** 2
+            patience_s = _GUARDED_READ_PATIENCE_S / len(self._unanswered) ** 2
             thread.start()
             thread.join(patience_s)
         if not answers:

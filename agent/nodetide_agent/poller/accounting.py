@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from nodetide_agent.poller.checkpoint import Checkpoint
-from nodetide_agent.schedulers.backend import Backend
-from nodetide_agent.schedulers.checking import within_bounds
-from nodetide_agent.schedulers.errors import TimedOut
-from nodetide_agent.schedulers.losses import Losses, counting
+from nodetide_agent.poller.schedulers.backend import Backend
+from nodetide_agent.poller.schedulers.bounds import within_bounds
+from nodetide_agent.poller.schedulers.errors import TimedOut
+from nodetide_agent.poller.schedulers.losses import Losses, counting
 from nodetide_schemas.codec import encode
 from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 from nodetide_schemas.record import now_ms
@@ -17,7 +17,7 @@ from nodetide_schemas.scheduler import FinishedRun, Job, run_key
 from nodetide_schemas.settings import Settings
 
 Send = Callable[[Iterable[tuple[str, bytes]]], None]
-Progress = Callable[[float, int], None]
+BackfillProgress = Callable[[float, int], None]
 """Told the share of a backfill that is done, and the runs published so far."""
 
 # Nearly all late rows are seconds late, so the whole overlap is read only now and then.
@@ -47,7 +47,7 @@ class RunPublisher:
         self._sweep_due = 0.0
         self._digests: dict[str, tuple[int, int]] = {}
 
-    def catch_up(self, hold: Callable[[], bool] = bool, progress: Progress | None = None) -> Losses:
+    def catch_up(self, hold: Callable[[], bool] = bool, progress: BackfillProgress | None = None) -> Losses:
         """Publish what is new or changed up to now, and return what could not be read.
 
         The checkpoint stays where it is while `hold()` is true, and while most records since it are unreadable.
@@ -57,7 +57,7 @@ class RunPublisher:
         losses.require_most("accounting")
         return losses
 
-    def _read_in_steps(self, hold: Callable[[], bool], progress: Progress | None, losses: Losses) -> None:
+    def _read_in_steps(self, hold: Callable[[], bool], progress: BackfillProgress | None, losses: Losses) -> None:
         if self._saved is None:
             self._save()  # so that a failure that lasts for days still loses nothing
         sweep = time.monotonic() >= self._sweep_due

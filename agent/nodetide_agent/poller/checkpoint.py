@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
+from nodetide_runtime.paths import state_directory
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.paths import state_directory
 from nodetide_schemas.record import Time
 from nodetide_schemas.settings import Settings
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple
 
-from nodetide_agent.poller.carrying import Carrier
+from nodetide_agent.poller.last_good_records import LastGoodRecords
+from nodetide_agent.poller.schedulers.bounds import within_bounds
+from nodetide_agent.poller.schedulers.commands import Commands
+from nodetide_agent.poller.schedulers.errors import NotProvided, TimedOut
+from nodetide_agent.poller.schedulers.losses import Losses, counting
+from nodetide_agent.poller.schedulers.registry import BACKENDS
 from nodetide_agent.poller.source_health import SourceMonitor
-from nodetide_agent.schedulers.checking import within_bounds
-from nodetide_agent.schedulers.commands import Commands
-from nodetide_agent.schedulers.errors import NotProvided, TimedOut
-from nodetide_agent.schedulers.losses import Losses, counting
-from nodetide_agent.schedulers.registry import BACKENDS
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import clean_text, now_ms
 from nodetide_schemas.scheduler import Snapshot
@@ -51,7 +51,7 @@ class Poller:
         self.backend = BACKENDS[self.scheduler](settings, Commands(settings.poll.timeout, self._stop))
         self._values: dict[str, Any] = {}
         self.monitors: dict[str, SourceMonitor] = {}
-        self._carriers: defaultdict[str, Carrier] = defaultdict(Carrier)
+        self._last_good: defaultdict[str, LastGoodRecords] = defaultdict(LastGoodRecords)
         self._attempts: dict[str, _Attempt] = {}
 
     def poll(self) -> Snapshot:
@@ -98,7 +98,7 @@ class Poller:
                 self._monitor(name).failed(error)
             else:
                 is_list = isinstance(value, list)
-                self._values[name] = self._carriers[name].complete(value, losses.skipped) if is_list else value
+                self._values[name] = self._last_good[name].complete(value, losses.skipped) if is_list else value
                 self._monitor(name).succeeded(started, losses)
 
     def _monitor(self, name: str) -> SourceMonitor:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from nodetide_agent.poller.accounting import Progress, RunPublisher
+from nodetide_agent.poller.accounting import BackfillProgress, RunPublisher
 from nodetide_agent.poller.poller import Poller
+from nodetide_agent.poller.schedulers.errors import NoAccounting
 from nodetide_agent.poller.sender import NotDelivered, Sender
 from nodetide_agent.poller.source_health import SourceMonitor
-from nodetide_agent.schedulers.errors import NoAccounting
+from nodetide_runtime.health import HealthServer
 from nodetide_schemas.codec import encode
-from nodetide_schemas.health import HealthServer
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Snapshot, SourceStatus
 from nodetide_schemas.settings import Settings
@@ -34,7 +34,7 @@ def run_poller(
     settings: Settings,
     stop: threading.Event,
     since: int | None = None,
-    progress: Progress | None = None,
+    progress: BackfillProgress | None = None,
     pace: Callable[[], None] | None = None,
 ) -> None:
     """Publish until `stop` is set.
@@ -100,7 +100,7 @@ class _Accounting:
         stop: threading.Event,
         health: HealthServer,
         since: int | None,
-        progress: Progress | None,
+        progress: BackfillProgress | None,
         pace: Callable[[], None] | None,
     ) -> None:
         self._status: SourceStatus | None = None
@@ -127,7 +127,7 @@ class _Accounting:
         if self._thread and self._thread.is_alive():
             self._thread.join(3)
 
-    def _run(self, publisher: RunPublisher, sender: Sender, interval: float, progress: Progress | None) -> None:
+    def _run(self, publisher: RunPublisher, sender: Sender, interval: float, progress: BackfillProgress | None) -> None:
         monitor = SourceMonitor("accounting")
         for number in _ticks(interval, self._stop):
             started, published = now_ms(), publisher.published

@@ -7,8 +7,8 @@ from typing import Any
 
 from confluent_kafka import KafkaException, Producer
 
+from nodetide_runtime.transport.kafka.config import explain_error, producer_config
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.kafka import explain_error, producer_config
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import Topic
 

@@ -4,11 +4,11 @@ import logging
 
 from msgspec.structs import replace
 
-from nodetide_agent.schedulers.losses import Losses
+from nodetide_agent.poller.schedulers.losses import Losses
+from nodetide_runtime.secrets import redact
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import clean_text
 from nodetide_schemas.scheduler import SourceStatus
-from nodetide_schemas.secrets import redact
 
 log = logging.getLogger("nodetide.poller")
 

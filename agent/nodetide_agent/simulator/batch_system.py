@@ -11,7 +11,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from nodetide_agent.simulator.machines import CPUS, GPU_MODEL, MEM_PER_CPU, JobPart, SimJob, SimNode
+from nodetide_agent.simulator.machines import CPUS, GPU_MODEL, MEM_PER_CPU, SimJob, SimJobPart, SimNode
 from nodetide_agent.simulator.timeline import DAY, MINUTE, Timeline, to_ms
 from nodetide_agent.simulator.workload import Submission, Workload
 from nodetide_schemas.scheduler import Allocation, Job
@@ -58,7 +58,7 @@ class BatchSystem:
         cpus = submission.cpus_per_node
         for rank, node in enumerate(sorted(nodes, key=lambda node: node.name)):
             gpus = node.free_gpus()[: submission.gpus_per_node]
-            part = JobPart(job, node, rank, cpus, gpus, to_ms(start + 0.2 + node.clock_error), read_at=now)
+            part = SimJobPart(job, node, rank, cpus, gpus, to_ms(start + 0.2 + node.clock_error), read_at=now)
             part.cpu_s = age and age * cpus * job.behaviour.mean_cpu_until(age)
             job.parts.append(part)
             node.parts.append(part)
@@ -66,7 +66,7 @@ class BatchSystem:
         self.running[job.record.id] = job
         return job
 
-    def end(self, job: SimJob, state: str, leave: JobPart | None = None) -> None:
+    def end(self, job: SimJob, state: str, leave: SimJobPart | None = None) -> None:
         """End a job if it is still running. Its processes survive in the part to `leave`."""
         if self.running.pop(job.record.id, None) is None:
             return
@@ -83,7 +83,7 @@ class BatchSystem:
         self._timeline.after(_SHOW_ENDED_S, self.just_ended.popleft)
         self._on_end(job.record)
 
-    def release(self, part: JobPart) -> None:
+    def release(self, part: SimJobPart) -> None:
         part.node.parts.remove(part)
         self.offer(part.node)
 

@@ -8,12 +8,12 @@ from random import Random
 from nodetide_agent.simulator.batch_system import BatchSystem
 from nodetide_agent.simulator.injector import FAULT_KINDS, Injector, check_kinds
 from nodetide_agent.simulator.machines import build_nodes
+from nodetide_agent.simulator.maintenance import Maintenance
 from nodetide_agent.simulator.node_faults import Scene
 from nodetide_agent.simulator.readings import Reader
 from nodetide_agent.simulator.snapshots import SCHEDULER, take_snapshot
 from nodetide_agent.simulator.timeline import Timeline, to_ms
 from nodetide_agent.simulator.truth import Fault
-from nodetide_agent.simulator.upkeep import Upkeep
 from nodetide_agent.simulator.workload import Workload
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Job, Snapshot
@@ -59,11 +59,11 @@ class Fleet:
         self._reader = Reader(self.cluster, interval, self._noise)
         workload = Workload(len(nodes), settings.job_length, rng)
         self._batch = BatchSystem(nodes, workload, timeline, rng, on_end=self._ended.append)
-        upkeep = Upkeep(self._batch, timeline, rng)
-        upkeep.begin()
+        maintenance = Maintenance(self._batch, timeline, rng)
+        maintenance.begin()
         self._batch.open()
         self._backdate_readings()
-        self._injector = Injector(Scene(self._batch, upkeep, timeline, rng))
+        self._injector = Injector(Scene(self._batch, maintenance, timeline, rng))
         if settings.fault_rate:
             self._injector.keep_injecting(settings.faults or FAULT_KINDS, settings.fault_rate)
         timeline.every(poll_interval, self._poll)

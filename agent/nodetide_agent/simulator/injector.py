@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from nodetide_agent.simulator.job_faults import JOB_FAULTS, JobFault
-from nodetide_agent.simulator.machines import JobPart, SimJob, SimNode
+from nodetide_agent.simulator.machines import SimJob, SimJobPart, SimNode
 from nodetide_agent.simulator.node_faults import NODE_FAULTS, Scene
 from nodetide_agent.simulator.timeline import DAY, HOUR, MINUTE, to_ms
 from nodetide_agent.simulator.truth import Fault
@@ -142,7 +142,7 @@ def _reserve(nodes: list[SimNode], until: float) -> None:
         node.reserved_until = until + _RECOVERY_S
 
 
-def _oom_kill(part: JobPart) -> None:
+def _oom_kill(part: SimJobPart) -> None:
     part.oom_kills += 1
     part.node.oom_kills += 1
     part.charged_peak = part.job.record.allocations[part.rank].mem or 0

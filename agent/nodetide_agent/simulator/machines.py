@@ -39,12 +39,12 @@ class SimJob:
     """As the scheduler shows it. Records are replaced and never changed, since messages share them."""
     behaviour: Behaviour
     start: float
-    parts: list[JobPart] = field(default_factory=list)
+    parts: list[SimJobPart] = field(default_factory=list)
     distortion: Distortion | None = None
 
 
 @dataclass(slots=True, eq=False)
-class JobPart:
+class SimJobPart:
     """One job on one node, with the counters that its cgroup would hold."""
 
     job: SimJob
@@ -72,7 +72,7 @@ class SimNode:
     gpus: list[SimGpu]
     booted: float
     clock_error: float
-    parts: list[JobPart] = field(default_factory=list)
+    parts: list[SimJobPart] = field(default_factory=list)
 
     # Service, as the scheduler knows it.
     flag: str | None = None

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from nodetide_agent.simulator.batch_system import BatchSystem
 from nodetide_agent.simulator.behaviour import Use
 from nodetide_agent.simulator.machines import GIB, NODES_PER_RACK, SimGpu, SimNode
+from nodetide_agent.simulator.maintenance import Maintenance
 from nodetide_agent.simulator.timeline import DAY, MINUTE, Timeline
-from nodetide_agent.simulator.upkeep import Upkeep
 from nodetide_schemas.sample import StrayUse
 from nodetide_schemas.scheduler import Job
 
@@ -21,7 +21,7 @@ class Scene:
     """What a fault can reach."""
 
     batch: BatchSystem
-    upkeep: Upkeep
+    maintenance: Maintenance
     timeline: Timeline
     rng: Random
 
@@ -55,7 +55,7 @@ def silent(node: SimNode, length: float, scene: Scene) -> Damage:
     def mend() -> None:
         for member in nodes:
             member.silent = False
-            scene.upkeep.restart_agent(member)
+            scene.maintenance.restart_agent(member)
 
     return Damage(mend, {"nodes": len(nodes)}, nodes)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from nodetide_agent.simulator.fleet import Message
+from nodetide_runtime.transport.kafka.config import explain_error, producer_config
 from nodetide_schemas.codec import encode
-from nodetide_schemas.kafka import explain_error, producer_config
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Snapshot, SnapshotPart, run_key
@@ -30,7 +30,7 @@ class _Outgoing(NamedTuple):
     message: Sample | SnapshotPart | FinishedRun
 
 
-class Publisher:
+class FleetPublisher:
     """Delivers in bursts, each at least once, so that no message waits long in the producer with a stale `age`."""
 
     def __init__(

@@ -7,7 +7,7 @@ from math import exp
 from random import Random
 
 from nodetide_agent.simulator.behaviour import Use
-from nodetide_agent.simulator.machines import CPUS, GIB, MEM_PER_CPU, MEM_TOTAL, JobPart, SimGpu, SimNode
+from nodetide_agent.simulator.machines import CPUS, GIB, MEM_PER_CPU, MEM_TOTAL, SimGpu, SimJobPart, SimNode
 from nodetide_agent.simulator.timeline import to_ms
 from nodetide_schemas.sample import SOURCE_OK, Delivery, Gpu, JobGpu, JobSample, Pressure, Sample, Traffic, Uname
 from nodetide_schemas.version import __version__
@@ -123,7 +123,7 @@ class Reader:
             strays=[node.stray] if node.stray else [],
         )
 
-    def _read_job(self, part: JobPart, now: float, totals: _Totals) -> JobSample:
+    def _read_job(self, part: SimJobPart, now: float, totals: _Totals) -> JobSample:
         job, cpus, noise = part.job, part.cpus, self._random()
         record, age = job.record, now - job.start
         use = job.behaviour.use_at(age)
@@ -182,7 +182,7 @@ class Reader:
             energy_j=int(part.energy_j),
         )
 
-    def _read_job_gpus(self, part: JobPart, use: Use, totals: _Totals) -> list[JobGpu]:
+    def _read_job_gpus(self, part: SimJobPart, use: Use, totals: _Totals) -> list[JobGpu]:
         used = []
         for gpu in part.gpus[use.idle_gpus :]:
             if not gpu.missing:

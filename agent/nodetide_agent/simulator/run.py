@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from nodetide_agent.simulator.fleet import Fleet, simulated_name
 from nodetide_agent.simulator.injector import check_kinds
-from nodetide_agent.simulator.publisher import Publisher
+from nodetide_agent.simulator.publisher import FleetPublisher
 from nodetide_agent.simulator.timeline import to_ms
 from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError
@@ -26,7 +26,7 @@ def run_simulator(settings: Settings, stop: threading.Event, pace: Callable[[], 
     """Publish until stopped, or for `simulate.duration`. `pace` is called between bursts, and may block."""
     options, cluster = settings.simulate, simulated_name(settings.cluster)
     check_kinds(options.faults)
-    publisher = Publisher(settings, cluster, stop, pace)
+    publisher = FleetPublisher(settings, cluster, stop, pace)
     with _open_truth(options.truth) if options.truth else nullcontext() as truth:
         publisher.wait_for_topics()
         if stop.is_set():

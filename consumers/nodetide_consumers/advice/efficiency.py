@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from nodetide_consumers.advice.use import RunUse
-from nodetide_consumers.live.sums import ratio
+from nodetide_consumers.model.arithmetic import ratio
 from nodetide_consumers.wording import amount, counted, duration, size
 from nodetide_schemas.review import Efficiency
 

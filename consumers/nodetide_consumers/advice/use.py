@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nodetide_consumers.live.sums import ratio, total
+from nodetide_consumers.model.arithmetic import ratio, total
 from nodetide_consumers.store.sample_rows import mem_needed
 from nodetide_schemas.history import Run, Usage
 from nodetide_schemas.review import NodeUse

@@ -9,10 +9,10 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from nodetide_runtime.secrets import read_secret, redact
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History, Run
-from nodetide_schemas.secrets import read_secret, redact
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.state import ClusterSummary, GroupState, JobDetail, JobState, NodeDetail, NodeState, Page
 

@@ -13,8 +13,8 @@ from confluent_kafka import (
 )
 
 from nodetide_consumers.streams.leaders import ask_leader
+from nodetide_runtime.transport.kafka.config import consumer_config, explain_error, new_client
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.kafka import consumer_config, explain_error, new_client
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import Topic, group_id
 

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from nodetide_consumers.detect.hold import Hold
-from nodetide_consumers.detect.ledger import Ledger
-from nodetide_consumers.detect.roster import Roster, Watch
+from nodetide_consumers.detect.open_findings import OpenFindings
 from nodetide_consumers.detect.rule import AnyRule, JobRule
+from nodetide_consumers.detect.subjects import Subjects, Watch
+from nodetide_consumers.detect.symptom_timer import SymptomTimer
 
 log = logging.getLogger(__name__)
 
-Ripe = dict[AnyRule, list[Watch[Any]]]
+Due = dict[AnyRule, list[Watch[Any]]]
 """The symptoms that have lasted for their whole wait."""
 
 _TURNS = 3
@@ -26,8 +26,8 @@ class Checker:
     taking turns makes no finding later.
     """
 
-    def __init__(self, rules: Sequence[AnyRule], interval: float, ledger: Ledger) -> None:
-        self._interval, self._ledger = interval, ledger
+    def __init__(self, rules: Sequence[AnyRule], interval: float, findings_open: OpenFindings) -> None:
+        self._interval, self._findings_open = interval, findings_open
         self._urgent = [rule for rule in rules if isinstance(rule, JobRule) and rule.urgent]
         windows = [rule.limits.window for rule in rules if isinstance(rule, JobRule) and not rule.urgent]
         self.turns = _TURNS if min(windows, default=0) >= _INTERVALS_IN_A_LONG_WINDOW * interval else 1
@@ -35,27 +35,27 @@ class Checker:
         self._failed_rules: set[str] = set()
         self.errors = 0
 
-    def check(self, roster: Roster, evaluation: int) -> Ripe:
-        ripe: Ripe = defaultdict(list)
+    def check(self, watched: Subjects, evaluation: int) -> Due:
+        due: Due = defaultdict(list)
         turns = self.turns
         turn = self._turn = evaluation % turns
-        for job in roster.jobs.values():
+        for job in watched.jobs.values():
             if not job.rules:
                 continue
-            if job.lot % turns == turn:
+            if job.turn_number % turns == turn:
                 job.facts.add_up()
-                self._check(job, job.rules, ripe)
-            elif job.holds:
+                self._check(job, job.rules, due)
+            elif job.timers:
                 job.facts.add_up()
-                self._check(job, [rule for rule in job.rules if rule in job.holds or rule in self._urgent], ripe)
+                self._check(job, [rule for rule in job.rules if rule in job.timers or rule in self._urgent], due)
             else:
-                self._check(job, self._urgent, ripe)
-        for node in roster.nodes.values():
-            self._check(node, node.rules, ripe)
-        return ripe
+                self._check(job, self._urgent, due)
+        for node in watched.nodes.values():
+            self._check(node, node.rules, due)
+        return due
 
-    def is_turn_of(self, lot: int) -> bool:
-        return lot % self.turns == self._turn
+    def is_turn_of(self, turn_number: int) -> bool:
+        return turn_number % self.turns == self._turn
 
     def note_failure(self, rule: AnyRule) -> None:
         """A fault in one rule must not cost the others, so its verdict is merely unknown."""
@@ -64,24 +64,24 @@ class Checker:
             self._failed_rules.add(rule.name)
             log.exception("the rule %s failed; later failures are only counted", rule.name)
 
-    def _check(self, watch: Watch[Any], rules: Iterable[AnyRule], ripe: Ripe) -> None:
-        facts, holds = watch.facts, watch.holds
+    def _check(self, watch: Watch[Any], rules: Iterable[AnyRule], due: Due) -> None:
+        facts, timers = watch.facts, watch.timers
         for rule in rules:
             try:
                 present = rule.check(facts)
             except Exception:
                 self.note_failure(rule)
                 present = None
-            if (present or (holds and rule in holds)) and self._has_lasted(watch, rule, present):
-                ripe[rule].append(watch)
+            if (present or (timers and rule in timers)) and self._has_lasted(watch, rule, present):
+                due[rule].append(watch)
 
     def _has_lasted(self, watch: Watch[Any], rule: AnyRule, present: bool | None) -> bool:
-        if rule in watch.rules and not self._ledger.covers(rule.name, watch.facts.subject, watch.facts.now):
-            hold = watch.holds.get(rule) or Hold(rule.wait, self._head_start(watch, rule))
-            if hold.step(present, self._interval):
-                watch.holds[rule] = hold
-                return bool(present) and hold.lasted >= rule.wait
-        watch.holds.pop(rule, None)
+        if rule in watch.rules and not self._findings_open.covers(rule.name, watch.facts.subject, watch.facts.now):
+            timer = watch.timers.get(rule) or SymptomTimer(rule.wait, self._head_start(watch, rule))
+            if timer.step(present, self._interval):
+                watch.timers[rule] = timer
+                return bool(present) and timer.lasted >= rule.wait
+        watch.timers.pop(rule, None)
         return False
 
     def _head_start(self, watch: Watch[Any], rule: AnyRule) -> float:

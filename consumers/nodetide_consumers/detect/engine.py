@@ -9,10 +9,10 @@ from nodetide_consumers.detect.checker import Checker
 from nodetide_consumers.detect.compose import job_finding, node_finding, subject_of
 from nodetide_consumers.detect.exemptions import check_exemptions
 from nodetide_consumers.detect.facts import JobFacts
-from nodetide_consumers.detect.ledger import Case, Ledger
-from nodetide_consumers.detect.roster import Everything, Roster, Share, Watch, is_fleet_rule, lot_of
+from nodetide_consumers.detect.open_findings import OpenFinding, OpenFindings
 from nodetide_consumers.detect.rule import AnyRule, JobRule
 from nodetide_consumers.detect.rules import RULE_TABLE
+from nodetide_consumers.detect.subjects import SoleOwner, SubjectOwner, Subjects, Watch, is_fleet_rule, turn_of
 from nodetide_consumers.live.fold import ClusterState
 from nodetide_consumers.wording import duration
 from nodetide_schemas.findings import Finding
@@ -37,18 +37,18 @@ class Engine:
         self,
         cluster: str,
         settings: DetectSettings,
-        share: Share | None = None,
+        share: SubjectOwner | None = None,
         rule_table: Sequence[type[AnyRule]] = RULE_TABLE,
     ) -> None:
         check_exemptions(settings.exempt, [kind.name for kind in rule_table])
-        self._cluster, self._settings, self._share = cluster, settings, share or Everything()
+        self._cluster, self._settings, self._share = cluster, settings, share or SoleOwner()
         self._rules = {kind.name: kind(settings) for kind in rule_table}
         enabled = self._enabled = [rule for rule in self._rules.values() if rule.limits.enabled]
         self.longest_window: float = max((rule.limits.window for rule in enabled), default=0.0)
         self._state = ClusterState()
-        self._roster = Roster(enabled, settings.exempt, self._share)
-        self._ledger = Ledger()
-        self._checker = Checker(enabled, settings.interval, self._ledger)
+        self._watched = Subjects(enabled, settings.exempt, self._share)
+        self._findings_open = OpenFindings()
+        self._checker = Checker(enabled, settings.interval, self._findings_open)
         self._step_ms = int(settings.interval * 1000)
         self._next_evaluation = 0
         self._last_message = 0
@@ -61,7 +61,7 @@ class Engine:
 
     @property
     def open_findings(self) -> list[Finding]:
-        return [case.finding for case in self._ledger.cases.values()]
+        return [entry.finding for entry in self._findings_open.entries.values()]
 
     @property
     def rule_errors(self) -> int:
@@ -72,19 +72,21 @@ class Engine:
         self._inherited_at = now
         for finding in sorted(filter(self.owns, findings), key=lambda finding: finding.opened):
             rule = self._rules.get(finding.rule)
-            self._ledger.inherit(finding, finding.nodes if rule and is_fleet_rule(rule) else [subject_of(finding)])
+            self._findings_open.inherit(
+                finding, finding.nodes if rule and is_fleet_rule(rule) else [subject_of(finding)]
+            )
 
     def keep_learning_of(self, earlier: "Engine") -> None:
         """Take over what the novelty rule has learnt, which is far more than a replay would give back."""
-        nodes = earlier._roster.nodes.items()
+        nodes = earlier._watched.nodes.items()
         learnt = {name: watch.facts.notes.get("node_novelty") for name, watch in nodes}
         self._kept_notes = earlier._kept_notes | {name: notes for name, notes in learnt.items() if notes}
 
     def drop_unowned(self) -> None:
         """Forget, without resolving, what has gone to another replica."""
-        self._roster.drop_unowned()
-        for case in [case for case in self._ledger.cases.values() if not self.owns(case.finding)]:
-            self._ledger.drop(case)
+        self._watched.drop_unowned()
+        for entry in [entry for entry in self._findings_open.entries.values() if not self.owns(entry.finding)]:
+            self._findings_open.drop(entry)
 
     def add(self, message: Sample | SnapshotPart | Snapshot, appended: int) -> Sequence[Finding]:
         """Return the findings that opened or resolved before this message."""
@@ -129,8 +131,8 @@ class Engine:
         """Go on from the new time as after a restart. Otherwise no rule would run until the clock had caught up."""
         log.warning("the broker's clock went back by about %s", duration((self.now - self._last_message) / 1000))
         self._state = ClusterState()
-        self._roster = Roster(self._enabled, self._settings.exempt, self._share)
-        self._ledger.start_over()
+        self._watched = Subjects(self._enabled, self._settings.exempt, self._share)
+        self._findings_open.start_over()
         self._kept_notes, self._behind_since = {}, None
         self.now = self._next_evaluation = self._last_message = self._inherited_at = 0
 
@@ -138,87 +140,93 @@ class Engine:
         if now // _HOUR_MS != self.now // _HOUR_MS:
             self._state.forget(now)
         self.now = now
-        self._roster.update(self._state.view(now))
-        for name in self._kept_notes.keys() & self._roster.nodes.keys():
-            self._roster.nodes[name].facts.notes["node_novelty"] = self._kept_notes.pop(name)
-        ripe = self._checker.check(self._roster, now // self._step_ms)
+        self._watched.update(self._state.view(now))
+        for name in self._kept_notes.keys() & self._watched.nodes.keys():
+            self._watched.nodes[name].facts.notes["node_novelty"] = self._kept_notes.pop(name)
+        due = self._checker.check(self._watched, now // self._step_ms)
         resolved = self._resolve()
         # In the table's order, so that a rule can yield to one that opens at the same moment.
         return resolved + [
-            finding for rule in self._rules.values() if rule in ripe for finding in self._open(rule, ripe[rule])
+            finding for rule in self._rules.values() if rule in due for finding in self._open(rule, due[rule])
         ]
 
-    def _open(self, rule: AnyRule, ripe: list[Watch[Any]]) -> list[Finding]:
-        ledger = self._ledger
-        ripe = [w for w in ripe if not any(ledger.covers(name, w.facts.subject, self.now) for name in rule.yields_to)]
+    def _open(self, rule: AnyRule, due: list[Watch[Any]]) -> list[Finding]:
+        findings_open = self._findings_open
+        due = [
+            w for w in due if not any(findings_open.covers(name, w.facts.subject, self.now) for name in rule.yields_to)
+        ]
         opened = []
-        for group in self._group_nodes(rule, ripe) if is_fleet_rule(rule) else _group_by_subject(ripe):
+        for group in self._group_nodes(rule, due) if is_fleet_rule(rule) else _group_by_subject(due):
             compose: Any = job_finding if isinstance(rule, JobRule) else node_finding
             try:
                 finding = compose(self._cluster, rule, [watch.facts for watch in group])
             except Exception:
                 self._checker.note_failure(rule)
                 continue
-            ledger.open(finding, list(dict.fromkeys(watch.facts.subject for watch in group)))
+            findings_open.open(finding, list(dict.fromkeys(watch.facts.subject for watch in group)))
             opened.append(finding)
         return opened
 
-    def _group_nodes(self, rule: AnyRule, ripe: list[Watch[Any]]) -> list[list[Watch[Any]]]:
+    def _group_nodes(self, rule: AnyRule, due: list[Watch[Any]]) -> list[list[Watch[Any]]]:
         """Nodes that are halfway through the wait when the first ends it went wrong with that one."""
-        while ripe and self.now <= self._settled_at and (case := self._ledger.unnamed_place(rule.name)):
-            room = min(case.unnamed, len(ripe))
-            case.unnamed -= room
-            self._ledger.add_members(case, [watch.facts.subject for watch in ripe[:room]])
-            ripe = ripe[room:]
-        if not ripe:
+        while due and self.now <= self._settled_at and (entry := self._findings_open.unnamed_place(rule.name)):
+            room = min(entry.unnamed, len(due))
+            entry.unnamed -= room
+            self._findings_open.add_members(entry, [watch.facts.subject for watch in due[:room]])
+            due = due[room:]
+        if not due:
             return []
-        watched = [watch for watch in self._roster.nodes.values() if rule in watch.rules]
+        watched = [watch for watch in self._watched.nodes.values() if rule in watch.rules]
         alike = [
             watch
             for watch in watched
-            if rule in watch.holds
-            and watch.holds[rule].lasted >= rule.wait / 2
-            and not self._ledger.covers(rule.name, watch.facts.subject, self.now)
+            if rule in watch.timers
+            and watch.timers[rule].lasted >= rule.wait / 2
+            and not self._findings_open.covers(rule.name, watch.facts.subject, self.now)
             and rule.check(watch.facts)
         ]
         if len(alike) >= min(self._settings.group_nodes, len(watched)):
             return [sorted(alike, key=lambda watch: watch.facts.subject)]
-        return [[watch] for watch in ripe]
+        return [[watch] for watch in due]
 
     def _resolve(self) -> list[Finding]:
         checker = self._checker
-        cases = [
-            case
-            for case in self._ledger.cases.values()
+        entries = [
+            entry
+            for entry in self._findings_open.entries.values()
             # A replay has yet to reach a finding's opening. After that, one from the future is due to a wrong clock.
-            if min(case.finding.opened, self._settled_at) <= self.now
-            and (not case.finding.job or checker.is_turn_of(lot_of(case.subject)))
+            if min(entry.finding.opened, self._settled_at) <= self.now
+            and (not entry.finding.job or checker.is_turn_of(turn_of(entry.subject)))
         ]
-        subjects = {case.subject for case in cases if case.finding.job}
+        subjects = {entry.subject for entry in entries if entry.finding.job}
         jobs: dict[str, list[Watch[JobFacts]]] = defaultdict(list)
-        for watch in self._roster.jobs.values() if subjects else ():
+        for watch in self._watched.jobs.values() if subjects else ():
             if watch.facts.subject in subjects:
                 jobs[watch.facts.subject].append(watch)
-        for case in cases:
-            self._release_recovered(case, jobs.get(case.subject, []))
-        return [self._ledger.resolve(case, self.now) for case in cases if not case.members and self._may_end(case)]
+        for entry in entries:
+            self._release_recovered(entry, jobs.get(entry.subject, []))
+        return [
+            self._findings_open.resolve(entry, self.now)
+            for entry in entries
+            if not entry.members and self._may_end(entry)
+        ]
 
-    def _may_end(self, case: Case) -> bool:
-        return not case.inherited or self.now >= self._settled_at
+    def _may_end(self, entry: OpenFinding) -> bool:
+        return not entry.inherited or self.now >= self._settled_at
 
-    def _release_recovered(self, case: Case, tasks: list[Watch[JobFacts]]) -> None:
-        finding, seconds, resolve_after = case.finding, self._settings.interval, self._settings.resolve_after
+    def _release_recovered(self, entry: OpenFinding, tasks: list[Watch[JobFacts]]) -> None:
+        finding, seconds, resolve_after = entry.finding, self._settings.interval, self._settings.resolve_after
         if finding.job:
             seconds *= self._checker.turns
             if tasks and tasks[0].facts.is_task:
                 resolve_after = max(resolve_after, _ARRAY_RESOLVES_AFTER_S)
             # A requeued job's new run is not the one that the finding is about.
             tasks = [task for task in tasks if task.facts.is_task or _is_same_run(task.facts, finding)]
-        nodes = self._roster.nodes
-        for member, recovery in list(case.members.items()):
+        nodes = self._watched.nodes
+        for member, recovery in list(entry.members.items()):
             watches: Sequence[Watch[Any]] = tasks if finding.job else [nodes[member]] if member in nodes else []
-            if recovery.is_complete(self._persists(finding, watches), seconds, resolve_after) and self._may_end(case):
-                self._ledger.release(case, member)
+            if recovery.is_complete(self._persists(finding, watches), seconds, resolve_after) and self._may_end(entry):
+                self._findings_open.release(entry, member)
 
     def _persists(self, finding: Finding, watches: Sequence[Watch[Any]]) -> bool | None:
         """Judge one node, one job, or an array, whose finding needs only one task to show it."""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nodetide_consumers.live.joined import JobPart, LiveJob, LiveNode
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.model.joined import JobPart, LiveJob, LiveNode
 from nodetide_schemas.scheduler import ACTIVE_STATES
 from nodetide_schemas.state import HeldGpu
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nodetide_consumers.detect.facts import NodeFacts
-from nodetide_consumers.live.gpus import NO_GPUS
+from nodetide_consumers.model.gpus import NO_GPUS
 from nodetide_schemas.sample import Gpu
 
 

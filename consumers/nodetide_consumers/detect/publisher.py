@@ -6,16 +6,16 @@ from functools import partial
 
 from confluent_kafka import KafkaError, Producer
 
+from nodetide_runtime.transport.kafka.config import explain_error, new_client, producer_config
 from nodetide_schemas.codec import encode
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.kafka import explain_error, new_client, producer_config
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import FINDINGS
 
 log = logging.getLogger(__name__)
 
 
-class Publisher:
+class FindingPublisher:
     """Keeps each finding's latest state until the broker has acknowledged it."""
 
     def __init__(self, settings: Settings) -> None:

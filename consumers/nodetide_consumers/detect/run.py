@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from nodetide_consumers.detect.engine import Engine
-from nodetide_consumers.detect.notify.alertmanager import Alertmanager
-from nodetide_consumers.detect.notify.receiver import Receiver
-from nodetide_consumers.detect.notify.webhook import Webhook
-from nodetide_consumers.detect.publisher import Publisher
+from nodetide_consumers.detect.publisher import FindingPublisher
+from nodetide_consumers.notify.alertmanager import Alertmanager
+from nodetide_consumers.notify.receiver import Receiver
+from nodetide_consumers.notify.webhook import Webhook
 from nodetide_consumers.streams.feed import Feed
 from nodetide_consumers.wording import printable
+from nodetide_runtime.health import HealthServer
+from nodetide_runtime.secrets import read_secret
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.health import HealthServer
-from nodetide_schemas.secrets import read_secret
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER
 
@@ -53,7 +53,7 @@ class _Detector:
         self._alertmanagers = [Alertmanager(detect, url) for url in detect.alertmanagers]
         webhook = read_secret("detect.webhook", detect.webhook, detect.webhook_file)
         self._receivers: list[Receiver] = [*self._alertmanagers, *([Webhook(settings, webhook)] if webhook else [])]
-        self._publisher = Publisher(settings)
+        self._publisher = FindingPublisher(settings)
         # Until this replica is given partitions, the feed only finds the topics and joins the group.
         self._feed = Feed(settings, "detect", lookback=0, ordered=True, topics=(SAMPLES, SCHEDULER))
         self._ownership = self._feed.ownership

@@ -7,7 +7,7 @@ _MAX_RESOLVED = 10_000
 _KEEP_RESOLVED_MS = 24 * 3_600_000
 
 
-class FindingBoard:
+class RecentFindings:
     """A fold of the findings topic. One thread may add while others read."""
 
     def __init__(self) -> None:

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from nodetide_consumers.live.joined import Reading
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
-from nodetide_consumers.streams.timing import taken_at
+from nodetide_consumers.model.joined import Reading
+from nodetide_consumers.model.timing import taken_at
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Snapshot, SnapshotPart
 from nodetide_schemas.snapshot_parts import SnapshotAssembler

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from nodetide_consumers.live.sums import ratio
 from nodetide_consumers.live.waiting import GROUP_KINDS, WHOLE_CLUSTER, Owners, Waiting, groups_of
+from nodetide_consumers.model.arithmetic import ratio
 from nodetide_schemas.scheduler import ACTIVE_STATES
 from nodetide_schemas.state import GroupState, JobState
 
@@ -16,7 +16,7 @@ _EFFICIENCIES = {
     "gpu_efficiency": ("gpus_used", "gpus_alloc"),
 }
 
-Sums = dict[str, float]
+GroupSums = dict[str, float]
 """Sums by the name of their field in GroupState. What no job knows has no entry."""
 
 
@@ -24,10 +24,10 @@ def group_states(
     jobs: Iterable[JobState], waiting: Mapping[str, Mapping[str, Waiting]] | None, queues: Iterable[str] = ()
 ) -> dict[str, dict[str, GroupState]]:
     """Return the groups by kind and name. `waiting` is None where there is no scheduler to say what is pending."""
-    by_owners: dict[Owners, Sums] = defaultdict(lambda: defaultdict(int))
+    by_owners: dict[Owners, GroupSums] = defaultdict(lambda: defaultdict(int))
     for job in jobs:
         _add_job(by_owners[job.user, job.account, tuple(job.queues)], job)
-    sums: dict[str, dict[str, Sums]] = {kind: defaultdict(lambda: defaultdict(int)) for kind in GROUP_KINDS}
+    sums: dict[str, dict[str, GroupSums]] = {kind: defaultdict(lambda: defaultdict(int)) for kind in GROUP_KINDS}
     for owners, their_sums in by_owners.items():
         for kind, name in groups_of(owners):
             group_sums = sums[kind][name]
@@ -45,7 +45,7 @@ def group_states(
     return groups
 
 
-def _add_job(sums: Sums, job: JobState) -> None:
+def _add_job(sums: GroupSums, job: JobState) -> None:
     # Spelt out, since a loop over field names would double the cost of the hottest loop of a view.
     if job.state in _RUNNING_STATES:
         sums["jobs_running"] += 1
@@ -69,7 +69,7 @@ def _add_job(sums: Sums, job: JobState) -> None:
         sums["power_w"] += job.power_w
 
 
-def _add_allocated(sums: Sums, job: JobState) -> None:
+def _add_allocated(sums: GroupSums, job: JobState) -> None:
     if job.cpus_alloc is not None:
         sums["cpus_alloc"] += job.cpus_alloc
         if job.cpu_efficiency is not None:
@@ -87,7 +87,7 @@ def _add_allocated(sums: Sums, job: JobState) -> None:
             sums["whole_gpus_used"] += job.gpus_used or 0
 
 
-def _group_state(name: str, sums: Sums) -> GroupState:
+def _group_state(name: str, sums: GroupSums) -> GroupState:
     group = GroupState(name=name)
     for key, value in sums.items():
         if not key.startswith("whole_"):

@@ -1,7 +1,7 @@
 """A job's values, summed over its nodes."""
 
-from nodetide_consumers.live.joined import JobPart, LiveJob
-from nodetide_consumers.live.sums import ratio, total
+from nodetide_consumers.model.arithmetic import ratio, total
+from nodetide_consumers.model.joined import JobPart, LiveJob
 from nodetide_schemas.history import Run
 from nodetide_schemas.sample import StrayUse
 from nodetide_schemas.scheduler import Allocation, Job

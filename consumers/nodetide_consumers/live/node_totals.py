@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection
 from operator import attrgetter
 
-from nodetide_consumers.live.gpus import usable_gpus, whole_gpus
-from nodetide_consumers.live.joined import LiveNode
-from nodetide_consumers.live.sums import ratio, total
+from nodetide_consumers.model.arithmetic import ratio, total
+from nodetide_consumers.model.gpus import usable_gpus, whole_gpus
+from nodetide_consumers.model.joined import LiveNode
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.state import Capacity, NodeState
 

@@ -6,8 +6,8 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from nodetide_consumers.live.job_totals import job_state
-from nodetide_consumers.live.joined import LiveJob
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
+from nodetide_consumers.model.joined import LiveJob
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Sample, is_session
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node, Snapshot
 from nodetide_schemas.state import JobState, SchedulerHealth, SourceHealth

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from nodetide_consumers.live.joined import JobPart, LiveJob
-from nodetide_consumers.live.sums import total
+from nodetide_consumers.model.arithmetic import total
+from nodetide_consumers.model.joined import JobPart, LiveJob
 from nodetide_schemas.state import UnlistedUse
 
 

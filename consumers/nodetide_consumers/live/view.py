@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from nodetide_consumers.live.group_totals import group_states
 from nodetide_consumers.live.job_totals import job_state, part_state, unnamed_state, unreported_part_state
-from nodetide_consumers.live.joined import JobPart, LiveJob, LiveNode, Reading
 from nodetide_consumers.live.node_totals import capacity, node_state
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.unlisted import unlisted_use
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
+from nodetide_consumers.model.joined import JobPart, LiveJob, LiveNode, Reading
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node
 from nodetide_schemas.state import Capacity, GroupState, JobState, NodeState, PartState, SchedulerHealth, UnlistedUse
 

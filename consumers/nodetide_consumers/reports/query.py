@@ -18,7 +18,7 @@ class Slice(NamedTuple):
     """A run that is already under way is counted here, as it was not in this row's earlier slices."""
 
 
-class Sums(NamedTuple):
+class RunSums(NamedTuple):
     """Each is None where no run had a value."""
 
     jobs: float | None
@@ -83,7 +83,7 @@ _FENCE = f"LIMIT {2**63 - 1} OFFSET 0"
 
 def sum_runs(
     store: Store, slices: Sequence[Slice], columns: Mapping[str, str], filters: Mapping[str, str], *, whole_runs: bool
-) -> Iterator[tuple[int, dict[str, Any], Sums]]:
+) -> Iterator[tuple[int, dict[str, Any], RunSums]]:
     """Yield a slice's start, the values of `columns`, and their sums.
 
     `columns` gives the SQL for each name. That, and the keys of `filters`, must never be a user's text.
@@ -109,7 +109,7 @@ def sum_runs(
             yield (
                 row[0],
                 dict(zip(columns, values, strict=True)),
-                Sums(*(None if value is None else float(value) for value in sums)),
+                RunSums(*(None if value is None else float(value) for value in sums)),
             )
 
 

@@ -11,13 +11,13 @@ import msgspec
 
 from nodetide_consumers.reports.calendar import day_of, day_starts, parse_time
 from nodetide_consumers.reports.prices import PriceList
-from nodetide_consumers.reports.query import Slice, Sums, stored_span, sum_runs
+from nodetide_consumers.reports.query import RunSums, Slice, stored_span, sum_runs
 from nodetide_consumers.store import Store
 from nodetide_consumers.store.database import DAY_MS, storable
+from nodetide_runtime.zones import find_zone
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings.report import ReportSettings
-from nodetide_schemas.zones import find_zone
 
 ReportRow = dict[str, str | int | float]
 
@@ -122,7 +122,7 @@ def _slices(
     return [Slice(start, end, start in row_starts) for start, end in itertools.pairwise(bounds)]
 
 
-def _gpu_hours_by_model(sums: Sums, values: dict[str, Any]) -> dict[str | None, float]:
+def _gpu_hours_by_model(sums: RunSums, values: dict[str, Any]) -> dict[str | None, float]:
     if not sums.gpu_s:
         return {}
     counts: dict[str | None, int] = msgspec.json.decode(values["rate_models"] or "{}")
@@ -132,11 +132,11 @@ def _gpu_hours_by_model(sums: Sums, values: dict[str, Any]) -> dict[str | None, 
 
 @dataclass
 class _Tally:
-    sums: list[Sums] = field(default_factory=list)
+    sums: list[RunSums] = field(default_factory=list)
     costs: list[tuple[float, float]] = field(default_factory=list)
 
     def figures(self) -> dict[str, float | None]:
-        total = Sums(*(sum(filter(None, column)) for column in zip(*self.sums, strict=True)))
+        total = RunSums(*(sum(filter(None, column)) for column in zip(*self.sums, strict=True)))
         longest = [each.longest_wait_s for each in self.sums if each.longest_wait_s is not None]
         return {
             "jobs": int(total.jobs or 0),

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from nodetide_runtime.secrets import read_secret
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.secrets import read_secret
 from nodetide_schemas.settings.serve import ServeSettings
 
 HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
@@ -41,7 +41,7 @@ def viewer(request: web.Request) -> str | None:
     return request[_VIEWER]
 
 
-class Gate:
+class AccessControl:
     """Applies the settings for authentication and privacy to every request."""
 
     def __init__(self, settings: ServeSettings) -> None:

@@ -9,23 +9,23 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from nodetide_consumers.metrics.text import CONTENT_TYPE
+from nodetide_consumers.prometheus_text import CONTENT_TYPE
 from nodetide_consumers.serve import history_routes, job_route, live_routes, lrms_route
-from nodetide_consumers.serve.access import Gate, for_anyone, for_users, viewer
-from nodetide_consumers.serve.answers import explain_errors, respond
-from nodetide_consumers.serve.asking import Asking
+from nodetide_consumers.serve.access import AccessControl, for_anyone, for_users, viewer
 from nodetide_consumers.serve.exposition import metrics_text
-from nodetide_consumers.serve.live import Live
+from nodetide_consumers.serve.page.routes import add_web_routes
+from nodetide_consumers.serve.request_context import RequestContext
+from nodetide_consumers.serve.responses import explain_errors, respond
+from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.serve.stores import Stores
-from nodetide_consumers.web.routes import add_web_routes
 from nodetide_schemas.codec import encode
 
-Answer = Callable[[Asking], object]
+Route = Callable[[RequestContext], object]
 
 _MAX_STALE = re.compile(r"max-stale=([0-9]{1,6})")
 
-# Each of these limits itself to what `Asking` lets its user see.
-_LIVE_ROUTES: dict[str, Answer] = {
+# Each of these limits itself to what `RequestContext` lets its user see.
+_LIVE_ROUTES: dict[str, Route] = {
     "cluster": live_routes.cluster,
     "nodes": live_routes.nodes,
     "nodes/{name}": live_routes.node,
@@ -39,7 +39,7 @@ _LIVE_ROUTES: dict[str, Answer] = {
     "unlisted": live_routes.unlisted,
     "findings": live_routes.findings,
 }
-_STORE_ROUTES: dict[str, Answer] = {
+_STORE_ROUTES: dict[str, Route] = {
     "jobs/{name}": job_route.job,
     "nodes/{name}/history": history_routes.node_history,
     "users/{name}/history": history_routes.user_history,
@@ -50,7 +50,7 @@ _STORE_ROUTES: dict[str, Answer] = {
 }
 
 
-def make_app(live: Live, gate: Gate) -> web.Application:
+def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     app = web.Application(middlewares=[explain_errors, gate.middleware()])
     stores = Stores(live.settings)
     # Apart, so that neither a slow database nor many browsers can hold up a scrape.
@@ -87,15 +87,15 @@ def probe(is_well: Callable[[], bool], complaint: str) -> Handler:
     return handle
 
 
-def _handler(answer: Answer, live: Live, stores: Stores, workers: Executor) -> Handler:
+def _handler(answer: Route, live: ServerState, stores: Stores, workers: Executor) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         query = {name: request.query.getall(name) for name in request.query}
         stale = _MAX_STALE.search(request.headers.get("Cache-Control", ""))
         name, body = request.match_info.get("name", ""), await request.read()
-        asking = Asking(live, stores, viewer(request), name, query, body, int(stale[1]) if stale else 0)
+        context = RequestContext(live, stores, viewer(request), name, query, body, int(stale[1]) if stale else 0)
         live.requests_under_way += 1
         try:
-            return await respond(request, workers, lambda: encode(answer(asking)))
+            return await respond(request, workers, lambda: encode(answer(context)))
         finally:
             live.requests_under_way -= 1
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from nodetide_consumers.metrics.native import native_families
-from nodetide_consumers.metrics.slurm_exporter import slurm_text
-from nodetide_consumers.metrics.text import Family, family, label, render, series
-from nodetide_consumers.serve.live import Live
+from nodetide_consumers.prometheus_text import MetricFamily, family, label, render, series
+from nodetide_consumers.serve.metrics.native import native_families
+from nodetide_consumers.serve.server_state import ServerState
+from nodetide_consumers.standins.slurm_exporter import slurm_text
 from nodetide_schemas.version import __version__
 
 
-def metrics_text(live: Live) -> bytes:
+def metrics_text(live: ServerState) -> bytes:
     own = render(own_families(live))
     if not live.ready:
         return own  # totals over the part that has been read would be wrong, and look right
@@ -20,7 +20,7 @@ def metrics_text(live: Live) -> bytes:
     return b"".join([own, native, slurm_text(schedule) if schedule and is_slurm else b""])
 
 
-def own_families(live: Live) -> Iterator[Family]:
+def own_families(live: ServerState) -> Iterator[MetricFamily]:
     cluster, feed = label("cluster", live.settings.cluster), live.feed
     about = f"{cluster},{label('version', __version__)},{label('replica', live.replica)}"
     yield family("nodetide_serve_info", "The server's release, host and process.", series([(about, 1)]))

@@ -3,8 +3,8 @@
 from aiohttp import web
 
 from nodetide_consumers.reports.api import answer_report
-from nodetide_consumers.serve.asking import Asking
 from nodetide_consumers.serve.listing import refuse_unknown, whole_number
+from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History, Run
@@ -13,52 +13,52 @@ _PERIOD = ("since", "until", "points")
 _MAX_POINTS = 5000
 
 
-def node_history(asking: Asking) -> History:
+def node_history(context: RequestContext) -> History:
     # Samples are stored under the agent's name for a node, and allocations under the scheduler's.
-    node = asking.live.view(for_one_node=True).find_node(asking.name)
-    name = node.reading.sample.node if node and node.reading else asking.name
-    return asking.stores.get().node_history(name, scheduled_as=node.name if node else None, **_period(asking))
+    node = context.live.view(for_one_node=True).find_node(context.name)
+    name = node.reading.sample.node if node and node.reading else context.name
+    return context.stores.get().node_history(name, scheduled_as=node.name if node else None, **_period(context))
 
 
-def user_history(asking: Asking) -> History:
-    if not asking.may_see(asking.name):
+def user_history(context: RequestContext) -> History:
+    if not context.may_see(context.name):
         raise web.HTTPForbidden(text="you may see only your own history")
-    return asking.stores.get().user_history(asking.name, **_period(asking))
+    return context.stores.get().user_history(context.name, **_period(context))
 
 
-def job_history(asking: Asking) -> History:
-    store, period = asking.stores.get(), _period(asking)
-    if asking.viewer is not None:
-        runs = [run for run in store.job_runs(asking.name) if run.usage]
-        own = [run.usage for run in runs if run.usage and asking.may_see(run.user)]
+def job_history(context: RequestContext) -> History:
+    store, period = context.stores.get(), _period(context)
+    if context.viewer is not None:
+        runs = [run for run in store.job_runs(context.name) if run.usage]
+        own = [run.usage for run in runs if run.usage and context.may_see(run.user)]
         if not own:
             return History(step=0, times=[], values={})
         if len(own) < len(runs):  # the id has been someone else's too
             period |= {"since": own[-1].first_taken, "until": own[-1].last_taken}
-    return store.job_history(asking.name, **period)
+    return store.job_history(context.name, **period)
 
 
-def job_runs(asking: Asking) -> list[Run]:
-    return asking.runs(asking.name)
+def job_runs(context: RequestContext) -> list[Run]:
+    return context.runs(context.name)
 
 
-def finding(asking: Asking) -> Finding:
-    found = [each for each in asking.live.findings.all() if each.id == asking.name]
-    if not found and asking.live.settings.store:
-        found = asking.stores.get().findings(finding_id=asking.name)
-    for visible in asking.visible(found):
+def finding(context: RequestContext) -> Finding:
+    found = [each for each in context.live.findings.all() if each.id == context.name]
+    if not found and context.live.settings.store:
+        found = context.stores.get().findings(finding_id=context.name)
+    for visible in context.visible(found):
         return visible
-    raise web.HTTPNotFound(text=f"no finding has the id {asking.name!r}")
+    raise web.HTTPNotFound(text=f"no finding has the id {context.name!r}")
 
 
-def report(asking: Asking) -> object:
-    query = {name: ",".join(values) if name == "by" else values[-1] for name, values in asking.query.items()}
-    return answer_report(asking.stores.get(), asking.live.settings, query, asking.viewer)
+def report(context: RequestContext) -> object:
+    query = {name: ",".join(values) if name == "by" else values[-1] for name, values in context.query.items()}
+    return answer_report(context.stores.get(), context.live.settings, query, context.viewer)
 
 
-def _period(asking: Asking) -> dict[str, int]:
-    refuse_unknown(asking.query, _PERIOD)
-    period = {name: whole_number(asking.query, name) or 0 for name in asking.query}
+def _period(context: RequestContext) -> dict[str, int]:
+    refuse_unknown(context.query, _PERIOD)
+    period = {name: whole_number(context.query, name) or 0 for name in context.query}
     if not 1 <= period.get("points", 1) <= _MAX_POINTS:
         raise NodetideError(f"points must be from 1 to {_MAX_POINTS}")
     if "since" in period and period["since"] >= period.get("until", period["since"] + 1):

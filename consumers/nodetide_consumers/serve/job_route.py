@@ -7,9 +7,9 @@ from aiohttp import web
 
 from nodetide_consumers.advice.review import review_job
 from nodetide_consumers.live.job_totals import job_state, run_state
-from nodetide_consumers.live.joined import LiveJob
 from nodetide_consumers.live.view import ClusterView
-from nodetide_consumers.serve.asking import Asking
+from nodetide_consumers.model.joined import LiveJob
+from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_consumers.store import StoreUnavailable
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import Run
@@ -22,14 +22,14 @@ _TASK_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?
 _FINDING_DELAY_MS = 300_000
 
 
-def job(asking: Asking) -> JobDetail:
-    live_jobs = _find_live(asking.view, asking.name)
-    runs, store_error = _find_stored(asking)
+def job(context: RequestContext) -> JobDetail:
+    live_jobs = _find_live(context.view, context.name)
+    runs, store_error = _find_stored(context)
     if not live_jobs and not runs:
         if store_error is not None:
             raise store_error
-        hint = "" if asking.live.settings.store else " now, and this server has no store of finished ones"
-        raise web.HTTPNotFound(text=f"no job {asking.name!r} is known{hint}")
+        hint = "" if context.live.settings.store else " now, and this server has no store of finished ones"
+        raise web.HTTPNotFound(text=f"no job {context.name!r} is known{hint}")
 
     latest_runs = {run.id: run for run in runs}
     tasks = {run.id: run_state(run) for run in latest_runs.values()}
@@ -38,18 +38,18 @@ def job(asking: Asking) -> JobDetail:
             tasks[live_job.id] = job_state(live_job)
             latest_runs.pop(live_job.id, None)
     ordered = sorted(tasks.values(), key=lambda task: (task.start is None, task.start, task.id))
-    is_array = len(ordered) > 1 or ordered[0].array_id == asking.name
+    is_array = len(ordered) > 1 or ordered[0].array_id == context.name
     detail = JobDetail(job=ordered[0], tasks=ordered if is_array else [], runs=runs[-_MAX_RUNS:])
     if (run := latest_runs.get(detail.job.id)) is not None:
         detail.scheduled = run.job
         nodes = {*run.by_node, *(held.node for held in (run.job.allocations if run.job else ()))}
     else:
         first = next(each for each in live_jobs if each.id == detail.job.id)
-        detail.scheduled, detail.parts = first.scheduled, asking.view.parts_of(first)
+        detail.scheduled, detail.parts = first.scheduled, context.view.parts_of(first)
         held_before = first.scheduled.allocations if first.scheduled else ()
         nodes = {*(part.node for part in detail.parts), *(held.node for held in held_before)}
-    _add_findings(asking, detail, ordered, nodes, use_store=bool(runs))
-    view = asking.view
+    _add_findings(context, detail, ordered, nodes, use_store=bool(runs))
+    view = context.view
     detail.review = review_job(detail, view.schedule.health(view.now) if view.schedule else None, view.now)
     return detail
 
@@ -75,12 +75,12 @@ def _folds_task(job: LiveJob, array: str, task: int) -> bool:
     )
 
 
-def _find_stored(asking: Asking) -> tuple[list[Run], StoreUnavailable | None]:
+def _find_stored(context: RequestContext) -> tuple[list[Run], StoreUnavailable | None]:
     """A job that is running can still be shown while the store is away."""
-    if not asking.live.settings.store:
+    if not context.live.settings.store:
         return [], None
     try:
-        return asking.runs(asking.name), None
+        return context.runs(context.name), None
     except StoreUnavailable as error:
         return [], error
 
@@ -94,20 +94,22 @@ def _is_superseded(live_job: LiveJob, run: Run | None) -> bool:
     return not is_waiting and (run.job.start or 0) >= (scheduled.start or 0)
 
 
-def _add_findings(asking: Asking, detail: JobDetail, tasks: list[JobState], nodes: set[str], use_store: bool) -> None:
-    ids = {task.id for task in tasks} | ({asking.name} if detail.tasks else set())
+def _add_findings(
+    context: RequestContext, detail: JobDetail, tasks: list[JobState], nodes: set[str], use_store: bool
+) -> None:
+    ids = {task.id for task in tasks} | ({context.name} if detail.tasks else set())
     since = min(task.submit or task.start or 0 for task in tasks)  # the id may have been another job's before
-    start, until = detail.job.start, (detail.job.end or asking.view.now) + _FINDING_DELAY_MS
-    candidates = asking.live.findings.all()
+    start, until = detail.job.start, (detail.job.end or context.view.now) + _FINDING_DELAY_MS
+    candidates = context.live.findings.all()
     if use_store:
-        store = asking.stores.get()
+        store = context.stores.get()
         candidates = [
             *store.findings(jobs=ids, since=since),
             *store.findings(nodes=nodes, since=start, until=until),
             *candidates,
         ]
     findings = _distinct(candidates)
-    detail.findings = asking.visible(
+    detail.findings = context.visible(
         each
         for each in findings
         if each.job is not None
@@ -115,7 +117,7 @@ def _add_findings(asking: Asking, detail: JobDetail, tasks: list[JobState], node
         and (each.resolved or until) >= since
     )
     if start is not None:
-        detail.node_findings = asking.visible(
+        detail.node_findings = context.visible(
             each
             for each in findings
             if each.job is None

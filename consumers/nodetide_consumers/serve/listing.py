@@ -9,7 +9,7 @@ from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import Record
 from nodetide_schemas.state import Page
 
-Query = Mapping[str, Sequence[str]]
+QueryString = Mapping[str, Sequence[str]]
 
 DEFAULT_LIMIT = 1000
 _CONTROLS = ("sort", "search", "limit", "offset", "columns")
@@ -25,7 +25,7 @@ class Listing(NamedTuple):
     order: tuple[str, ...]
     """The default order, which also breaks ties, so that pages never overlap."""
 
-    def answer(self, records: Iterable[Any], query: Query) -> object:
+    def answer(self, records: Iterable[Any], query: QueryString) -> object:
         """Return a Page, or with `columns` just those fields, each as one list."""
         columns = self._field_names(query, "columns")
         sort = self._field_names(query, "sort")
@@ -40,7 +40,7 @@ class Listing(NamedTuple):
             return {"total": len(matching), "columns": {name: list(map(attrgetter(name), page)) for name in columns}}
         return Page(total=len(matching), items=page)
 
-    def _field_names(self, query: Query, parameter: str) -> list[str]:
+    def _field_names(self, query: QueryString, parameter: str) -> list[str]:
         names = [name for value in query.get(parameter, ()) for name in value.split(",") if name]
         for name in names:
             self._check(name.removeprefix("-") if parameter == "sort" else name, f"field in {parameter}")
@@ -50,7 +50,7 @@ class Listing(NamedTuple):
         if name not in self.record.__struct_fields__:
             raise NodetideError(f"unknown {what}: {name!r}; the fields are {', '.join(self.record.__struct_fields__)}")
 
-    def _matching(self, records: list[Any], query: Query) -> list[Any]:
+    def _matching(self, records: list[Any], query: QueryString) -> list[Any]:
         for name, wanted in query.items():
             if name not in _CONTROLS:
                 self._check(name, "filter")
@@ -62,13 +62,13 @@ class Listing(NamedTuple):
         return records
 
 
-def refuse_unknown(query: Query, known: Sequence[str]) -> None:
+def refuse_unknown(query: QueryString, known: Sequence[str]) -> None:
     for name in query:
         if name not in known:
             raise NodetideError(f"unknown parameter {name!r}; the parameters are {', '.join(known)}")
 
 
-def whole_number(query: Query, name: str) -> int | None:
+def whole_number(query: QueryString, name: str) -> int | None:
     if name not in query:
         return None
     text = query[name][-1]

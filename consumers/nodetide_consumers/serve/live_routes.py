@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from nodetide_consumers.live.job_totals import job_state
 from nodetide_consumers.live.node_totals import node_state
 from nodetide_consumers.live.waiting import WHOLE_CLUSTER
-from nodetide_consumers.serve.asking import Asking
 from nodetide_consumers.serve.listing import Listing
+from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import SOURCE_OK, Sample
@@ -25,10 +25,10 @@ _FINDINGS = Listing(Finding, ("rule", "summary", "job", "user", "nodes"), ("-sev
 _HIDDEN_ERROR = "failed"
 
 
-def cluster(asking: Asking) -> ClusterSummary:
-    live, view = asking.live, asking.sums
+def cluster(context: RequestContext) -> ClusterSummary:
+    live, view = context.live, context.sums
     scheduler = view.scheduler
-    if scheduler is not None and asking.viewer is not None:
+    if scheduler is not None and context.viewer is not None:
         for source in scheduler.sources.values():
             source.error = source.error and _HIDDEN_ERROR
     return ClusterSummary(
@@ -40,46 +40,46 @@ def cluster(asking: Asking) -> ClusterSummary:
         connected=live.feed.connected,
         lag=live.feed.lag_seconds,
         has_history=bool(live.settings.store),
-        viewer=asking.viewer,
+        viewer=context.viewer,
         capacity=view.capacity,
         unlisted=view.unlisted_capacity,
         jobs=replace(view.groups["cluster"][WHOLE_CLUSTER], name=live.settings.cluster),
         scheduler=scheduler,
-        findings=dict(Counter(finding.severity for finding in asking.visible(live.findings.open()))),
+        findings=dict(Counter(finding.severity for finding in context.visible(live.findings.open()))),
     )
 
 
-def nodes(asking: Asking) -> object:
-    return _NODES.answer(asking.sums.node_states.values(), asking.query)
+def nodes(context: RequestContext) -> object:
+    return _NODES.answer(context.sums.node_states.values(), context.query)
 
 
-def node(asking: Asking) -> NodeDetail:
-    view = asking.limited(asking.live.view(for_one_node=True))
-    found = view.find_node(asking.name)
+def node(context: RequestContext) -> NodeDetail:
+    view = context.limited(context.live.view(for_one_node=True))
+    found = view.find_node(context.name)
     if found is None:
-        raise web.HTTPNotFound(text=f"no node is called {asking.name!r}")
+        raise web.HTTPNotFound(text=f"no node is called {context.name!r}")
     state = node_state(found)
-    findings = [each for each in asking.live.findings.all() if state.name in each.nodes or state.host in each.nodes]
+    findings = [each for each in context.live.findings.all() if state.name in each.nodes or state.host in each.nodes]
     return NodeDetail(
         node=state,
-        sample=found.sample and _without_jobs(asking, found.sample),
+        sample=found.sample and _without_jobs(context, found.sample),
         scheduled=found.scheduled,
         parts=view.parts_on(found),
-        findings=asking.visible(findings),
+        findings=context.visible(findings),
     )
 
 
-def _without_jobs(asking: Asking, sample: Sample) -> Sample:
+def _without_jobs(context: RequestContext, sample: Sample) -> Sample:
     sample = replace(sample, jobs=None)
-    if asking.viewer is not None:
-        sample.strays = sample.strays and [use for use in sample.strays if use.user == asking.viewer]
+    if context.viewer is not None:
+        sample.strays = sample.strays and [use for use in sample.strays if use.user == context.viewer]
         health = (sample.sources or {}).items()
         sample.sources = {name: text if text == SOURCE_OK else _HIDDEN_ERROR for name, text in health}
     return sample
 
 
-def jobs(asking: Asking) -> object:
-    query, view = dict(asking.query), asking.view
+def jobs(context: RequestContext) -> object:
+    query, view = dict(context.query), context.view
     states = view.job_states
     if node_names := query.pop("node", None):
         found = filter(None, map(view.find_node, node_names))
@@ -89,28 +89,28 @@ def jobs(asking: Asking) -> object:
     return _JOBS.answer(states.values(), query)
 
 
-def groups(kind: str, asking: Asking) -> object:
-    return _GROUPS.answer(asking.sums.groups[kind].values(), asking.query)
+def groups(kind: str, context: RequestContext) -> object:
+    return _GROUPS.answer(context.sums.groups[kind].values(), context.query)
 
 
-def group(kind: str, asking: Asking) -> GroupState:
-    found = asking.view.groups[kind].get(asking.name)
+def group(kind: str, context: RequestContext) -> GroupState:
+    found = context.view.groups[kind].get(context.name)
     if found is None:
-        raise web.HTTPNotFound(text=f"no {kind} called {asking.name!r} has running or pending jobs")
+        raise web.HTTPNotFound(text=f"no {kind} called {context.name!r} has running or pending jobs")
     return found
 
 
-def unlisted(asking: Asking) -> object:
-    return _UNLISTED.answer(asking.sums.unlisted_use, asking.query)
+def unlisted(context: RequestContext) -> object:
+    return _UNLISTED.answer(context.sums.unlisted_use, context.query)
 
 
-def findings(asking: Asking) -> object:
-    query = dict(asking.query)
+def findings(context: RequestContext) -> object:
+    query = dict(context.query)
     resolved = query.pop("resolved", ["false"])[-1]
     if resolved not in ("true", "false", "any"):
         raise NodetideError(f"resolved must be true, false or any, not {resolved!r}")
-    board = asking.live.findings
+    board = context.live.findings
     found = board.open() if resolved == "false" else board.all()
     if resolved == "true":
         found = [each for each in found if each.resolved is not None]
-    return _FINDINGS.answer(asking.visible(found), query)
+    return _FINDINGS.answer(context.visible(found), query)

@@ -3,24 +3,24 @@
 import msgspec
 from aiohttp import web
 
-from nodetide_consumers.serve.asking import Asking
 from nodetide_consumers.serve.listing import refuse_unknown
+from nodetide_consumers.serve.request_context import RequestContext
+from nodetide_consumers.standins.lrms.describe import describe
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.lrms import Measured, options_from_query, parse_options
-from nodetide_schemas.lrms_describe import describe
 
 _LISTS = ("queue", "user", "job")
 
 
-def lrms_info(asking: Asking) -> object:
-    view, query = asking.view, asking.query
+def lrms_info(context: RequestContext) -> object:
+    view, query = context.view, context.query
     refuse_unknown(query, _LISTS)
     if view.schedule is None:
         raise web.HTTPServiceUnavailable(text="there is no snapshot of the scheduler: is `nodetide poll` running?")
     snapshot = view.schedule.snapshot
-    if asking.body:
+    if context.body:
         try:
-            options = parse_options(msgspec.json.decode(asking.body))
+            options = parse_options(msgspec.json.decode(context.body))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise NodetideError(f"the options are not valid JSON: {error}") from None
     else:

@@ -5,10 +5,10 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from nodetide_consumers.serve.access import Gate
+from nodetide_consumers.serve.access import AccessControl
 from nodetide_consumers.serve.app import make_app
 from nodetide_consumers.serve.listening import check_exposure, listening
-from nodetide_consumers.serve.live import Live
+from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.serve.state_topic import StatePublisher
 from nodetide_consumers.streams.feed import Feed
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS
@@ -26,12 +26,12 @@ def tune_interpreter() -> None:
 
 def run_serve(settings: Settings, stop: threading.Event) -> None:
     tune_interpreter()
-    gate = Gate(settings.serve)
+    gate = AccessControl(settings.serve)
     check_exposure(settings.serve, gate.authenticates)
     # Nothing older can be current. Agents that are slower than these settings say appear with their next sample.
     lookback = CURRENT_FOR_INTERVALS * max(settings.agent.interval, _USUAL_INTERVAL_S)
     with Feed(settings, "serve", lookback=lookback) as feed:
-        live = Live(settings, feed)
+        live = ServerState(settings, feed)
         with listening(make_app(live, gate), settings.serve), ThreadPoolExecutor(1, "state") as background:
             done = threading.Event()
             publishing = background.submit(StatePublisher(live, done).run) if settings.serve.state_interval else None

@@ -9,13 +9,13 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from nodetide_consumers.live.schedule import Schedule
-from nodetide_consumers.metrics.scheduler import scheduler_families
-from nodetide_consumers.metrics.slurm_exporter import slurm_text
-from nodetide_consumers.metrics.text import CONTENT_TYPE, label, render
-from nodetide_consumers.serve.access import Gate
-from nodetide_consumers.serve.answers import explain_errors, respond
+from nodetide_consumers.prometheus_text import CONTENT_TYPE, label, render
+from nodetide_consumers.serve.access import AccessControl
 from nodetide_consumers.serve.app import probe
 from nodetide_consumers.serve.listening import listening
+from nodetide_consumers.serve.metrics.scheduler import scheduler_families
+from nodetide_consumers.serve.responses import explain_errors, respond
+from nodetide_consumers.standins.slurm_exporter import slurm_text
 from nodetide_schemas.scheduler import Snapshot
 from nodetide_schemas.settings import Settings
 
@@ -43,7 +43,7 @@ class _Exporter:
 def run_slurm_exporter(settings: Settings, poll: Callable[[], Snapshot], gpus: bool, stop: threading.Event) -> None:
     """Poll every `poll.interval`, however many scrape."""
     exporter = _Exporter(settings.cluster, gpus)
-    app = web.Application(middlewares=[explain_errors, Gate(settings.serve).middleware()])
+    app = web.Application(middlewares=[explain_errors, AccessControl(settings.serve).middleware()])
     app.router.add_get("/metrics", exporter.metrics)
     app.router.add_get("/healthz", probe(lambda: True, ""))
     app.router.add_get("/readyz", probe(exporter.has_polled.is_set, "Slurm has not answered the first poll yet"))

@@ -8,10 +8,10 @@ from contextlib import closing
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from nodetide_consumers.live.view import ClusterView
-from nodetide_consumers.serve.live import Live
+from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.streams.starts import REQUEST_TIMEOUT_S, offset_range
+from nodetide_runtime.transport.kafka.config import ErrorReporter, consumer_config, new_client, producer_config
 from nodetide_schemas.codec import encode
-from nodetide_schemas.kafka import ErrorReporter, consumer_config, new_client, producer_config
 from nodetide_schemas.state import GroupState, JobState, NodeState, StateMessage
 from nodetide_schemas.topics import STATE, group_id
 
@@ -32,7 +32,7 @@ _PRODUCER_TUNING = {
 class StatePublisher:
     """Sends what has changed since the last round, and a tombstone for what has gone."""
 
-    def __init__(self, live: Live, stop: threading.Event) -> None:
+    def __init__(self, live: ServerState, stop: threading.Event) -> None:
         self._live, self._stop = live, stop
         self._settings, self._ownership = live.settings, live.feed.ownership
         self._topic = STATE.name(live.settings.cluster)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from confluent_kafka import Message
 
-from nodetide_consumers.sinks.target import Received
-from nodetide_consumers.streams.timing import taken_at
+from nodetide_consumers.model.timing import taken_at
+from nodetide_consumers.store.target import Received
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
@@ -50,7 +50,7 @@ class _Beginning(NamedTuple):
     appended: int
 
 
-class Gatherer:
+class BatchBuilder:
     def __init__(self, cluster: str) -> None:
         self.batch = Batch()
         self._decoders: dict[str, MessageDecoder[Any]] = {

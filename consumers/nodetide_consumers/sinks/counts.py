@@ -2,7 +2,7 @@
 
 import threading
 
-from nodetide_schemas.health import HealthServer
+from nodetide_runtime.health import HealthServer
 
 _COUNTERS = {
     "samples": "Samples stored.",

@@ -13,8 +13,8 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from nodetide_consumers.sinks.batches import Partition
 from nodetide_consumers.sinks.counts import Counts
+from nodetide_runtime.transport.kafka.config import ErrorReporter, consumer_config, explain_error, new_client
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.kafka import ErrorReporter, consumer_config, explain_error, new_client
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import Topic
 

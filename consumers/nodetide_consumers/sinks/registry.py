@@ -2,18 +2,18 @@
 
 from importlib import import_module
 
-from nodetide_consumers.sinks.target import Target
 from nodetide_consumers.store import url_scheme
+from nodetide_consumers.store.target import Target
+from nodetide_runtime.secrets import redact
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.secrets import redact
 from nodetide_schemas.settings import Settings
 
 # Kind: (module, class, the extra that holds its driver). Only the chosen module is imported.
 TARGETS = {
-    "sqlite": ("store_target", "StoreTarget", None),
-    "postgresql": ("store_target", "StoreTarget", "postgres"),
-    "monster": ("monster", "MonsterTarget", "postgres"),
-    "mysql": ("bi_table", "BiTableTarget", "mysql"),
+    "sqlite": ("sinks.store_target", "StoreTarget", None),
+    "postgresql": ("sinks.store_target", "StoreTarget", "postgres"),
+    "monster": ("standins.monster.target", "MonsterTarget", "postgres"),
+    "mysql": ("standins.bi_table.target", "BiTableTarget", "mysql"),
 }
 _SCHEMES = {
     "sqlite": "sqlite",
@@ -35,7 +35,7 @@ def choose_target(settings: Settings) -> Target:
         raise NodetideError("MonSTer's tables need a postgresql:// URL")
     module, name, extra = TARGETS["monster" if settings.sink.monster else kind]
     try:
-        target_type = getattr(import_module(f"{__package__}.{module}"), name)
+        target_type = getattr(import_module(f"nodetide_consumers.{module}"), name)
     except ImportError as error:
         raise NodetideError(f"this sink needs {error.name or 'a driver'}: pip install 'nodetide[{extra}]'") from None
     target: Target = target_type(settings)

@@ -6,15 +6,15 @@ import threading
 import time
 from concurrent.futures import Future, wait
 
-from nodetide_consumers.sinks.batches import Batch, Gatherer, Partition
+from nodetide_consumers.sinks.batches import Batch, BatchBuilder, Partition
 from nodetide_consumers.sinks.counts import Counts
 from nodetide_consumers.sinks.reader import GroupReader
 from nodetide_consumers.sinks.registry import choose_target
 from nodetide_consumers.sinks.writer import Writer
 from nodetide_consumers.streams.rejects import Rejecter
-from nodetide_schemas.health import HealthServer
-from nodetide_schemas.kafka import client_config
-from nodetide_schemas.secrets import redact
+from nodetide_runtime.health import HealthServer
+from nodetide_runtime.secrets import redact
+from nodetide_runtime.transport.kafka.config import client_config
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import group_id
 
@@ -51,7 +51,7 @@ def run_sink(settings: Settings, stop: threading.Event) -> None:
                     return
             group = sink_group(settings.cluster, writer.opened.result())
             log.info("storing cluster %s in %s, as group %s", settings.cluster, redact(settings.store or ""), group)
-            pump = _Pump(GroupReader(settings, group, target.topics, counts), Gatherer(settings.cluster), writer)
+            pump = _Pump(GroupReader(settings, group, target.topics, counts), BatchBuilder(settings.cluster), writer)
             try:
                 while not stop.is_set():
                     health.beat()
@@ -65,7 +65,7 @@ def run_sink(settings: Settings, stop: threading.Event) -> None:
 class _Pump:
     """Gathers the next batch while the last is being written."""
 
-    def __init__(self, reader: GroupReader, gatherer: Gatherer, writer: Writer) -> None:
+    def __init__(self, reader: GroupReader, gatherer: BatchBuilder, writer: Writer) -> None:
         self._reader = reader
         self._gatherer = gatherer
         self._writer = writer

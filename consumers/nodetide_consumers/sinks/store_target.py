@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from nodetide_consumers.sinks.target import Received
 from nodetide_consumers.store import Store, open_store
+from nodetide_consumers.store.aggregates import ROLLUP_MS
 from nodetide_consumers.store.database import DAY_MS
-from nodetide_consumers.store.measures import ROLLUP_MS
 from nodetide_consumers.store.samples import Written
+from nodetide_consumers.store.target import Received
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms

@@ -12,9 +12,9 @@ from confluent_kafka import Message
 
 from nodetide_consumers.sinks.batches import Batch
 from nodetide_consumers.sinks.counts import Counts
-from nodetide_consumers.sinks.target import Received, Target
 from nodetide_consumers.store import DataRefused, StoreUnavailable
 from nodetide_consumers.store.samples import Written
+from nodetide_consumers.store.target import Received, Target
 from nodetide_consumers.streams.rejects import Rejecter
 
 log = logging.getLogger(__name__)

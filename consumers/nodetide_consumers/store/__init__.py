@@ -3,8 +3,8 @@
 from nodetide_consumers.store.database import Database, DataRefused, StoreUnavailable
 from nodetide_consumers.store.sqlite import SqliteDatabase
 from nodetide_consumers.store.store import Store
+from nodetide_runtime.secrets import read_secret, redact
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.secrets import read_secret, redact
 
 __all__ = ["DataRefused", "Store", "StoreUnavailable", "open_database", "open_store", "url_scheme"]
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from nodetide_consumers.store import measures as m
+from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import LARGEST_INTEGER, Database
 from nodetide_schemas.history import Usage
 

@@ -13,9 +13,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable
 from nodetide_consumers.store.postgres_time import Hypertables, Partitions
+from nodetide_runtime.secrets import redact, remember_secret
 from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.secrets import redact, remember_secret
 
 _DIALECT = {"serial_key": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "often_updated": "WITH (fillfactor = 50)"}
 # A server that has gone without closing the connection is noticed within a minute. The URL may override these.

@@ -21,7 +21,7 @@ def expire(db: Database, cluster: str, raw_before: int, rollups_before: int) -> 
         db.execute(sql, (raw_before, cluster, raw_before))
         for table in ("node_states", "user_allocations"):
             db.execute(f"DELETE FROM {table} WHERE cluster = ? AND until < ?", (cluster, rollups_before))
-        # Summaries are kept for ever, so the ledger must outlast any message that could be read again.
+        # Summaries are kept for ever, so `agent_epochs` must outlast any message that could be read again.
         forget_before = min(raw_before, rollups_before) - 366 * DAY_MS
         db.execute("DELETE FROM agent_epochs WHERE cluster = ? AND last_taken < ?", (cluster, forget_before))
     return more

@@ -6,7 +6,7 @@ over means that a roll-up row is written about once, not once for each sample. R
 
 from collections.abc import Sequence
 
-from nodetide_consumers.store import measures as m
+from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import ROLLUP_TABLES, Database
 from nodetide_consumers.store.runs import reconcile_runs
 
@@ -70,7 +70,7 @@ def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
     reconcile_runs(db, cluster, job_ids)
 
 
-def _merge(db: Database, cluster: str, table: str, keys: str, measures: list[m.Measure], select: str) -> None:
+def _merge(db: Database, cluster: str, table: str, keys: str, measures: list[m.Aggregate], select: str) -> None:
     db.execute(
         f"INSERT INTO {table} (cluster, {keys}, {m.names(measures)}) {select} ON CONFLICT (cluster, {keys})"
         f" DO UPDATE SET {', '.join(measure.merged_into(table) for measure in measures)}",

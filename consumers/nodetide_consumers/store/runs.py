@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from nodetide_consumers.store.database import Database, Row, storable
+from nodetide_consumers.store.duplicate_runs import drop_duplicate_runs
 from nodetide_consumers.store.lives import Life, join_lives, read_lives
 from nodetide_consumers.store.run_rows import COLUMNS, KEYS, run_row
 from nodetide_consumers.store.sample_rows import total
-from nodetide_consumers.store.twins import drop_vague_twins
 from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job
 
 # A job's start is not final while its nodes boot.
@@ -72,7 +72,7 @@ def write_finished(db: Database, cluster: str, runs: Iterable[FinishedRun]) -> i
     turns = [list(filter(None, turn)) for turn in zip_longest(*rows.values())]
     if not sum(db.insert("runs", COLUMNS, turn, _CORRECTS) for turn in turns):
         return 0
-    dropped = drop_vague_twins(db, cluster, {row[_DISPLAY_ID] or row[1] for row in turns[0]})
+    dropped = drop_duplicate_runs(db, cluster, {row[_DISPLAY_ID] or row[1] for row in turns[0]})
     reconcile_runs(db, cluster, job_ids)
     return max(0, len(rows.keys() - known) - dropped)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
+from nodetide_consumers.model.timing import taken_at
 from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Row, storable
-from nodetide_consumers.streams.timing import taken_at
 from nodetide_schemas.sample import Gpu, JobGpu, JobSample, Pressure, Sample, Traffic
 
 _Number = TypeVar("_Number", int, float)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nodetide_consumers.store.agent_epochs import Epoch, EpochKey, Gap, awaited_epochs, lock_epochs, save_epochs
 from nodetide_consumers.store.database import Database, Row, storable
-from nodetide_consumers.store.ledger import Epoch, EpochKey, Gap, awaited_epochs, lock_epochs, save_epochs
 from nodetide_consumers.store.sample_rows import gpu_rows, job_rows, node_row, row_head
 from nodetide_schemas.sample import Sample
 

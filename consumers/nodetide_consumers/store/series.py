@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nodetide_consumers.store import measures as m
+from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import DAY_MS, Database, Row
 from nodetide_consumers.store.lives import Life
 from nodetide_consumers.store.sample_rows import total
@@ -133,7 +133,7 @@ def _step_index(steps: Steps) -> str:
 
 
 def _read_steps(
-    db: Database, cluster: str, kind: str, where: str, parameters: Row, measures: list[m.Measure], steps: Steps
+    db: Database, cluster: str, kind: str, where: str, parameters: Row, measures: list[m.Aggregate], steps: Steps
 ) -> list[Row]:
     """Return the node, the step's index and the measures, for each node and step that has samples."""
     where = f"cluster = ? AND {where} AND taken >= ? AND taken < ?"
@@ -151,7 +151,7 @@ def _read_steps(
     )
 
 
-def _columns(rows: Sequence[Row], measures: list[m.Measure], steps: Steps) -> Columns:
+def _columns(rows: Sequence[Row], measures: list[m.Aggregate], steps: Steps) -> Columns:
     columns: Columns = {}
     for position, measure in enumerate(measures, 2):
         if measure.column == "samples" or measure.column.endswith("_n"):

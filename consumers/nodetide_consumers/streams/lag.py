@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 from confluent_kafka import Consumer, TopicPartition
 
 from nodetide_consumers.streams.leaders import ask_leader
-from nodetide_schemas.kafka import consumer_config, new_client
+from nodetide_runtime.transport.kafka.config import consumer_config, new_client
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import Topic
 
 _TIMEOUT_S = 5.0
 
 
-class Position(NamedTuple):
+class GroupPosition(NamedTuple):
     done: int
     """The sum of the committed offsets."""
     behind: int
@@ -33,7 +33,7 @@ class GroupLag:
     def __exit__(self, *_: object) -> None:
         self._consumer.close()
 
-    def position(self) -> Position:
+    def position(self) -> GroupPosition:
         """Raises KafkaException if Kafka does not answer."""
         partitions = [
             TopicPartition(topic, number)
@@ -45,4 +45,4 @@ class GroupLag:
             first, end = ask_leader(self._consumer.get_watermark_offsets, partition, _TIMEOUT_S)
             behind += max(0, end - max(first, partition.offset))
             done += max(0, partition.offset)
-        return Position(done, behind)
+        return GroupPosition(done, behind)

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition, murmur2
 
-from nodetide_schemas.kafka import consumer_config, new_client
+from nodetide_runtime.transport.kafka.config import consumer_config, new_client
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import SAMPLES, group_id
 

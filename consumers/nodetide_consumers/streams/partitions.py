@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from nodetide_consumers.streams.clock import BrokerClock
 from nodetide_consumers.streams.starts import REQUEST_TIMEOUT_S, offset_at, offset_range, whole_snapshot_before
-from nodetide_schemas.kafka import ErrorReporter, consumer_config, new_client
+from nodetide_runtime.transport.kafka.config import ErrorReporter, consumer_config, new_client
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import SAMPLES, SCHEDULER, Topic, group_id
 

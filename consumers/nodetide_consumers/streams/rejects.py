@@ -5,8 +5,8 @@ import time
 
 from confluent_kafka import KafkaError, Message, Producer
 
+from nodetide_runtime.transport.kafka.config import explain_error, producer_config
 from nodetide_schemas.codec import encode
-from nodetide_schemas.kafka import explain_error, producer_config
 from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 from nodetide_schemas.record import clean_text
 from nodetide_schemas.rejected import Rejected

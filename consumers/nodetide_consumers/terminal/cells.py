@@ -37,7 +37,7 @@ def severity(finding: Finding) -> Text:
     return Text("resolved", "dim") if finding.resolved else Text(finding.severity, _SEVERITY_STYLES[finding.severity])
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     title: str
     field: str
     """What it is sorted by."""
@@ -50,11 +50,11 @@ class Column(NamedTuple):
     """It is cut short to fit."""
 
 
-def number(title: str, field: str, write: Callable[[float], str], drop: int = 0) -> Column:
-    return Column(title, field, lambda record, _: known(write, getattr(record, field)), True, drop)
+def number(title: str, field: str, write: Callable[[float], str], drop: int = 0) -> TableColumn:
+    return TableColumn(title, field, lambda record, _: known(write, getattr(record, field)), True, drop)
 
 
-def table(columns: Sequence[Column], records: Sequence[Any], now: int, width: int, sort: str = "") -> Segments:
+def table(columns: Sequence[TableColumn], records: Sequence[Any], now: int, width: int, sort: str = "") -> Segments:
     """Lay out one line a record. rich's own Table would take minutes over a large cluster's jobs."""
     arrows = {sort: "↑", sort[1:]: "↓"} if sort.startswith("-") else {sort: "↑"}
     cells = {
@@ -78,7 +78,7 @@ def table(columns: Sequence[Column], records: Sequence[Any], now: int, width: in
     return Segments(segments)
 
 
-def _fit(needs: dict[Column, int], width: int, kept: str) -> dict[Column, int]:
+def _fit(needs: dict[TableColumn, int], width: int, kept: str) -> dict[TableColumn, int]:
     """Return the columns that fit, with their widths. That of the field `kept` always stays."""
     widths = {
         column: min(need, _LEAST_FLEXIBLE_WIDTH) if column.is_flexible else need for column, need in needs.items()

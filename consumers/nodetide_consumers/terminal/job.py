@@ -9,7 +9,7 @@ from rich.text import Text
 
 from nodetide_consumers.advice.outcome import FAILED_STATES
 from nodetide_consumers.advice.use import highest
-from nodetide_consumers.terminal.cells import Column, bar, number, plain, severity, table
+from nodetide_consumers.terminal.cells import TableColumn, bar, number, plain, severity, table
 from nodetide_consumers.terminal.sparkline import sparkline
 from nodetide_consumers.terminal.views import JOB_COLUMNS
 from nodetide_consumers.wording import amount, counted, duration, percent, size
@@ -21,7 +21,7 @@ from nodetide_schemas.state import JobDetail, JobState
 _MOST_ROWS = 12
 _INDENT = 2
 _RESOURCES = {"cpu": "CPU", "memory": "Memory", "gpu": "GPU", "time": "Time"}
-_NODE = Column("NODE", "node", lambda node, _: node.node, is_flexible=True)
+_NODE = TableColumn("NODE", "node", lambda node, _: node.node, is_flexible=True)
 _USE_COLUMNS = [
     _NODE,
     number("CPUS", "cpus_alloc", amount),
@@ -137,7 +137,9 @@ def _plots(job: JobState, history: History, width: int) -> Iterator[RenderableTy
             yield Text.assemble(name.ljust(7), (line, "cyan"), (f" 0 to {write(top)}", "dim"))
 
 
-def _some_rows(columns: Sequence[Column], rows: Sequence[object], now: int, width: int) -> Iterator[RenderableType]:
+def _some_rows(
+    columns: Sequence[TableColumn], rows: Sequence[object], now: int, width: int
+) -> Iterator[RenderableType]:
     if rows:
         yield table(columns, rows[:_MOST_ROWS], now, width)
     if len(rows) > _MOST_ROWS:

@@ -26,15 +26,15 @@ _LINES_AROUND_ROWS = 3  # the tabs, the titles and the keys
 _RESIZE_CHECK_S = 0.25
 
 
-class Answer(NamedTuple):
+class FetchedPage(NamedTuple):
     selection: Selection
     cluster: ClusterSummary
     page: Page[Any]
 
 
-def ask(client: ApiClient, selection: Selection, limit: int) -> Answer:
+def ask(client: ApiClient, selection: Selection, limit: int) -> FetchedPage:
     page = client.get(selection.view, VIEWS[selection.view].page, limit=limit, **selection.query)
-    return Answer(selection, client.cluster(), page)
+    return FetchedPage(selection, client.cluster(), page)
 
 
 def print_once(client: ApiClient, selections: Sequence[Selection], limit: int, console: Console) -> None:
@@ -77,12 +77,12 @@ def watch(client: ApiClient, selection: Selection, interval: float, console: Con
                 due = time.monotonic() + interval
 
 
-def _heading(answer: Answer, problem: str | None) -> list[Text]:
+def _heading(answer: FetchedPage, problem: str | None) -> list[Text]:
     lines = summary_lines(answer.cluster)
     return [*lines, plain(f"Disconnected, and trying again: {problem}", "bold red")] if problem else lines
 
 
-def _screen(heading: list[Text], answer: Answer, selection: Selection, rows: int, width: int) -> RenderableType:
+def _screen(heading: list[Text], answer: FetchedPage, selection: Selection, rows: int, width: int) -> RenderableType:
     shown = min(rows, len(answer.page.items))
     first = answer.selection.offset
     tabs = Text(" ").join(
@@ -99,7 +99,7 @@ def _screen(heading: list[Text], answer: Answer, selection: Selection, rows: int
     return Group(*top, _rows(answer, shown, width), *[Text()] * (rows - shown), keys)
 
 
-def _rows(answer: Answer, count: int, width: int) -> RenderableType:
+def _rows(answer: FetchedPage, count: int, width: int) -> RenderableType:
     selection, view = answer.selection, VIEWS[answer.selection.view]
     if not count:
         return Text("Nothing matches." if selection.search or selection.applied_filters else view.when_empty, "dim")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from nodetide_consumers.advice.outcome import FAILED_STATES
-from nodetide_consumers.terminal.cells import Column, number, plain, severity
+from nodetide_consumers.terminal.cells import TableColumn, number, plain, severity
 from nodetide_consumers.wording import amount, duration, percent, size
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.state import GroupState, JobState, NodeState, Page, UnlistedUse
@@ -13,7 +13,7 @@ from nodetide_schemas.state import GroupState, JobState, NodeState, Page, Unlist
 
 class View(NamedTuple):
     page: type[Page[Any]]
-    columns: list[Column]
+    columns: list[TableColumn]
     sort: str
     filters: dict[str, str]
     """The API's filter for each of `top`'s that applies."""
@@ -39,11 +39,11 @@ def _job_time(job: JobState, now: int) -> str | None:
     return None if began is None else duration(max(0, (job.end or now) - began) / 1000)
 
 
-_QUEUES = Column("QUEUE", "queues", lambda record, _: ",".join(record.queues) or None, drop=5)
+_QUEUES = TableColumn("QUEUE", "queues", lambda record, _: ",".join(record.queues) or None, drop=5)
 
 NODE_COLUMNS = [
-    Column("NODE", "name", lambda node, _: node.name, is_flexible=True),
-    Column("STATE", "state", _node_state, is_flexible=True),
+    TableColumn("NODE", "name", lambda node, _: node.name, is_flexible=True),
+    TableColumn("STATE", "state", _node_state, is_flexible=True),
     _QUEUES,
     number("JOBS", "jobs", amount, 2),
     number("CPUS", "cpus", amount),
@@ -54,7 +54,7 @@ NODE_COLUMNS = [
     number("MEM%", "mem_share", percent),
     number("GPUS", "gpus", amount, 6),
     number("GPU%", "gpu_busy", percent, 1),
-    Column("REASON", "reason", lambda node, _: node.reason or "", drop=7, is_flexible=True),
+    TableColumn("REASON", "reason", lambda node, _: node.reason or "", drop=7, is_flexible=True),
 ]
 _USE_COLUMNS = [
     number("CPUS", "cpus_alloc", amount),
@@ -66,25 +66,25 @@ _USE_COLUMNS = [
     number("GPU%", "gpu_efficiency", percent, 2),
 ]
 USER_COLUMNS = [
-    Column("USER", "name", lambda user, _: user.name, is_flexible=True),
+    TableColumn("USER", "name", lambda user, _: user.name, is_flexible=True),
     number("RUN", "jobs_running", amount),
     number("PEND", "jobs_pending", amount),
     *_USE_COLUMNS,
 ]
 JOB_COLUMNS = [
-    Column("JOB", "id", lambda job, _: job.display_id or job.id),
-    Column("USER", "user", lambda job, _: job.user, is_flexible=True),
-    Column("NAME", "name", lambda job, _: job.name, is_flexible=True),
+    TableColumn("JOB", "id", lambda job, _: job.display_id or job.id),
+    TableColumn("USER", "user", lambda job, _: job.user, is_flexible=True),
+    TableColumn("NAME", "name", lambda job, _: job.name, is_flexible=True),
     _QUEUES,
-    Column("STATE", "state", _job_state, drop=1),
-    Column("TIME", "start", _job_time, True, 3),
+    TableColumn("STATE", "state", _job_state, drop=1),
+    TableColumn("TIME", "start", _job_time, True, 3),
     number("NODES", "nodes", amount, 7),
     *_USE_COLUMNS,
-    Column("REASON", "reason", lambda job, _: job.reason or "", drop=8, is_flexible=True),
+    TableColumn("REASON", "reason", lambda job, _: job.reason or "", drop=8, is_flexible=True),
 ]
 UNLISTED_COLUMNS = [
-    Column("USER", "user", lambda use, _: use.user, is_flexible=True),
-    Column("NODE", "node", lambda use, _: use.node, is_flexible=True),
+    TableColumn("USER", "user", lambda use, _: use.user, is_flexible=True),
+    TableColumn("NODE", "node", lambda use, _: use.node, is_flexible=True),
     number("SESSIONS", "sessions", amount),
     number("PROCS", "procs", amount, 1),
     number("USED", "cpus_used", amount),
@@ -92,10 +92,10 @@ UNLISTED_COLUMNS = [
     number("GPUS USED", "gpus_used", amount, 2),
 ]
 FINDING_COLUMNS = [
-    Column("SEVERITY", "severity", lambda finding, _: severity(finding)),
-    Column("AGE", "opened", lambda finding, now: duration(max(0, now - finding.opened) / 1000), True),
-    Column("USER", "user", lambda finding, _: finding.user, drop=1),
-    Column("FINDING", "summary", lambda finding, _: finding.summary, is_flexible=True),
+    TableColumn("SEVERITY", "severity", lambda finding, _: severity(finding)),
+    TableColumn("AGE", "opened", lambda finding, now: duration(max(0, now - finding.opened) / 1000), True),
+    TableColumn("USER", "user", lambda finding, _: finding.user, drop=1),
+    TableColumn("FINDING", "summary", lambda finding, _: finding.summary, is_flexible=True),
 ]
 
 VIEWS = {

@@ -13,7 +13,7 @@ library=/usr/lib/$(basename "$python")
 
 mkdir -p "$image"/{app,bin,dev,proc,sys,tmp}
 cp /bin/busybox "$image/bin/"
-cp -r "$here/guest.py" "$2/msgspec" "$here"/../../../{agent/nodetide_agent,schemas/nodetide_schemas} "$image/app/"
+cp -r "$here/guest.py" "$2/msgspec" "$here"/../../../{agent/nodetide_agent,runtime/nodetide_runtime,schemas/nodetide_schemas} "$image/app/"
 cp -rL --parents "$python" $(ldd "$python" "$2"/msgspec/*.so | grep -v ":$" | grep -o "/[^ ]*" | sort -u) "$image"
 tar -c --exclude=test --exclude='config-*' -C / "${library#/}" | tar -x -C "$image"
 cat >"$image/init" <<EOF

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from nodetide_agent.sampler import Sampler
+from nodetide_agent.node.sampler import Sampler
 from nodetide_schemas.settings import Settings
 
 MIB = 1 << 20

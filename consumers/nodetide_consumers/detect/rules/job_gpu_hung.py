@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.live.joined import JobPart
+from nodetide_consumers.model.joined import JobPart
 from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Gpu

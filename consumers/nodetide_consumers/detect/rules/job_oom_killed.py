@@ -4,7 +4,7 @@ from math import inf
 
 from nodetide_consumers.detect.facts import JobFacts, memory_limit
 from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
-from nodetide_consumers.live.joined import JobPart
+from nodetide_consumers.model.joined import JobPart
 from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.settings import detect

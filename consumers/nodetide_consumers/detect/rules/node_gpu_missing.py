@@ -2,7 +2,7 @@
 
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
-from nodetide_consumers.live.gpus import whole_gpus
+from nodetide_consumers.model.gpus import whole_gpus
 from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import SOURCE_OK, Sample

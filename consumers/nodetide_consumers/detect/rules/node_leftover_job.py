@@ -2,8 +2,8 @@
 
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
-from nodetide_consumers.live.joined import JobPart
-from nodetide_consumers.live.sums import total
+from nodetide_consumers.model.arithmetic import total
+from nodetide_consumers.model.joined import JobPart
 from nodetide_schemas.scheduler import ACTIVE_STATES
 from nodetide_schemas.settings import detect
 

@@ -3,8 +3,8 @@
 from math import nan
 
 from nodetide_consumers.detect.facts import NodeFacts
+from nodetide_consumers.detect.novelty.detector import NoveltyDetector
 from nodetide_consumers.detect.rule import NodeRule, Symptom
-from nodetide_consumers.novelty.detector import NoveltyDetector
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings import detect

@@ -1,1 +1,0 @@
-"""Checks of what this machine can read and keep. They change nothing."""

@@ -1,1 +1,0 @@
-"""What the LRMS description needs from outside a snapshot."""

@@ -1,0 +1,1 @@
+"""Readers of node-wide values, one for each source."""

@@ -1,1 +1,0 @@
-"""Checks of Kafka, the store and the server. They change nothing."""

@@ -1,1 +1,0 @@
-"""Live state as Prometheus metrics: nodetide's own, and those of prometheus-slurm-exporter."""

@@ -1,0 +1,136 @@
+"""Nodes and jobs with both of their sides: what was measured and what was allocated."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct, json
+
+from nodetide_consumers.model.gpus import NO_GPUS, JobGpus, attribute_gpus
+from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample, is_session
+from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node
+
+_decode_sample = json.Decoder(Sample).decode
+
+
+class Reading(Struct, gc=False):
+    """A node's newest sample, when it was taken by the broker's clock, and the newest word on its spool."""
+
+    content: Sample | bytes
+    """The sample, or until it is first needed, the validated message that holds it."""
+    taken: int
+    delivery: Delivery | None
+    epoch: str
+    seq: int
+    interval: float
+    prior_boot: bool
+
+    @property
+    def sample(self) -> Sample:
+        content = self.content
+        if isinstance(content, bytes):
+            content = self.content = _decode_sample(content)  # two threads that race here get equal samples
+        return content
+
+    def is_current(self, now: int) -> bool:
+        return not self.prior_boot and now - self.taken <= CURRENT_FOR_INTERVALS * 1000 * self.interval
+
+    @property
+    def clock_skew(self) -> float:
+        """Seconds by which the node's clock is ahead of the broker's."""
+        return (self.sample.ts - self.taken) / 1000
+
+
+class LiveNode(Struct, gc=False):
+    """A node under the scheduler's name for it, or else its agent's."""
+
+    name: str
+    reading: Reading | None
+    """The newest reading, however old."""
+    sample: Sample | None
+    """That reading's sample, if it is current."""
+    scheduled: Node | None
+    allocations: Mapping[str, Allocation]
+    """What active jobs hold here, by job id."""
+    under_batch_system: bool = False
+    """The cluster has a scheduler that hands out nodes, so that process sessions are not its jobs."""
+    unlisted: bool = False
+    """That scheduler does not list this node."""
+    _job_gpus: dict[str, JobGpus] | None = None
+
+    @property
+    def jobs(self) -> Sequence[JobSample]:
+        """The jobs in its current sample. Under a batch system that leaves out process sessions."""
+        measured = (self.sample and self.sample.jobs) or ()
+        return [job for job in measured if not is_session(job.id)] if self.under_batch_system else measured
+
+    @property
+    def job_gpus(self) -> dict[str, JobGpus]:
+        """The GPUs of each job here that has any. They are worked out for all jobs at once, when first needed."""
+        if self._job_gpus is None:
+            configured = self.scheduled.gpus if self.scheduled else None
+            self._job_gpus = attribute_gpus(self.sample, self.allocations, configured) if self.sample else {}
+        return self._job_gpus
+
+
+class JobPart(Struct, gc=False):
+    """A job in the current sample of one node."""
+
+    node: LiveNode
+    measured: JobSample
+    allocation: Allocation | None
+
+    @property
+    def cpus(self) -> float | None:
+        """The CPUs that it holds here. The scheduler's count wins over the cgroup's."""
+        return (self.allocation and self.allocation.cpus) or self.measured.cpus
+
+    @property
+    def mem(self) -> int | None:
+        """The memory that it holds here."""
+        return (self.allocation and self.allocation.mem) or self.measured.mem_limit
+
+    @property
+    def gpus(self) -> JobGpus:
+        return self.node.job_gpus.get(self.measured.id, NO_GPUS)
+
+
+class LiveJob(Struct, gc=False):
+    """A job that the scheduler or a node knows. The scheduler may think it pending or ended while it has parts."""
+
+    id: str
+    scheduled: Job | None
+    parts: list[JobPart]
+
+    @property
+    def user(self) -> str | None:
+        """The owner's name, or else the user id."""
+        if self.scheduled is not None and self.scheduled.user is not None:
+            return self.scheduled.user
+        uid = None if self.scheduled is None else self.scheduled.uid
+        for part in self.parts:
+            if part.measured.user is not None:
+                return part.measured.user
+            if uid is None:
+                uid = part.measured.uid
+        return None if uid is None else str(uid)
+
+    @property
+    def unlisted(self) -> bool:
+        """It runs outside the scheduler: a session, or a pod or another scheduler's job on an unlisted node.
+
+        A job that the scheduler knows is the cluster's wherever it runs, since an agent may have its node's name wrong.
+        """
+        return self.scheduled is None and all(
+            part.node.unlisted or (part.node.under_batch_system and is_session(self.id)) for part in self.parts
+        )
+
+    @property
+    def nodes_reporting(self) -> int:
+        return len(self.parts) if len(self.parts) < 2 else len({part.node.name for part in self.parts})
+
+    @property
+    def is_whole(self) -> bool:
+        """Every node that it holds reports it. Without a scheduler, the nodes that report are all that is known."""
+        job = self.scheduled
+        if job is None:
+            return True
+        return job.state in ACTIVE_STATES and self.nodes_reporting >= (len(job.allocations) or job.nodes or 1)

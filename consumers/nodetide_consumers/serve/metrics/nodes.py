@@ -1,0 +1,164 @@
+"""The metrics of each node, its agent and its GPUs."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.model.joined import LiveNode
+from nodetide_consumers.prometheus_text import Column, Field, MetricFamily, family, field_families, label, series
+from nodetide_schemas.sample import SOURCE_OK, Delivery, Sample, StrayUse
+
+_STATE = (
+    Field("up", "up", "1 if the node has a current sample."),
+    Field("available", "available", "1 if the scheduler can give the node new jobs."),
+    Field("clock_skew_seconds", "clock_skew", "How far the node's clock is ahead of the broker's."),
+    Field("jobs", "jobs", "Jobs on the node."),
+    Field("sessions", "sessions", "Process sessions on the node, where they are not the cluster's jobs."),
+    Field("cpus", "cpus", "CPUs, by the scheduler or else the kernel."),
+    Field("cpus_allocated", "cpus_alloc", "CPUs allocated."),
+    Field("cpus_used", "cpus_used", "CPUs busy, in jobs or outside them."),
+    Field("cpu_busy_ratio", "cpu_busy", "The share of CPU time that was busy."),
+    Field("cpu_efficiency_ratio", "cpu_efficiency", "CPUs that its jobs use, over those allocated to them."),
+    Field("load1", "load1", "The load average over 1 minute."),
+    Field("memory_total_bytes", "mem_total", "Memory fitted."),
+    Field("memory_allocated_bytes", "mem_alloc", "Memory allocated."),
+    Field("memory_used_bytes", "mem_used", "Memory that is not available to new work."),
+    Field("gpus", "gpus", "GPUs, by the scheduler or else the driver."),
+    Field("gpus_allocated", "gpus_alloc", "GPUs allocated."),
+    Field("gpus_used", "gpus_used", "The sum of its GPUs' utilisation."),
+    Field("power_watts", "power_w", "The power of its CPU packages and memory."),
+)
+_SAMPLE = (
+    Field("uptime_seconds", "uptime", "Time since boot."),
+    Field("cpu_seconds_total", "cpu_s", "Busy CPU time."),
+    Field("memory_available_bytes", "mem_available", "Memory that new work could have without swapping."),
+    Field("memory_cache_bytes", "mem_cache", "Page cache."),
+    Field("swap_used_bytes", "swap_used", "Swap space in use."),
+    Field("oom_kills_total", "oom_kills", "Processes killed for lack of memory."),
+    Field("energy_joules_total", "energy_j", "The energy of its CPU packages and memory."),
+)
+_TRAFFIC = (
+    Field("read_bytes_total", "read", "Bytes read or received, by kind of device."),
+    Field("written_bytes_total", "write", "Bytes written or sent, by kind of device."),
+    Field("io_errors_total", "errors", "Errors, by kind of device."),
+)
+_DELIVERY = (
+    Field("backlog_samples", "backlog", "Samples in the agent's spool that Kafka has not acknowledged."),
+    Field("dropped_samples_total", "dropped", "Samples lost to the spool's cap or to damage."),
+    Field("spool_in_memory", "in_memory", "1 if the spool cannot use its disk."),
+)
+_GPU = (
+    Field("utilization_ratio", "util", "The share of time in which the GPU ran work."),
+    Field("memory_used_bytes", "mem_used", "GPU memory in use."),
+    Field("memory_total_bytes", "mem_total", "GPU memory fitted."),
+    Field("power_watts", "power_w", "The GPU's power draw."),
+    Field("power_limit_watts", "power_limit_w", "The GPU's enforced power limit."),
+    Field("temperature_celsius", "temperature_c", "The GPU's temperature."),
+    Field("errors_total", "errors", "Uncorrected errors since the driver loaded."),
+)
+_DEVICES = {"net": "network", **{name: name for name in ("disk", "swap", "infiniband", "lustre", "nfs")}}
+_CPU_MODES = ("user", "system", "iowait", "steal")
+_PRESSURES = {"cpu": "cpu", "mem": "memory", "mem_full": "memory_full", "io": "io", "io_full": "io_full"}
+
+
+def node_families(view: ClusterView, cluster: str) -> Iterator[MetricFamily]:
+    nodes = list(view.nodes.values())
+    labels = [f"{cluster},{label('node', node.name)}" for node in nodes]
+    yield from field_families("nodetide_node_", _STATE, labels, list(view.node_states.values()))
+    unlisted = series((their_labels, 1) for their_labels, node in zip(labels, nodes, strict=True) if node.unlisted)
+    yield family("nodetide_node_unlisted", "1 for each node that the scheduler does not list.", unlisted)
+    up_labels = [their_labels for their_labels, node in zip(labels, nodes, strict=True) if node.sample is not None]
+    samples = [node.sample for node in nodes if node.sample is not None]
+    yield from field_families("nodetide_node_", _SAMPLE, up_labels, samples)
+    yield from _sample_families(up_labels, samples)
+    yield from _traffic_families(up_labels, samples)
+    yield from _agent_families(up_labels, samples)
+    yield from _delivery_families(labels, nodes)
+    yield from _gpu_families(up_labels, samples)
+
+
+def _sample_families(labels: list[str], samples: list[Sample]) -> Iterator[MetricFamily]:
+    for index, minutes in ((1, 5), (2, 15)):
+        loads = Column(labels, [sample.load[index] if sample.load else None for sample in samples])
+        yield family(f"nodetide_node_load{minutes}", f"The load average over {minutes} minutes.", loads)
+    yield family(
+        "nodetide_node_cpu_mode_ratio",
+        "The share of CPU time, by mode.",
+        *(Column(labels, list(map(attrgetter(f"cpu_{mode}"), samples)), label("mode", mode)) for mode in _CPU_MODES),
+    )
+    pressed_labels, pressures = _having(labels, samples, "pressure")
+    yield family(
+        "nodetide_node_pressure_ratio",
+        "The share of recent time in which tasks waited, by resource.",
+        *(
+            Column(pressed_labels, list(map(attrgetter(field), pressures)), label("resource", resource))
+            for field, resource in _PRESSURES.items()
+        ),
+    )
+    strays = [None if sample.strays is None else _stray_processes(sample.strays) for sample in samples]
+    yield family("nodetide_node_stray_processes", "Users' processes outside any job.", Column(labels, strays))
+
+
+def _stray_processes(strays: list[StrayUse]) -> int:
+    return sum(use.procs for use in strays if not use.unnamed_jobs)
+
+
+def _traffic_families(labels: list[str], samples: list[Sample]) -> Iterator[MetricFamily]:
+    devices = {label("device", device): _having(labels, samples, field) for field, device in _DEVICES.items()}
+    for name, field, help_text in _TRAFFIC:
+        columns = (
+            Column(their_labels, list(map(attrgetter(field), traffic)), device)
+            for device, (their_labels, traffic) in devices.items()
+        )
+        yield family(f"nodetide_node_{name}", help_text, *columns)
+
+
+def _agent_families(labels: list[str], samples: list[Sample]) -> Iterator[MetricFamily]:
+    rows = list(zip(labels, samples, strict=True))
+    versions = (
+        (f"{node},{label('version', sample.agent_version)}", 1) for node, sample in rows if sample.agent_version
+    )
+    yield family("nodetide_agent_info", "The agent's release.", series(versions))
+    failed = (
+        (f"{node},{label('source', source)}", 1)
+        for node, sample in rows
+        for source, health in (sample.sources or {}).items()
+        if health != SOURCE_OK
+    )
+    yield family("nodetide_agent_source_failed", "1 for each source that the agent cannot read.", series(failed))
+    omitted = ((node, sample.jobs_omitted) for node, sample in rows if sample.jobs_omitted)
+    yield family("nodetide_agent_omitted_jobs", "Jobs that did not fit in the sample, if any.", series(omitted))
+
+
+def _delivery_families(labels: list[str], nodes: list[LiveNode]) -> Iterator[MetricFamily]:
+    # What an agent dropped stays true after it has gone silent, so these do not expire with its sample.
+    known = [(their_labels, node.reading) for their_labels, node in zip(labels, nodes, strict=True) if node.reading]
+    known_labels = [their_labels for their_labels, _ in known]
+    deliveries = [reading.delivery or Delivery() for _, reading in known]
+    yield from field_families("nodetide_agent_", _DELIVERY, known_labels, deliveries)
+    taken = Column(known_labels, [reading.taken / 1000 for _, reading in known])
+    yield family("nodetide_agent_last_sample_timestamp_seconds", "When the newest sample was taken.", taken)
+
+
+def _gpu_families(labels: list[str], samples: list[Sample]) -> Iterator[MetricFamily]:
+    gpus = {
+        f"{node},{label('uuid', gpu.uuid)}": gpu
+        for node, sample in zip(labels, samples, strict=True)
+        for gpu in sample.gpus or ()
+    }
+    yield from field_families("nodetide_gpu_", _GPU, list(gpus), list(gpus.values()))
+    throttled = ((key, None if gpu.throttled is None else bool(gpu.throttled)) for key, gpu in gpus.items())
+    yield family("nodetide_gpu_throttled", "1 if the GPU's clocks are held down.", series(throttled))
+    described = (
+        (f"{key},{label('model', gpu.model or '')},{label('parent', gpu.parent or '')}", 1) for key, gpu in gpus.items()
+    )
+    yield family("nodetide_gpu_info", "The GPU's model, and a partition's parent.", series(described))
+
+
+def _having(labels: list[str], samples: list[Sample], field: str) -> tuple[list[str], list[object]]:
+    """Return the labels and that field of the samples that have it."""
+    values = list(map(attrgetter(field), samples))
+    return (
+        [their_labels for their_labels, value in zip(labels, values, strict=True) if value is not None],
+        [value for value in values if value is not None],
+    )

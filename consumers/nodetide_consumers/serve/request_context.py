@@ -1,0 +1,78 @@
+"""One API request, and all that its asker may see. Routes get at jobs and findings only through this."""
+
+import time
+from collections.abc import Iterable
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from nodetide_consumers.live.view import ClusterView, UserView, ViewSums
+from nodetide_consumers.serve.listing import QueryString
+from nodetide_consumers.serve.server_state import ServerState
+from nodetide_consumers.serve.stores import Stores
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.history import Run
+
+# Findings about hardware, which name no user. Any other is shown only to its own user, so a new rule starts private.
+_PUBLIC_RULES = frozenset(
+    {"node_silent", "node_memory_exhausted", "node_clock_wrong", "node_novelty"}
+    | {"node_gpu_missing", "node_gpu_throttled", "node_gpu_errors"}
+)
+
+
+class RequestContext:
+    def __init__(
+        self,
+        live: ServerState,
+        stores: Stores,
+        viewer: str | None,
+        name: str,
+        query: QueryString,
+        body: bytes,
+        max_stale: int,
+    ) -> None:
+        self.live = live
+        self.stores = stores
+        self.viewer = viewer
+        """The user to whose jobs the answer is limited, or None."""
+        self.name = name
+        """The NAME or ID in the path."""
+        self.query = query
+        self.body = body
+        self._max_stale_ms = max_stale * 1000
+        self._asked_at = time.monotonic()
+
+    @cached_property
+    def view(self) -> ClusterView:
+        return self.limited(self.live.view(asked_at=self._asked_at))
+
+    @property
+    def sums(self) -> ClusterView | ViewSums:
+        """The view, or earlier sums if the client takes them. Those are of all users' jobs, so not for everyone."""
+        earlier = self.live.earlier_sums
+        if earlier and self.viewer is None and 0 <= self.live.feed.now() - earlier.now < self._max_stale_ms:
+            return earlier
+        return self.view
+
+    def limited(self, view: ClusterView) -> ClusterView:
+        return view if self.viewer is None else UserView(view, self.viewer)
+
+    def may_see(self, user: str | None) -> bool:
+        return self.viewer is None or user == self.viewer
+
+    def runs(self, job: str) -> list[Run]:
+        return [run for run in self.stores.get().job_runs(job) if self.may_see(run.user)]
+
+    def visible(self, findings: Iterable[Finding]) -> list[Finding]:
+        if self.viewer is None:
+            return list(findings)
+        return [
+            self._with_own_jobs(finding)
+            for finding in findings
+            if finding.user == self.viewer or (finding.rule in _PUBLIC_RULES and not (finding.user or finding.job))
+        ]
+
+    def _with_own_jobs(self, finding: Finding) -> Finding:
+        if finding.job is not None:
+            return finding  # they are the tasks of the user's own array
+        return replace(finding, jobs=[job for job in finding.jobs if self.view.find_job(job)])

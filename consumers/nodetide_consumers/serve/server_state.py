@@ -1,0 +1,99 @@
+"""What the server knows, kept up to date by one thread and read by the others."""
+
+import logging
+import os
+import socket
+import time
+
+from nodetide_consumers.live.findings import RecentFindings
+from nodetide_consumers.live.fold import ClusterState
+from nodetide_consumers.live.view import ClusterView, ViewSums
+from nodetide_consumers.streams.feed import Feed
+from nodetide_schemas.findings import Finding
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_TIDY_EVERY_S = 30.0
+_STUCK_AFTER_S = 300.0
+_FAR_FUTURE_MS = 600_000
+# A view is shared for a time in proportion to what it costs to sum: one second at this size.
+_NODES_A_SECOND = 10_000
+# Below this many nodes, fresh sums are as quick as kept ones.
+_NODES_WORTH_KEEPING = 2000
+
+
+class ServerState:
+    def __init__(self, settings: Settings, feed: Feed) -> None:
+        self.settings = settings
+        self.feed = feed
+        self.state = ClusterState(settings.serve.max_nodes)
+        self.findings = RecentFindings()
+        self.replica = f"{socket.gethostname()}:{os.getpid()}"
+        self.ready = False
+        """All that Kafka held at the start has been folded."""
+        self.state_errors = 0
+        self.earlier_sums: ViewSums | None = None
+        self.requests_under_way = 0
+        self._views: dict[bool, tuple[float, ClusterView]] = {}
+        self._last_step = self._last_tidied = time.monotonic()
+        self._refusals_logged = 0
+
+    @property
+    def is_turning(self) -> bool:
+        return time.monotonic() - self._last_step < _STUCK_AFTER_S
+
+    def step(self) -> None:
+        """Fold the next messages, waiting a moment if there are none."""
+        add_sample = self.state.add_sample
+        for message, appended, encoded in self.feed.stream():
+            if isinstance(message, Sample):
+                add_sample(message, appended, encoded)
+            elif isinstance(message, Finding):
+                self.findings.add(message)
+            else:
+                self.state.add_part(message, appended)
+        self._last_step = time.monotonic()
+        self._drop_expired_views()
+        if self.feed.caught_up and not self.ready:
+            self._tidy()
+            self._views = {}
+            self.ready = True
+            log.info("caught up with cluster %s", self.settings.cluster)
+        elif self._last_step - self._last_tidied > _TIDY_EVERY_S:
+            self._tidy()
+
+    def view(self, *, for_one_node: bool = False, asked_at: float | None = None) -> ClusterView:
+        """Return a recent view, whose sums all requests share. One node needs no sums, so its view is fresher.
+
+        A request that had to queue takes a view that was recent at `asked_at`. Otherwise a busy server would sum the
+        cluster again for each one, and fall further behind.
+        """
+        expires, view = self._views.get(for_one_node, (0.0, None))
+        if view is None or (asked_at or time.monotonic()) >= expires:
+            view = self.state.view(self.feed.now())
+            lifetime = len(view.readings) / _NODES_A_SECOND / (4 if for_one_node else 1)
+            self._views[for_one_node] = time.monotonic() + lifetime, view
+        return view
+
+    def keep_sums(self, view: ClusterView) -> None:
+        """Keep a view's sums for clients that would rather have an older answer at once."""
+        if len(view.node_states) >= _NODES_WORTH_KEEPING:
+            self.earlier_sums = view.sums()
+
+    def _drop_expired_views(self) -> None:
+        """A kept view soon holds a second, old copy of the cluster, and freeing that at once stops every thread."""
+        if not self.requests_under_way:  # one that is queuing may still take them
+            self._views = {kind: kept for kind, kept in self._views.copy().items() if kept[0] > self._last_step}
+
+    def _tidy(self) -> None:
+        self._last_tidied = time.monotonic()
+        now = self.feed.now()
+        self.state.forget(now)
+        self.state.forget_future(now + _FAR_FUTURE_MS)
+        self.findings.forget(now)
+        if self.state.samples_refused > self._refusals_logged:
+            self._refusals_logged = self.state.samples_refused
+            limit = self.settings.serve.max_nodes
+            log.warning("left out %d samples of nodes past serve.max_nodes (%d)", self._refusals_logged, limit)

@@ -1,0 +1,1 @@
+"""Stand-ins for the tools that nodetide replaces."""

@@ -1,0 +1,1 @@
+"""The flat table of finished jobs that BI tools read."""

@@ -1,0 +1,1 @@
+"""ARC's LRMSInfo."""

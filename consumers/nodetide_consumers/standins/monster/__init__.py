@@ -1,0 +1,1 @@
+"""MonSTer's tables."""

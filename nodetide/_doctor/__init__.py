@@ -1,0 +1,1 @@
+"""The checks of `nodetide doctor`. They change nothing."""

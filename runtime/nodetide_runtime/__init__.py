@@ -1,0 +1,1 @@
+"""What every role stands on: settings, secrets, addresses, health and the transport."""
