@@ -22,8 +22,16 @@ class SettingsError(NodetideError):
     """A setting is misspelt, or its value does not fit."""
 
 
-def load_settings(path: str | None, environment: Mapping[str, str], flags: Mapping[str, object]) -> Settings:
-    """Later layers win. `flags` is keyed by dotted name, and a flag that is None was not given."""
+def load_settings(
+    path: str | None,
+    environment: Mapping[str, str],
+    flags: Mapping[str, object],
+    defaults: Mapping[str, object] | None = None,
+) -> Settings:
+    """Layer `defaults`, the file, the environment and `flags`, each overriding those before it.
+
+    `defaults` and `flags` are keyed by dotted name, and a value of None means that it was not given.
+    """
     tree = _read_file(path) if path else {}
     _convert(tree, f"in {path}")
     for variable, keys, value in _from_environment(environment):
@@ -32,7 +40,12 @@ def load_settings(path: str | None, environment: Mapping[str, str], flags: Mappi
     for name, flag in flags.items():
         if flag is not None:
             _put(tree, name.split("."), flag)
-    return _convert(tree, "on the command line")
+    _convert(tree, "on the command line")
+    for name, default in (defaults or {}).items():
+        if default is not None:
+            *tables, key = name.split(".")
+            _table(tree, tables).setdefault(key, default)
+    return _convert(tree, "among the defaults")
 
 
 def variable_name(keys: Iterable[str]) -> str:
@@ -135,9 +148,13 @@ def _parse_variable(variable: str, text: str, kind: inspect.Type) -> object:
 
 def _put(tree: Tree, keys: Iterable[str], value: object) -> None:
     *tables, last = keys
-    for table in tables:
-        tree = tree.setdefault(table, {})
-    tree[last] = value
+    _table(tree, tables)[last] = value
+
+
+def _table(tree: Tree, keys: Iterable[str]) -> Tree:
+    for key in keys:
+        tree = tree.setdefault(key, {})
+    return tree
 
 
 def _convert(tree: Tree, origin: str) -> Settings:

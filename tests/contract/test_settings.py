@@ -82,3 +82,20 @@ def test_the_example_file_shows_the_real_defaults(load):
     uncommented, count = re.subn(r"(?m)^#(?=\w+ = )", "", without_repeated_tables)
     assert count > 10
     assert load(uncommented) == Settings()
+
+
+def test_defaults_fill_only_what_no_other_layer_sets(tmp_path):
+    path = tmp_path / "nodetide.toml"
+    path.write_text('cluster = "default"\n')
+    defaults = {
+        "cluster": "lab",
+        "store": "sqlite:///a",
+        "server": "http://a",
+        "kafka.brokers": "a:1",
+        "log_level": None,
+    }
+
+    settings = load_settings(str(path), {"NODETIDE_STORE": "sqlite:///b"}, {"server": "http://b"}, defaults)
+
+    assert (settings.cluster, settings.store, settings.server) == ("default", "sqlite:///b", "http://b")
+    assert (settings.kafka.brokers, settings.log_level) == ("a:1", "info")
