@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_agent.simulator.truth import Fault
 from nodetide_consumers.detect.engine import Engine
-from nodetide_schemas.findings import RULES, Finding
+from nodetide_consumers.detect.rules import RULE_NAMES, RULE_TABLE
+from nodetide_schemas.findings import Finding
 from nodetide_schemas.scheduler import FinishedRun, Snapshot
 from nodetide_schemas.settings.detect import DetectSettings
 from nodetide_schemas.settings.simulate import SimulateSettings
@@ -42,7 +43,7 @@ class Score:
 
 
 def allowed_s(kind: str) -> float:
-    return float(getattr(DetectSettings(), kind).window) + 2 * INTERVAL_S
+    return next(rule.defaults.window for rule in RULE_TABLE if rule.name == kind) + 2 * INTERVAL_S
 
 
 def run_fleet(fleet: SimulateSettings, hours: float, score: Score) -> None:
@@ -106,7 +107,7 @@ def print_score(score: Score) -> None:
     repeats = Counter(finding.rule for finding in score.repeats)
     print("| Rule | Faults | Found in time | Found at all | Allowed (s) | Median delay (s) | False alerts | Repeats |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
-    for kind in RULES:
+    for kind in RULE_NAMES:
         if delays := score.delays[kind]:
             in_time = sum(delay <= allowed_s(kind) for delay in delays) / len(delays)
             at_all = sum(delay < float("inf") for delay in delays) / len(delays)

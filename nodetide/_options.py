@@ -22,10 +22,17 @@ server_option = click.option("--server", metavar="URL", help="Where `serve` list
 SYSTEM_CONFIG = "/etc/nodetide/nodetide.toml"
 
 
+def settings_with_rules() -> type[Settings]:
+    """Import the rules, for their `[detect.RULE]` tables. Only settings that name such a table need this."""
+    from nodetide_consumers.detect.rule_tables import SettingsWithRules
+
+    return SettingsWithRules
+
+
 def read_settings(config: str | None, flags: Mapping[str, object] | None = None, *, find_up: bool = True) -> Settings:
     """Layer the file, the environment and `flags` (by dotted name), then fill the gaps from `nodetide up`."""
     path = config or os.environ.get(CONFIG_VARIABLE) or (SYSTEM_CONFIG if os.path.exists(SYSTEM_CONFIG) else None)
-    settings = load_settings(path, os.environ, flags or {})
+    settings = load_settings(path, os.environ, flags or {}, extended=settings_with_rules)
     return fill_from_running_up(settings) if find_up else settings
 
 

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 
 from msgspec import inspect as types
 
+from nodetide_consumers.detect import rule_tables
+
 _TYPE_NAMES = {
     types.BoolType: "boolean",
     types.BytesType: "base64",
@@ -24,7 +26,8 @@ def descriptions(struct: type) -> dict[str, str]:
     """Return the string that stands under each field of a class and of its bases."""
     found = {}
     for base in reversed(struct.__mro__):
-        if base.__module__.startswith("nodetide"):
+        # The classes of `rule_tables` are built at run time. They have no source, and add only tables.
+        if base.__module__.startswith("nodetide") and base.__module__ != rule_tables.__name__:
             (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
             assert isinstance(definition, ast.ClassDef)
             for field, text in itertools.pairwise(definition.body):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import inspect as types
 
-from nodetide_schemas.settings import Settings
+from nodetide_consumers.detect.rule_tables import SettingsWithRules
 from tools.fields import descriptions, markdown_table, structs_in, summary, type_name
 
 _EXAMPLE_HEADER = """\
@@ -44,7 +44,7 @@ def _toml(value: object) -> str | None:
 
 def settings_tables() -> str:
     sections = []
-    for header, struct in _tables(types.type_info(Settings)):
+    for header, struct in _tables(types.type_info(SettingsWithRules)):
         rows = [
             [f"`{field.encode_name}`", type_name(field.type), f"`{default}`" if default else "", description]
             for field, default, description in _values(struct)
@@ -56,7 +56,7 @@ def settings_tables() -> str:
 
 def example_file() -> str:
     blocks = [_EXAMPLE_HEADER]
-    for header, struct in _tables(types.type_info(Settings)):
+    for header, struct in _tables(types.type_info(SettingsWithRules)):
         if header:
             # An empty entry of a repeated table would be a setting of its own.
             blocks.append(f"\n{_comment(summary(struct.cls))}\n{'#' if header.startswith('[[') else ''}{header}\n")

@@ -21,6 +21,7 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
+from nodetide._options import settings_with_rules
 from nodetide_runtime.secrets import read_secret
 from nodetide_runtime.settings import load_settings
 from nodetide_runtime.transport.kafka.connecting import connect, explained
@@ -100,7 +101,7 @@ def create_users(settings: Settings, folder: Path) -> None:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 def main(config: str | None, cluster: str | None, folder: Path) -> None:
     try:
-        create_users(load_settings(config, os.environ, {"cluster": cluster}), folder)
+        create_users(load_settings(config, os.environ, {"cluster": cluster}, extended=settings_with_rules), folder)
     except (NodetideError, OSError) as error:
         raise click.ClickException(str(error)) from None
 

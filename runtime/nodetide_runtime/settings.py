@@ -1,7 +1,7 @@
 """Layers a TOML file, NODETIDE_* variables and flags into checked settings."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -16,10 +16,16 @@ _PROPERTY_PREFIX = "NODETIDE_KAFKA_PROPERTIES_"
 _SERVICE_LINK = re.compile(r"_SERVICE_(HOST|PORT)|_PORT($|_\d+_)")
 
 Tree = dict[str, Any]
+_Variable = tuple[str, tuple[str, ...], object]
+"""A variable's name, the keys of its setting, and its value."""
 
 
 class SettingsError(NodetideError):
     """A setting is misspelt, or its value does not fit."""
+
+
+class _UnknownSettingError(SettingsError):
+    pass
 
 
 def load_settings(
@@ -27,25 +33,37 @@ def load_settings(
     environment: Mapping[str, str],
     flags: Mapping[str, object],
     defaults: Mapping[str, object] | None = None,
+    *,
+    extended: Callable[[], type[Settings]] | None = None,
 ) -> Settings:
     """Layer `defaults`, the file, the environment and `flags`, each overriding those before it.
 
-    `defaults` and `flags` are keyed by dotted name, and a value of None means that it was not given.
+    `defaults` and `flags` are keyed by dotted name, and a value of None means that it was not given. `extended` returns
+    a subclass of `Settings` with more tables. It is called only for a name that `Settings` lacks, so that most
+    processes never import those tables.
     """
     tree = _read_file(path) if path else {}
-    _convert(tree, f"in {path}")
-    for variable, keys, value in _from_environment(environment):
+    kind = Settings
+    try:
+        variables = _check_names(kind, tree, path, environment)
+    except _UnknownSettingError:
+        if extended is None:
+            raise
+        kind = extended()
+        variables = _check_names(kind, tree, path, environment)
+    _convert(tree, kind, f"in {path}")
+    for variable, keys, value in variables:
         _put(tree, keys, value)
-        _convert(tree, f"from {variable}")
+        _convert(tree, kind, f"from {variable}")
     for name, flag in flags.items():
         if flag is not None:
             _put(tree, name.split("."), flag)
-    _convert(tree, "on the command line")
+    _convert(tree, kind, "on the command line")
     for name, default in (defaults or {}).items():
         if default is not None:
             *tables, key = name.split(".")
             _table(tree, tables).setdefault(key, default)
-    return _convert(tree, "among the defaults")
+    return _convert(tree, kind, "among the defaults")
 
 
 def variable_name(keys: Iterable[str]) -> str:
@@ -64,7 +82,6 @@ def _read_file(path: str) -> Tree:
         raise SettingsError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"{path} is not valid TOML: {error}") from None
-    _check_keys(tree, inspect.type_info(Settings), (), path)
     kafka = tree.get("kafka")
     if isinstance(kafka, dict) and isinstance(kafka.get("properties"), dict):
         kafka["properties"] = dict(_undo_dotted_keys(kafka["properties"]))
@@ -80,21 +97,34 @@ def _undo_dotted_keys(table: Tree, prefix: str = "") -> Iterator[tuple[str, obje
             yield prefix + key, value
 
 
-def _check_keys(value: object, expected: inspect.Type, keys: tuple[str, ...], path: str) -> None:
+def _check_names(kind: type[Settings], tree: Tree, path: str | None, environment: Mapping[str, str]) -> list[_Variable]:
+    """Refuse any key of the file, or any variable, that `kind` lacks. Return the variables that are set."""
+    root = inspect.type_info(kind)
+    for table, key, siblings in _unknown_keys(tree, root):
+        suggestion = _suggest(root, table, key, siblings)
+        raise _UnknownSettingError(f"unknown setting {'.'.join((*table, key))} in {path}{suggestion}")
+    return list(_from_environment(root, environment))
+
+
+def _unknown_keys(
+    value: object, expected: inspect.Type, keys: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], str, Collection[str]]]:
+    """Yield the table and the name of each unknown key, with the keys that this table does have."""
     if isinstance(expected, inspect.ListType) and isinstance(value, list):
         for item in value:
-            _check_keys(item, expected.item_type, keys, path)
+            yield from _unknown_keys(item, expected.item_type, keys)
     elif isinstance(expected, inspect.StructType) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in expected.fields}
         for key, item in value.items():
-            if key not in fields:
-                raise SettingsError(f"unknown setting {'.'.join((*keys, key))} in {path}{_suggest(keys, key, fields)}")
-            _check_keys(item, fields[key], (*keys, key), path)
+            if key in fields:
+                yield from _unknown_keys(item, fields[key], (*keys, key))
+            else:
+                yield keys, key, fields
 
 
-def _suggest(table: tuple[str, ...], key: str, siblings: Collection[str]) -> str:
+def _suggest(root: inspect.Type, table: tuple[str, ...], key: str, siblings: Collection[str]) -> str:
     """Offer a near name in the same table, or else the same name in another table."""
-    every_name = [".".join(keys) for keys, _ in _leaves(inspect.type_info(Settings))]
+    every_name = [".".join(keys) for keys, _ in _leaves(root)]
     sibling = _nearest(key, siblings, cutoff=0.7)
     moved = next((name for name in every_name if name.rpartition(".")[2] == key), None)
     if sibling or moved:
@@ -118,8 +148,8 @@ def _leaves(node: inspect.Type, keys: tuple[str, ...] = ()) -> Iterator[tuple[tu
         yield keys, node
 
 
-def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, tuple[str, ...], object]]:
-    known = {variable_name(keys): (keys, kind) for keys, kind in _leaves(inspect.type_info(Settings))}
+def _from_environment(root: inspect.Type, environment: Mapping[str, str]) -> Iterator[_Variable]:
+    known = {variable_name(keys): (keys, kind) for keys, kind in _leaves(root)}
     for variable, text in sorted(environment.items()):
         if not variable.startswith("NODETIDE_") or variable == CONFIG_VARIABLE or not text:
             continue
@@ -131,7 +161,7 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, tup
             yield variable, ("kafka", "properties", name), text
         elif not _SERVICE_LINK.search(variable):
             meant = next((name for name in known if name.startswith(variable + "_")), None) or _nearest(variable, known)
-            raise SettingsError(f"unknown variable {variable}; did you mean {meant}?")
+            raise _UnknownSettingError(f"unknown variable {variable}; did you mean {meant}?")
 
 
 def _parse_variable(variable: str, text: str, kind: inspect.Type) -> object:
@@ -157,9 +187,9 @@ def _table(tree: Tree, keys: Iterable[str]) -> Tree:
     return tree
 
 
-def _convert(tree: Tree, origin: str) -> Settings:
+def _convert(tree: Tree, kind: type[Settings], origin: str) -> Settings:
     try:
-        return msgspec.convert(tree, Settings, strict=False)
+        return msgspec.convert(tree, kind, strict=False)
     except msgspec.ValidationError as error:
         problem, _, location = str(error).partition(" - at `$.")
         name = location.rstrip("`")

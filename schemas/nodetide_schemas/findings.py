@@ -6,29 +6,6 @@ from nodetide_schemas.record import ClusterName, Count, Name, Record, Text, Time
 
 Severity = Literal["info", "warning", "critical"]
 
-RULES = (
-    "job_idle",
-    "job_stalled",
-    "job_node_lagging",
-    "job_serial",
-    "job_oversubscribed",
-    "job_memory_near_limit",
-    "job_memory_growing",
-    "job_oom_killed",
-    "job_memory_over_requested",
-    "job_gpu_idle",
-    "job_gpu_hung",
-    "node_silent",
-    "node_memory_exhausted",
-    "node_stray_processes",
-    "node_leftover_job",
-    "node_clock_wrong",
-    "node_gpu_missing",
-    "node_gpu_throttled",
-    "node_gpu_errors",
-    "node_novelty",
-)
-
 
 class Finding(Record, kw_only=True):
     """A finding is published when it opens and again when it resolves, under the same id."""

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import nodetide
 from nodetide.cli import COMMANDS, main
-from nodetide_schemas.settings import Settings
+from nodetide_consumers.detect.rule_tables import SettingsWithRules
 from nodetide_schemas.state import UnlistedUse
 from tools.generate import SCHEMAS
 
@@ -51,7 +51,7 @@ def _schema_lines(schema, path):
 
 
 def settings():
-    return _schema_lines(msgspec.json.schema(Settings), "")
+    return _schema_lines(msgspec.json.schema(SettingsWithRules), "")
 
 
 def messages():

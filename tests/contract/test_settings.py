@@ -1,7 +1,12 @@
+import pickle
 import re
+import subprocess
+import sys
 
 import pytest
 
+from nodetide._options import settings_with_rules
+from nodetide_consumers.detect.rule_tables import SettingsWithRules
 from nodetide_runtime.settings import SettingsError, load_settings
 from nodetide_schemas.settings import Settings
 from tools.generate import ROOT
@@ -12,7 +17,7 @@ def load(tmp_path):
     def load(text="", environment=None, flags=None):
         path = tmp_path / "nodetide.toml"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_settings(str(path), environment or {}, flags or {})
+        return load_settings(str(path), environment or {}, flags or {}, extended=settings_with_rules)
 
     return load
 
@@ -32,6 +37,9 @@ def test_flags_beat_variables_which_beat_the_file(load):
         ("[agent]\nintervall = 5", "agent.intervall", "agent.interval"),
         ("[kafak]\nbrokers = 'a:1'", "kafak", "kafka"),
         ("[[detect.exempt]]\nusrs = ['ana']", "detect.exempt.usrs", "detect.exempt.users"),
+        ("[detect.job_idel]\nwindow = 5", "detect.job_idel", "detect.job_idle"),
+        ("[detect.job_idle]\nwindwo = 5", "detect.job_idle.windwo", "detect.job_idle.window"),
+        ("[detect.job_idle]\n[agent]\nintervall = 5", "agent.intervall", "agent.interval"),
         ("brokers = 'a:1'", "brokers", "kafka.brokers"),
         ("[kafka]\ncluster = 'hpc'", "kafka.cluster", "cluster"),
     ],
@@ -43,7 +51,11 @@ def test_a_misspelt_key_names_the_nearest_right_one(load, text, wrong, right):
 
 @pytest.mark.parametrize(
     ("wrong", "right"),
-    [("NODETIDE_AGENT_INTERVALL", "NODETIDE_AGENT_INTERVAL"), ("NODETIDE_KAFKA", "NODETIDE_KAFKA_BROKERS")],
+    [
+        ("NODETIDE_AGENT_INTERVALL", "NODETIDE_AGENT_INTERVAL"),
+        ("NODETIDE_KAFKA", "NODETIDE_KAFKA_BROKERS"),
+        ("NODETIDE_DETECT_JOB_IDLE_WINDWO", "NODETIDE_DETECT_JOB_IDLE_WINDOW"),
+    ],
 )
 def test_a_misspelt_variable_names_the_nearest_right_one(load, wrong, right):
     with pytest.raises(SettingsError, match=rf"{wrong}; did you mean {right}\?"):
@@ -77,11 +89,11 @@ def test_variables_that_kubernetes_adds_for_services_are_not_mistakes(load):
 
 def test_the_example_file_shows_the_real_defaults(load):
     example = (ROOT / "deploy/nodetide.toml").read_text()
-    assert load(example) == Settings()
+    assert load(example) == SettingsWithRules()
     without_repeated_tables = re.sub(r"(?ms)^#\[\[.*?(?=^\[|\Z)", "", example)
     uncommented, count = re.subn(r"(?m)^#(?=\w+ = )", "", without_repeated_tables)
     assert count > 10
-    assert load(uncommented) == Settings()
+    assert load(uncommented) == SettingsWithRules()
 
 
 def test_defaults_fill_only_what_no_other_layer_sets(tmp_path):
@@ -99,3 +111,20 @@ def test_defaults_fill_only_what_no_other_layer_sets(tmp_path):
 
     assert (settings.cluster, settings.store, settings.server) == ("default", "sqlite:///b", "http://b")
     assert (settings.kafka.brokers, settings.log_level) == ("a:1", "info")
+
+
+def test_a_rules_table_is_layered_like_any_other_and_reaches_a_child_process(load):
+    settings = load("[detect.job_idle]\ncpus_used = 2", {"NODETIDE_DETECT_NODE_SILENT_WINDOW": "30"})
+    child = "import pickle, sys; d = pickle.load(sys.stdin.buffer).detect; "
+    child += "print(d.job_idle.cpus_used, d.job_idle.window, d.node_silent.window, d.node_silent.severity)"
+    said = subprocess.run([sys.executable, "-c", child], input=pickle.dumps(settings), capture_output=True, check=True)
+    assert said.stdout.split() == [b"2.0", b"900.0", b"30.0", b"critical"]
+    with pytest.raises(SettingsError, match=r"detect\.job_idle\.window in .*>= 0"):
+        load("[detect.job_idle]\nwindow = -1")
+
+
+def test_the_rules_are_not_imported_for_settings_that_name_none():
+    def refuse():
+        raise AssertionError("the rules were asked for")
+
+    assert load_settings(None, {"NODETIDE_DETECT_INTERVAL": "5"}, {}, extended=refuse).detect.interval == 5

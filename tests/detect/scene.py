@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from nodetide_consumers.detect.engine import Engine
+from nodetide_consumers.detect.rule_tables import DetectSettingsWithRules
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Gpu, JobSample, Sample
 from nodetide_schemas.scheduler import Allocation, Job, Node, Snapshot, SourceStatus
-from nodetide_schemas.settings.detect import DetectSettings
 
 GIB = 2**30
 START = 1_798_000_200_000
@@ -22,7 +22,7 @@ class Scene:
     """Nodes and jobs are healthy until a test changes them. A value may be a function of the seconds played."""
 
     def __init__(self, nodes=4, scheduler="slurm", interval=10, start=START, cluster="test", **settings):
-        self.settings = DetectSettings(**settings)
+        self.settings = DetectSettingsWithRules(**settings)
         self.cluster, self.scheduler, self.interval, self.start = cluster, scheduler, interval, start
         self.engine = Engine(cluster, self.settings)
         names = [f"n{number:03}" for number in range(1, nodes + 1)]

@@ -5,9 +5,10 @@ import threading
 from confluent_kafka import Producer
 
 from nodetide_consumers.client.topic_reader import read_topic
+from nodetide_consumers.detect.rules import RULE_NAMES
 from nodetide_runtime.transport.kafka.config import producer_config
 from nodetide_schemas.codec import MessageDecoder, encode
-from nodetide_schemas.findings import RULES, Finding
+from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.snapshot_parts import split_snapshot
@@ -18,7 +19,7 @@ from tests.detect.scene import Scene
 def short_windows(**windows):
     """The environment of a detector that runs only these rules."""
     env = {"NODETIDE_DETECT_INTERVAL": "1", "NODETIDE_DETECT_RESOLVE_AFTER": "2"}
-    env |= {f"NODETIDE_DETECT_{rule.upper()}_ENABLED": str(rule in windows).lower() for rule in RULES}
+    env |= {f"NODETIDE_DETECT_{rule.upper()}_ENABLED": str(rule in windows).lower() for rule in RULE_NAMES}
     return env | {f"NODETIDE_DETECT_{rule.upper()}_WINDOW": str(window) for rule, window in windows.items()}
 
 

@@ -6,6 +6,7 @@ import pytest
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
+from nodetide._options import settings_with_rules
 from nodetide_consumers.detect.publisher import FindingPublisher
 from nodetide_consumers.detect.run import run_detect
 from nodetide_consumers.notify.alertmanager import Alertmanager
@@ -160,7 +161,7 @@ def embedded():
     broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
     (address,) = broker.list_topics(timeout=30).brokers.values()
     flags = {"kafka.brokers": f"{address.host}:{address.port}", "kafka.embedded": True, "cluster": "test"}
-    yield load_settings(None, short_windows(job_stalled=3), flags)
+    yield load_settings(None, short_windows(job_stalled=3), flags, extended=settings_with_rules)
     broker.flush(0)
 
 

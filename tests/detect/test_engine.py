@@ -1,4 +1,5 @@
 import gc
+import inspect
 import re
 import tracemalloc
 from pathlib import Path
@@ -11,10 +12,11 @@ from benchmarks.detect_accuracy import Score, run_fleet
 from benchmarks.detect_real_job import replay
 from nodetide_consumers.detect.engine import Engine
 from nodetide_consumers.detect.rule import JobRule
-from nodetide_consumers.detect.rules import RULE_TABLE
+from nodetide_consumers.detect.rule_tables import DetectSettingsWithRules
+from nodetide_consumers.detect.rules import RULE_NAMES, RULE_TABLE
+from nodetide_consumers.detect.rules.job_idle import JobIdleSettings, JobStalledSettings
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.findings import RULES
-from nodetide_schemas.settings.detect import DetectSettings, Exemption, JobIdle, JobStalled
+from nodetide_schemas.settings.detect import Exemption
 from nodetide_schemas.settings.simulate import SimulateSettings
 from tests.detect.scene import GIB, START, Scene, rules
 
@@ -65,11 +67,21 @@ def troubled():
     return scene
 
 
-def test_the_table_holds_every_rule_with_its_settings():
-    assert [kind.name for kind in RULE_TABLE] == list(RULES)
-    assert set(RULES) <= set(DetectSettings.__struct_fields__)
+def test_the_table_holds_every_rule_of_the_folder():
+    files = Path(inspect.getfile(RULE_TABLE[0])).parent.glob("*.py")
+    written = [name for file in files for name in re.findall(r'(?m)^    name = "(\w+)"', file.read_text())]
+    assert sorted(written) == sorted(RULE_NAMES)
+
+
+def test_a_rule_with_a_table_takes_its_defaults_from_its_class():
+    """Values given to the constructor would be lost as soon as a user set one key of the table."""
+    tables = DetectSettingsWithRules()
+    assert [rule.name for rule in RULE_TABLE if rule.limits_in(tables) != rule.defaults] == []
+
+
+def test_the_manual_lists_every_rule():
     page = (Path(__file__).parents[2] / "docs/findings.md").read_text()
-    assert [name for name in RULES if f"| `{name}` |" not in page] == []
+    assert [name for name in RULE_NAMES if f"| `{name}` |" not in page] == []
 
 
 def test_two_replicas_give_between_them_what_one_gives(troubled):
@@ -192,7 +204,10 @@ def test_an_exemption_that_cannot_be_meant_is_refused(exemption, words):
 
 
 def test_thresholds_windows_and_severities_are_settings():
-    scene = Scene(job_idle=JobIdle(window=60, cpus_used=3, severity="critical"), job_stalled=JobStalled(enabled=False))
+    scene = Scene(
+        job_idle=JobIdleSettings(window=60, cpus_used=3, severity="critical"),
+        job_stalled=JobStalledSettings(enabled=False),
+    )
     scene.run("7", cpus_used=0.9, cpu_s=10, cpus=2)
     scene.run("8", cpus_used=0.0)
     assert [(finding.job, finding.severity) for finding in scene.play(80) + scene.play(1800)] == [("7", "critical")]

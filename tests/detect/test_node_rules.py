@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
+from nodetide_consumers.detect.rules.node_stray_processes import NodeStrayProcessesSettings
 from nodetide_schemas.sample import JobGpu, Pressure, StrayUse, Traffic
-from nodetide_schemas.settings.detect import NodeStrayProcesses
 from tests.detect.scene import GIB, START, Scene, gpu, rules
 
 MINER = [StrayUse(uid=1501, user="ben", procs=4, cpus_used=3.9)]
@@ -40,7 +40,7 @@ def test_a_fault_that_returns_is_a_new_finding():
 
 @pytest.mark.parametrize("user", ["ben", "1501"])
 def test_allowed_users_and_login_nodes_may_have_strays(user):
-    scene = Scene(node_stray_processes=NodeStrayProcesses(allowed_users=(user,)))
+    scene = Scene(node_stray_processes=NodeStrayProcessesSettings(allowed_users=(user,)))
     scene.readings["n001"]["strays"] = MINER
     scene.readings["login"] = {"strays": [StrayUse(uid=7, procs=1, cpus_used=1.0)]}
     assert scene.play(1800) == []

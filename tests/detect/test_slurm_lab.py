@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from nodetide_schemas.findings import RULES
+from nodetide_consumers.detect.rules import RULE_NAMES
 from tests.detect.stream import published
 from tests.services.processes import wait_until
 
@@ -47,7 +47,7 @@ def test_faulty_jobs_alert_in_time_and_a_healthy_one_does_not(nodetide, slurm, s
     # The other rules about jobs get as short a window, so that they too could raise a false alert.
     others = "".join(
         f"{rule} = {{window = 14}}\n"
-        for rule in RULES
+        for rule in RULE_NAMES
         if rule.startswith("job_") and rule not in (*shortened, "job_oom_killed", "job_memory_near_limit")
     )
     (nodetide.directory / "lab.toml").write_text(SETTINGS + others)

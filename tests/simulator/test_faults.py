@@ -7,8 +7,8 @@ import pytest
 
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_agent.simulator.injector import FAULT_KINDS
+from nodetide_consumers.detect.rules import RULE_NAMES
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.findings import RULES
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Snapshot
 from nodetide_schemas.settings.simulate import SimulateSettings
@@ -64,7 +64,7 @@ def seed(request):
 
 
 def test_there_is_a_fault_for_every_rule():
-    assert set(FAULT_KINDS) == set(RULES) - {"node_novelty"}
+    assert set(FAULT_KINDS) == set(RULE_NAMES) - {"node_novelty"}
 
 
 def test_a_long_run_injects_every_kind_and_never_two_on_a_node():
@@ -76,7 +76,7 @@ def test_a_long_run_injects_every_kind_and_never_two_on_a_node():
     assert any(fault.details.get("tasks", 1) > 2 for fault in fleet.faults), "a faulty array"
     free_from = defaultdict(int)
     for fault in fleet.faults:
-        assert set(fault.also) <= set(RULES)
+        assert set(fault.also) <= set(RULE_NAMES)
         for node in fault.nodes:
             assert free_from[node] < fault.onset
             free_from[node] = fault.end

@@ -1,7 +1,7 @@
 """What a rule is. docs/findings.md shows how to add one."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from nodetide_consumers.detect.facts import Facts, JobFacts, NodeFacts
 from nodetide_schemas.findings import Finding
@@ -35,7 +35,7 @@ class Rule(Generic[FactsT, LimitsT]):
     name: ClassVar[str]
     advice: ClassVar[str]
     defaults: ClassVar[RuleSettings] = RuleSettings()
-    """The settings of a rule that has no table of its own under `[detect]`."""
+    """Its settings. Where their class extends `RuleSettings`, users can change them in `[detect.NAME]`."""
     yields_to: ClassVar[tuple[str, ...]] = ()
     """It stays quiet while one of these rules, which would say it better, has a finding on the same subject."""
     delay: ClassVar[float] = 0.0
@@ -43,9 +43,14 @@ class Rule(Generic[FactsT, LimitsT]):
 
     def __init__(self, settings: DetectSettings) -> None:
         self.settings = settings
-        self.limits: LimitsT = getattr(settings, self.name, self.defaults)  # type: ignore[arg-type]
+        self.limits = self.limits_in(settings)
         self.wait = max(self.limits.window - self.delay, self.limits.window / 2)
         """Seconds for which `check` must hold."""
+
+    @classmethod
+    def limits_in(cls, settings: DetectSettings) -> LimitsT:
+        """Return this rule's table, or its defaults where `settings` has no table for it."""
+        return cast(LimitsT, getattr(settings, cls.name, cls.defaults))
 
     def check(self, facts: FactsT, /) -> bool | None:
         """Return whether the symptom shows, or None if that cannot be told. It runs very often, so keep it cheap."""

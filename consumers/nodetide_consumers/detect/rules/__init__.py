@@ -12,7 +12,6 @@ from nodetide_consumers.detect.rules import (
     job_oom_killed,
     job_oversubscribed,
     job_serial,
-    job_stalled,
     node_clock_wrong,
     node_gpu_errors,
     node_gpu_missing,
@@ -26,7 +25,7 @@ from nodetide_consumers.detect.rules import (
 
 RULE_TABLE: tuple[type[AnyRule], ...] = (
     job_idle.JobIdle,
-    job_stalled.JobStalled,
+    job_idle.JobStalled,
     job_node_lagging.JobNodeLagging,
     job_serial.JobSerial,
     job_oversubscribed.JobOversubscribed,
@@ -46,3 +45,4 @@ RULE_TABLE: tuple[type[AnyRule], ...] = (
     node_gpu_errors.NodeGpuErrors,
     node_novelty.NodeNovelty,
 )
+RULE_NAMES = tuple(rule.name for rule in RULE_TABLE)

@@ -7,8 +7,9 @@ from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.model.joined import JobPart
 from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding
+from nodetide_schemas.record import Share
 from nodetide_schemas.sample import Gpu
-from nodetide_schemas.settings import detect
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 
 class _Level(NamedTuple):
@@ -17,9 +18,22 @@ class _Level(NamedTuple):
     is_flat: bool
 
 
-class JobGpuHung(JobRule[detect.JobGpuHung]):
+class JobGpuHungSettings(RuleSettings, frozen=True):
+    """A GPU at full utilisation and low, flat power, as when a collective hangs."""
+
+    window: Window = 600.0
+    util: Share = 0.95
+    """Utilisation is at least this."""
+    power: Share = 0.4
+    """Power is under this share of the GPU's limit."""
+    power_swing: Share = 0.01
+    """Power moves by no more than this share of the limit."""
+
+
+class JobGpuHung(JobRule[JobGpuHungSettings]):
     name = "job_gpu_hung"
     advice = "Look for a rank that died or a collective that timed out, and restart the job from a checkpoint."
+    defaults = JobGpuHungSettings()
     delay = 30.0  # it takes more than one sample to look flat
 
     def check(self, job: JobFacts) -> bool | None:

@@ -5,12 +5,22 @@ from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.model.joined import JobPart
 from nodetide_consumers.wording import counted, duration
 from nodetide_schemas.limits import MAX_GPUS_PER_NODE
-from nodetide_schemas.settings import detect
+from nodetide_schemas.record import Share
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 
-class JobGpuIdle(JobRule[detect.JobGpuIdle]):
+class JobGpuIdleSettings(RuleSettings, frozen=True):
+    """A job that holds a GPU without using it."""
+
+    window: Window = 900.0
+    util: Share = 0.05
+    """A GPU is idle below this utilisation."""
+
+
+class JobGpuIdle(JobRule[JobGpuIdleSettings]):
     name = "job_gpu_idle"
     advice = "Check that the program was built for GPUs and uses all that it is given, or ask for fewer."
+    defaults = JobGpuIdleSettings()
     yields_to = ("job_idle", "job_stalled")
 
     def check(self, job: JobFacts) -> bool | None:

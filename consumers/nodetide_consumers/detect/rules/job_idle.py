@@ -1,32 +1,82 @@
-"""A job that holds CPUs and has never done much with them."""
+"""A job that does nothing: `job_idle` if it has never worked, and `job_stalled` if it has."""
 
 from nodetide_consumers.detect.facts import JobFacts
-from nodetide_consumers.detect.rule import JobRule, Symptom
+from nodetide_consumers.detect.rule import JobRule, LimitsT, Symptom
 from nodetide_consumers.model.joined import JobPart
 from nodetide_consumers.wording import counted, duration
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.settings import detect
+from nodetide_schemas.record import Amount
+from nodetide_schemas.settings.detect import DetectSettings, RuleSettings, Window
 
 _WORKING_GPU = 0.05
 
 
-class JobIdle(JobRule[detect.JobIdle]):
+class JobIdleSettings(RuleSettings, frozen=True):
+    """A job that does nothing. `job_stalled` shares its thresholds."""
+
+    window: Window = 900.0
+    cpus_used: Amount = 0.1
+    """It is idle below this many busy CPUs a node, unless it uses a GPU or moves data."""
+    io_rate: Amount = 1e6
+    """Bytes a second of disk or file system traffic that count as work."""
+
+
+class JobStalledSettings(RuleSettings, frozen=True):
+    """A job that worked, and then went idle."""
+
+    window: Window = 900.0
+    worked: Amount = 120.0
+    """CPU seconds for each of its CPUs that make a busy start."""
+
+
+class _NotWorking(JobRule[LimitsT]):
+    """What the two rules share. Each reads the other's thresholds, so that a job is never both idle and stalled."""
+
+    def __init__(self, settings: DetectSettings) -> None:
+        super().__init__(settings)
+        self._idle, self._stalled = JobIdle.limits_in(settings), JobStalled.limits_in(settings)
+
+    def persists(self, job: JobFacts, _: Finding) -> bool | None:
+        return _is_idle(job, self._idle)
+
+    def _has_worked(self, job: JobFacts) -> bool:
+        """CPU time is cumulative, so the answer is right even if the detector started after the job did."""
+        return (job.cpu_s or 0) >= self._stalled.worked * (job.cpus or 0)
+
+
+class JobIdle(_NotWorking[JobIdleSettings]):
     name = "job_idle"
     advice = "Check that the job's program started, and cancel the job if nobody is using it."
+    defaults = JobIdleSettings()
     yields_to = ("job_stalled",)
 
     def check(self, job: JobFacts) -> bool | None:
-        return is_idle(job, self.limits) and not has_worked(job, self.settings)
-
-    def persists(self, job: JobFacts, _: Finding) -> bool | None:
-        return is_idle(job, self.limits)
+        return _is_idle(job, self._idle) and not self._has_worked(job)
 
     def describe(self, job: JobFacts) -> Symptom:
         what = f"is idle: it has used almost none of its {counted(job.cpus or 0, 'CPU')} for {duration(self.wait)}"
         return Symptom(what, {"cpus": job.cpus, "cpus_used": job.cpus_used, "cpu_s": job.cpu_s})
 
 
-def is_idle(job: JobFacts, limits: detect.JobIdle) -> bool | None:
+class JobStalled(_NotWorking[JobStalledSettings]):
+    name = "job_stalled"
+    advice = (
+        "Look at the end of the job's output for a deadlock or a hung file system, and restart it from a checkpoint."
+    )
+    defaults = JobStalledSettings()
+    yields_to = ("job_idle",)
+
+    def check(self, job: JobFacts) -> bool | None:
+        return _is_idle(job, self._idle) and self._has_worked(job)
+
+    def describe(self, job: JobFacts) -> Symptom:
+        what = (
+            f"has stalled: after {duration(job.cpu_s or 0)} of CPU time it has done nothing for {duration(self.wait)}"
+        )
+        return Symptom(what, {"cpus": job.cpus, "cpus_used": job.cpus_used, "cpu_s": job.cpu_s})
+
+
+def _is_idle(job: JobFacts, limits: JobIdleSettings) -> bool | None:
     if job.cpus_used is None or not job.cpus:
         return None
     if job.cpus_used >= limits.cpus_used * min(len(job.parts), job.cpus):
@@ -34,11 +84,6 @@ def is_idle(job: JobFacts, limits: detect.JobIdle) -> bool | None:
     if job.has_gpus and any(map(_may_use_gpus, job.parts)):
         return False
     return sum(map(_io_rate, job.parts)) < limits.io_rate * len(job.parts)
-
-
-def has_worked(job: JobFacts, settings: detect.DetectSettings) -> bool:
-    """CPU time is cumulative, so this holds however late the watching began."""
-    return (job.cpu_s or 0) >= settings.job_stalled.worked * (job.cpus or 0)
 
 
 def _may_use_gpus(part: JobPart) -> bool:

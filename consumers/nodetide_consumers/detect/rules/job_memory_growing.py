@@ -6,8 +6,9 @@ from nodetide_consumers.detect.facts import JobFacts, memory_limit
 from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.detect.trend import Trend
 from nodetide_consumers.wording import duration, size
-from nodetide_schemas.findings import Finding
-from nodetide_schemas.settings import detect
+from nodetide_schemas.findings import Finding, Severity
+from nodetide_schemas.record import Amount
+from nodetide_schemas.settings.detect import DetectSettings, RuleSettings, Window
 
 # Less than this share of the limit in a window may be noise.
 _LEAST_RISE = 0.02
@@ -20,11 +21,23 @@ _TOO_FULL = 0.88
 _FILLED = 0.15
 
 
-class JobMemoryGrowing(JobRule[detect.JobMemoryGrowing]):
+class JobMemoryGrowingSettings(RuleSettings, frozen=True):
+    """A job whose memory grows steadily, and will reach its limit before its time is up."""
+
+    severity: Severity = "critical"
+    window: Window = 1200.0
+    horizon: Amount = 14_400.0
+    """Growth is reported once the limit is at most this many seconds away."""
+    warm_up: Amount = 2400.0
+    """Seconds for which a job may climb from its very start, as while it loads data, unless it nears the limit."""
+
+
+class JobMemoryGrowing(JobRule[JobMemoryGrowingSettings]):
     name = "job_memory_growing"
     advice = "Save a checkpoint before the limit is reached, then look for a leak or ask for more memory."
+    defaults = JobMemoryGrowingSettings()
 
-    def __init__(self, settings: detect.DetectSettings) -> None:
+    def __init__(self, settings: DetectSettings) -> None:
         super().__init__(settings)
         self.wait = 0.0  # the trend spans the window
 

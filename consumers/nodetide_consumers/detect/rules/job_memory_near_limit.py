@@ -4,14 +4,23 @@ from nodetide_consumers.detect.facts import JobFacts, memory_limit
 from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.wording import size
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.settings import detect
+from nodetide_schemas.record import Share
+from nodetide_schemas.settings.detect import RuleSettings
 
 _RECOVERED_BY = 0.05
 
 
-class JobMemoryNearLimit(JobRule[detect.JobMemoryNearLimit]):
+class JobMemoryNearLimitSettings(RuleSettings, frozen=True):
+    """A job close to its memory limit on some node. Page cache is not counted."""
+
+    share: Share = 0.9
+    """The share of the limit."""
+
+
+class JobMemoryNearLimit(JobRule[JobMemoryNearLimitSettings]):
     name = "job_memory_near_limit"
     advice = "Ask for more memory next time, and save a checkpoint now if the job can."
+    defaults = JobMemoryNearLimitSettings()
 
     def check(self, job: JobFacts) -> bool | None:
         # One node's share is no total, so a silent node elsewhere cannot make it wrong.

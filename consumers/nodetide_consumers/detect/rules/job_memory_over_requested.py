@@ -3,12 +3,26 @@
 from nodetide_consumers.detect.facts import JobFacts, memory_limit
 from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.wording import size
-from nodetide_schemas.settings import detect
+from nodetide_schemas.findings import Severity
+from nodetide_schemas.record import Bytes, Share
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 
-class JobMemoryOverRequested(JobRule[detect.JobMemoryOverRequested]):
+class JobMemoryOverRequestedSettings(RuleSettings, frozen=True):
+    """A job that asked for far more memory than it has used."""
+
+    severity: Severity = "info"
+    window: Window = 1800.0
+    share: Share = 0.35
+    """Its peak is under this share of what it holds."""
+    min_unused: Bytes = 4 * 2**30
+    """Less unused memory than this is not worth a finding."""
+
+
+class JobMemoryOverRequested(JobRule[JobMemoryOverRequestedSettings]):
     name = "job_memory_over_requested"
     advice = "Ask for about a fifth more memory than the peak next time, and the job will start sooner."
+    defaults = JobMemoryOverRequestedSettings()
     yields_to = ("job_idle", "job_stalled", "job_memory_growing")
 
     def check(self, job: JobFacts) -> bool | None:

@@ -2,14 +2,26 @@
 
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
-from nodetide_schemas.settings import detect
+from nodetide_schemas.record import Share
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 
-class JobNodeLagging(JobRule[detect.JobNodeLagging]):
+class JobNodeLaggingSettings(RuleSettings, frozen=True):
+    """A job in which some nodes do far less than others."""
+
+    window: Window = 900.0
+    busy: Share = 0.4
+    """The CPU efficiency that its busiest node must reach. One thread on each hyperthreaded core gives 0.5."""
+    ratio: Share = 0.6
+    """A node lags below this share of the busiest node's efficiency."""
+
+
+class JobNodeLagging(JobRule[JobNodeLaggingSettings]):
     name = "job_node_lagging"
     advice = (
         "Check that the job starts its tasks on every node and spreads work evenly, and that these nodes are healthy."
     )
+    defaults = JobNodeLaggingSettings()
     hidden_by_startup = True
 
     def check(self, job: JobFacts) -> bool | None:

@@ -6,15 +6,23 @@ from nodetide_consumers.detect.facts import JobFacts, memory_limit
 from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
 from nodetide_consumers.model.joined import JobPart
 from nodetide_consumers.wording import counted
-from nodetide_schemas.findings import Finding
-from nodetide_schemas.settings import detect
+from nodetide_schemas.findings import Finding, Severity
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 _LIKELY_VICTIM = 0.25
 
 
-class JobOomKilled(JobRule[detect.JobOomKilled]):
+class JobOomKilledSettings(RuleSettings, frozen=True):
+    """A job in which the kernel killed a process for lack of memory."""
+
+    severity: Severity = "critical"
+    window: Window = 0.0
+
+
+class JobOomKilled(JobRule[JobOomKilledSettings]):
     name = "job_oom_killed"
     advice = "Run it again with more memory, and do not trust what this run wrote."
+    defaults = JobOomKilledSettings()
     urgent = True
 
     def check(self, job: JobFacts) -> bool | None:

@@ -4,15 +4,27 @@ from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
 from nodetide_consumers.model.joined import JobPart
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.settings import detect
+from nodetide_schemas.record import Amount, Share
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 _SATURATED = 0.85
 _PAUSING = 0.5
 
 
-class JobOversubscribed(JobRule[detect.JobOversubscribed]):
+class JobOversubscribedSettings(RuleSettings, frozen=True):
+    """A job that runs more threads than it has CPUs."""
+
+    window: Window = 900.0
+    load_ratio: Amount = 1.2
+    """Its load, or its use of CPUs, is over this many times what it holds."""
+    pressure: Share = 0.3
+    """On a shared node, the share of time in which its threads must wait for a CPU."""
+
+
+class JobOversubscribed(JobRule[JobOversubscribedSettings]):
     name = "job_oversubscribed"
     advice = "Set the number of threads, as with OMP_NUM_THREADS, so that tasks times threads is the number of CPUs."
+    defaults = JobOversubscribedSettings()
     delay = 120.0  # a load average takes this long to show most of a step
     hidden_by_startup = True
 

@@ -3,12 +3,21 @@
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
 from nodetide_consumers.wording import duration
-from nodetide_schemas.settings import detect
+from nodetide_schemas.record import Amount
+from nodetide_schemas.settings.detect import RuleSettings
 
 
-class NodeClockWrong(NodeRule[detect.NodeClockWrong]):
+class NodeClockWrongSettings(RuleSettings, frozen=True):
+    """A node whose clock differs from the broker's."""
+
+    skew: Amount = 10.0
+    """The difference in seconds."""
+
+
+class NodeClockWrong(NodeRule[NodeClockWrongSettings]):
     name = "node_clock_wrong"
     advice = "Check time synchronisation on the node, or for many nodes on the time server and the Kafka brokers."
+    defaults = NodeClockWrongSettings()
     together = True
 
     def check(self, node: NodeFacts) -> bool | None:

@@ -4,17 +4,25 @@ from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.gpu_users import gpu_names, jobs_on
 from nodetide_consumers.detect.rule import NodeRule, Symptom
 from nodetide_consumers.wording import counted
-from nodetide_schemas.findings import Finding
+from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.sample import Gpu
-from nodetide_schemas.settings import detect
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 # The finding stands until the GPU is reset, or has been sound for this long.
 _RECENT_MS = 24 * 3_600_000
 
 
-class NodeGpuErrors(NodeRule[detect.NodeGpuErrors]):
+class NodeGpuErrorsSettings(RuleSettings, frozen=True):
+    """A GPU with new uncorrected errors."""
+
+    severity: Severity = "critical"
+    window: Window = 0.0
+
+
+class NodeGpuErrors(NodeRule[NodeGpuErrorsSettings]):
     name = "node_gpu_errors"
     advice = "Drain the node and reset or replace the GPU, and do not trust what the jobs on it computed."
+    defaults = NodeGpuErrorsSettings()
 
     @property
     def _news_ms(self) -> float:

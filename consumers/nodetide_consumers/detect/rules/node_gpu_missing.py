@@ -4,9 +4,9 @@ from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
 from nodetide_consumers.model.gpus import whole_gpus
 from nodetide_consumers.wording import counted
-from nodetide_schemas.findings import Finding
+from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.sample import SOURCE_OK, Sample
-from nodetide_schemas.settings import detect
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 # Where no scheduler says how many there should be, a GPU that has been gone this long was taken out.
 _REMEMBERED_MS = 24 * 3_600_000
@@ -17,11 +17,19 @@ _NO_FAULT = (SOURCE_OK, "released on request")
 _DRIVER_FAULTS = ("Driver Not Loaded", "version mismatch", "GPU is lost")
 
 
-class NodeGpuMissing(NodeRule[detect.NodeGpuMissing]):
+class NodeGpuMissingSettings(RuleSettings, frozen=True):
+    """A node with fewer GPUs than the scheduler expects, or than it had."""
+
+    severity: Severity = "critical"
+    window: Window = 120.0
+
+
+class NodeGpuMissing(NodeRule[NodeGpuMissingSettings]):
     name = "node_gpu_missing"
     advice = (
         "Drain the node, look in its kernel log for Xid errors or a driver that failed, and reset or reseat the GPU."
     )
+    defaults = NodeGpuMissingSettings()
 
     def check(self, node: NodeFacts) -> bool | None:
         sample = node.sample

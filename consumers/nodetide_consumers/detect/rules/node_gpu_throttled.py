@@ -4,12 +4,20 @@ from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.gpu_users import gpu_names, jobs_on
 from nodetide_consumers.detect.rule import NodeRule, Symptom
 from nodetide_schemas.sample import Gpu
-from nodetide_schemas.settings import detect
+from nodetide_schemas.settings.detect import RuleSettings
 
 
-class NodeGpuThrottled(NodeRule[detect.NodeGpuThrottled]):
+class NodeGpuThrottledSettings(RuleSettings, frozen=True):
+    """A GPU whose clocks are held down."""
+
+    reasons: tuple[str, ...] = ("thermal", "hardware")
+    """The reasons that count. A busy, healthy GPU often reports `power_cap`."""
+
+
+class NodeGpuThrottled(NodeRule[NodeGpuThrottledSettings]):
     name = "node_gpu_throttled"
     advice = "Check the node's cooling and power supply, since it slows every job that waits for this GPU."
+    defaults = NodeGpuThrottledSettings()
 
     def check(self, node: NodeFacts) -> bool | None:
         gpus = node.sample.gpus if node.sample else None

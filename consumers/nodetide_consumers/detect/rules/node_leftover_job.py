@@ -5,14 +5,19 @@ from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
 from nodetide_consumers.model.arithmetic import total
 from nodetide_consumers.model.joined import JobPart
 from nodetide_schemas.scheduler import ACTIVE_STATES
-from nodetide_schemas.settings import detect
+from nodetide_schemas.settings.detect import RuleSettings
 
 _HOLDS_ITS_NODES = ACTIVE_STATES - {"completing"}
 
 
-class NodeLeftoverJob(JobRule[detect.NodeLeftoverJob]):
+class NodeLeftoverJobSettings(RuleSettings, frozen=True):
+    """A job that still has processes after the scheduler ended it."""
+
+
+class NodeLeftoverJob(JobRule[NodeLeftoverJobSettings]):
     name = "node_leftover_job"
     advice = "End the job's processes, and drain the node if they cannot be killed."
+    defaults = NodeLeftoverJobSettings()
     delay = 60.0  # the scheduler is polled
 
     def check(self, job: JobFacts) -> bool | None:

@@ -3,13 +3,29 @@
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
 from nodetide_consumers.wording import size
+from nodetide_schemas.findings import Severity
+from nodetide_schemas.record import Amount, Share
 from nodetide_schemas.sample import Sample
-from nodetide_schemas.settings import detect
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 
-class NodeMemoryExhausted(NodeRule[detect.NodeMemoryExhausted]):
+class NodeMemoryExhaustedSettings(RuleSettings, frozen=True):
+    """A node that is out of memory, or thrashing."""
+
+    severity: Severity = "critical"
+    window: Window = 120.0
+    available: Share = 0.05
+    """It is exhausted when less than this share of memory is available."""
+    pressure: Share = 0.1
+    """It is thrashing when all tasks wait for memory for this share of the time."""
+    swap_rate: Amount = 10e6
+    """Or when it swaps this many bytes a second both in and out."""
+
+
+class NodeMemoryExhausted(NodeRule[NodeMemoryExhaustedSettings]):
     name = "node_memory_exhausted"
     advice = "Find the job or stray process that holds the memory, and have the scheduler enforce memory limits."
+    defaults = NodeMemoryExhaustedSettings()
     together = True
 
     def check(self, node: NodeFacts) -> bool | None:

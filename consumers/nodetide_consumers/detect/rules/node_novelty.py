@@ -5,9 +5,9 @@ from math import nan
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.novelty.detector import NoveltyDetector
 from nodetide_consumers.detect.rule import NodeRule, Symptom
-from nodetide_schemas.findings import Finding
+from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.sample import Sample
-from nodetide_schemas.settings import detect
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 # Each series is a share, with the smallest step that is worth a mark.
 _MIN_CHANGES = {"cpu_busy": 0.2, "mem_used_share": 0.1, "cpu_iowait": 0.1}
@@ -57,9 +57,17 @@ class _Learner:
             self.marked, self.marks = now, marks
 
 
-class NodeNovelty(NodeRule[detect.NodeNovelty]):
+class NodeNoveltySettings(RuleSettings, frozen=True):
+    """A node whose CPU, memory or I/O wait does something that it has not done lately."""
+
+    severity: Severity = "info"
+    window: Window = 0.0
+
+
+class NodeNovelty(NodeRule[NodeNoveltySettings]):
     name = "node_novelty"
     advice = "No action is needed: this is a lead for when something else is wrong with the node or its jobs."
+    defaults = NodeNoveltySettings()
 
     def check(self, node: NodeFacts) -> bool | None:
         sample, learner = node.sample, node.notes.get(self.name)

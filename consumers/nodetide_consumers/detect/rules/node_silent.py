@@ -3,7 +3,8 @@
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
 from nodetide_consumers.wording import duration
-from nodetide_schemas.settings import detect
+from nodetide_schemas.findings import Severity
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 _WORKING_STATES = frozenset({"idle", "mixed", "allocated"})
 _EXCUSES = frozenset(
@@ -12,9 +13,17 @@ _EXCUSES = frozenset(
 _LATE_AFTER_INTERVALS = 1.5
 
 
-class NodeSilent(NodeRule[detect.NodeSilent]):
+class NodeSilentSettings(RuleSettings, frozen=True):
+    """A node that sends no samples while the scheduler thinks it is up."""
+
+    severity: Severity = "critical"
+    window: Window = 120.0
+
+
+class NodeSilent(NodeRule[NodeSilentSettings]):
     name = "node_silent"
     advice = "Check the node and its agent, or for many nodes the power, switch or Kafka broker that they share."
+    defaults = NodeSilentSettings()
     together = True
 
     def check(self, node: NodeFacts) -> bool | None:

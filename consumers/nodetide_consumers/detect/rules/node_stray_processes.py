@@ -2,13 +2,27 @@
 
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.rule import NodeRule, Symptom
+from nodetide_schemas.record import Amount, Bytes
 from nodetide_schemas.sample import StrayUse
-from nodetide_schemas.settings import detect
+from nodetide_schemas.settings.detect import RuleSettings, Window
 
 
-class NodeStrayProcesses(NodeRule[detect.NodeStrayProcesses]):
+class NodeStrayProcessesSettings(RuleSettings, frozen=True):
+    """A user's processes outside any job on a compute node."""
+
+    window: Window = 600.0
+    cpus_used: Amount = 0.5
+    """They count when they keep this many CPUs busy."""
+    mem: Bytes = 4 * 2**30
+    """Or when they hold this much memory."""
+    allowed_users: tuple[str, ...] = ()
+    """Users, by name or id, who may run outside jobs."""
+
+
+class NodeStrayProcesses(NodeRule[NodeStrayProcessesSettings]):
     name = "node_stray_processes"
     advice = "End the processes, and have logins adopted into jobs or cleaned up by an epilog."
+    defaults = NodeStrayProcessesSettings()
     delay = 120.0  # they are counted once a minute, and a rate takes two counts
 
     def check(self, node: NodeFacts) -> bool | None:
