@@ -1,7 +1,7 @@
 """Which samples of each agent the store holds. This is what makes storing idempotent, and what finds gaps.
 
-A sample's rows and its mark in `agent_epochs` are written in one transaction. The mark outlasts the rows, so a sample that
-comes again after its rows have expired is still known, and never counts twice in a roll-up.
+A sample's rows and its mark in `agent_epochs` are written in one transaction. The mark outlasts the rows, so a
+sample that comes again after its rows have expired is still known, and never counts twice in a roll-up.
 """
 
 from bisect import bisect_right
