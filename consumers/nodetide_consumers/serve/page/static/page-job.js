@@ -66,14 +66,14 @@ function about({ job, tasks, scheduled }) {
     job.mem_alloc && size(job.mem_alloc),
     job.gpus_alloc && counted(job.gpus_alloc, "GPU"),
     job.time_limit && duration(job.time_limit),
-  ];
+  ].filter(Boolean).join(", ");
   return facts([
     ["User", link("users", job.user)],
     ["Account", job.account],
     ["Queue", commas((job.queues ?? []).map(queueLink))],
     ["QOS", scheduled?.qos],
     ["Array", !tasks && link("jobs", job.array_id)],
-    ["Asks for", asks && asks.filter(Boolean).join(", ")],
+    ["Asks for", asks],
     ["Nodes", !tasks && scheduled?.node_list && clipped(scheduled.node_list)],
     ["In swap now", !tasks && job.mem_swap > 0 && size(job.mem_swap)],
     ["Submitted", moment(job.submit)],

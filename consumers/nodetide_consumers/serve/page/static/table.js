@@ -27,7 +27,7 @@ function headCell(column, sorting) {
   return h("th", props, h("button", { onclick: () => sorting.onsort(sorting.sort === first ? second : first) }, column.title));
 }
 
-export const offsetOf = (query) => Math.max(0, Number.parseInt(query.offset) || 0);
+export const offsetOf = (query) => Math.max(0, Number.parseInt(query.offset, 10) || 0);
 
 /** Show one page of a list that the server sorts, as the URL's options say. */
 export function pagedTable(label, columns, { total, items }, now, query, defaultSort) {
