@@ -4,6 +4,7 @@ TEST_KAFKA=host:port      use that running broker instead of starting one
 TEST_SLURM=bookworm|sid   run the Slurm lab from that Debian release instead of trixie
 TEST_CONDOR=sid           run the HTCondor lab from Debian sid instead of trixie
 TEST_REQUIRE_SERVICES=1   fail, instead of skipping, where the machine lacks what a server needs
+TEST_WITHOUT_CGROUP_V1=1  but still skip the tests that lack only cgroup v1, as on a hosted CI runner
 """
 
 import os
@@ -17,7 +18,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.services.command import Nodetide
-from tests.services.processes import Unavailable, open_directory
+from tests.services.processes import NoCgroupV1, Unavailable, open_directory
 
 pytest.register_assert_rewrite("tests.slurm.comparing")
 
@@ -49,7 +50,8 @@ def _skip_if_unavailable():
     try:
         return (yield)
     except Unavailable as lack:
-        if os.environ.get("TEST_REQUIRE_SERVICES") == "1":
+        excused = isinstance(lack, NoCgroupV1) and os.environ.get("TEST_WITHOUT_CGROUP_V1") == "1"
+        if os.environ.get("TEST_REQUIRE_SERVICES") == "1" and not excused:
             raise
         pytest.skip(str(lack))
 

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.services.processes import Unavailable, wait_until
+from tests.services.processes import NoCgroupV1, Unavailable, wait_until
 
 CONTROLLERS = ("cpuacct", "memory", "cpuset", "freezer")
 _TOP = Path("/sys/fs/cgroup")
@@ -22,8 +22,10 @@ class LiveCgroups:
         self._processes = {}
 
     def __enter__(self):
+        if not all((top.parent / "tasks").exists() for top in self.tops.values()):
+            raise NoCgroupV1("making cgroups needs cgroup v1")
         if not all(os.access(top.parent / "tasks", os.W_OK) for top in self.tops.values()):
-            raise Unavailable("making cgroups needs root and cgroup v1")
+            raise Unavailable("making cgroups needs root")
         mounts = self.root / "sys/fs/cgroup"
         mounts.mkdir(parents=True)
         for name in ("proc", "etc", "sys/class", "sys/devices"):

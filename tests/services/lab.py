@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tests.services.processes import Service, Unavailable, find_program, free_port, run_checked
+from tests.services.processes import NoCgroupV1, Service, Unavailable, find_program, free_port, run_checked
 
 UIDS = {"alice": 61001, "bob": 61002, "carol": 61003}
 
@@ -26,7 +26,7 @@ class Lab(Service):
         if os.geteuid() != 0:
             raise Unavailable(f"{self.script.name} needs root")
         if not Path("/sys/fs/cgroup/freezer").is_dir():
-            raise Unavailable(f"{self.script.name} needs cgroup v1: boot with systemd.unified_cgroup_hierarchy=0")
+            raise NoCgroupV1(f"{self.script.name} needs cgroup v1: boot with systemd.unified_cgroup_hierarchy=0")
         for program, package in self.programs:
             find_program(program, package)
         if run_checked(["unshare", "--mount", "true"], check=False).returncode != 0:

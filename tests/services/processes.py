@@ -23,6 +23,10 @@ class Unavailable(Exception):
     """This machine lacks something that a service needs. The message says what."""
 
 
+class NoCgroupV1(Unavailable):
+    """The kernel was booted without cgroup v1, which no package can make up for."""
+
+
 def find_program(name, package, also_in=()):
     """Return a program's path, or raise Unavailable naming the Debian package that has it."""
     folders = [*map(str, also_in), os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"]
