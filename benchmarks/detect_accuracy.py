@@ -22,7 +22,8 @@ from nodetide_schemas.settings.simulate import SimulateSettings
 
 START_MS = 1_798_000_000_000
 INTERVAL_S = 10
-# Seeds that have led to a change of a rule are used up: take new ones, and count them in docs/findings.md.
+# Held out from tuning. If these seeds lead to a change of a rule, replace them here and in docs/findings.md.
+# Seeds 7001, 7002, 9001 and 9002 count as tuning seeds.
 HELD_OUT_SEEDS = [58211, 58212, 58213, 58214]
 # A fault's last traces, such as a load average or a stale snapshot, outlive it a little.
 _AFTERMATH_MS = 120_000
