@@ -1,4 +1,4 @@
-"""A small scheduler: it keeps its queues fed, places jobs, and ends them."""
+"""A small scheduler: it keeps jobs waiting in its queues, places jobs, and ends them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class BatchSystem:
         self._timeline = timeline
         self._rng = rng
         self._on_end = on_end
-        # Dicts stand for sets throughout, since a set of objects has no repeatable order.
+        # Dicts are used as ordered sets throughout, since a set of objects has no repeatable order.
         self._with_room = {queue: dict.fromkeys(members) for queue, members in self.queues.items()}
 
     def open(self) -> None:
@@ -67,7 +67,7 @@ class BatchSystem:
         return job
 
     def end(self, job: SimJob, state: str, leave: SimJobPart | None = None) -> None:
-        """End a job if it is still running. Its processes survive in the part to `leave`."""
+        """End a job if it is still running. If `leave` is given, the processes of that part survive."""
         if self.running.pop(job.record.id, None) is None:
             return
         now = self._timeline.now
@@ -77,7 +77,7 @@ class BatchSystem:
                 part.leftover = True
             else:
                 self.release(part)
-        # The job's timer may hold it for long yet, and parts point back at it.
+        # Free the parts now: they form a reference cycle with the job, which a pending timer may keep for hours.
         job.parts = []
         self.just_ended.append(job.record)
         self._timeline.after(_SHOW_ENDED_S, self.just_ended.popleft)
@@ -106,7 +106,7 @@ class BatchSystem:
             if submission.record.count:
                 smallest_refused = min(smallest_refused, shape)
                 refused += 1
-                # Small jobs may pass a wide one, but not for ever.
+                # Small jobs may overtake a wide one, but only until it has waited for six hours.
                 if self._timeline.now - (submission.record.submit or 0) / 1000 > DAY / 4:
                     break
         self.pending[queue] = [submission for submission in self.pending[queue] if submission.record.count]
@@ -114,7 +114,7 @@ class BatchSystem:
         self._feed(queue)
 
     def _feed(self, queue: str) -> None:
-        """Keep a backlog that swells and shrinks over the day."""
+        """Submit jobs so that the number waiting rises and falls over the day."""
         now, size = self._timeline.now, len(self.queues[queue])
         swell = 1 + 0.4 * sin(tau * (now - self._timeline.start) / DAY)
         backlog = ceil((4 + size * (1.0 if queue == "shared" else 0.15)) * swell)
@@ -185,7 +185,7 @@ def _started(job: SimJob) -> Job:
 def _ended(job: SimJob, state: str, now: float) -> Job:
     cpu_s = 0.0
     for part in job.parts:
-        # Accounting also sees the time since the last sample.
+        # Accounting includes the CPU time since the last sample, which no agent has seen.
         use = job.behaviour.use_at(now - job.start)
         if job.distortion:
             job.distortion(use, now - job.start, part.rank)

@@ -40,7 +40,7 @@ class Behaviour:
     gpu_power: float
     io_rate: float
     cache_fill: float
-    """The share of its spare memory that page cache fills. At 1, the kernel's charge sits at the limit."""
+    """The share of its spare memory that page cache fills. At 1, the cgroup's usage equals its limit."""
     startup_s: float
     climb_s: float
     climbs_evenly: bool
@@ -71,7 +71,7 @@ class Behaviour:
 
 
 def healthy_behaviour(rng: Random) -> Behaviour:
-    # Small kernels keep a GPU fully "utilised" at low power, which a hang differs from only in being flat.
+    # Small kernels keep a GPU fully "utilised" at low power. A hang looks the same, except that its power is flat.
     small_kernels = rng.random() < 0.15
     gpu_util = 1.0 if small_kernels else rng.uniform(0.6, 1.0)
     behaviour = Behaviour(

@@ -26,7 +26,7 @@ DEFAULT_START_MS = 1_767_225_600_000  # the start of 2026
 
 
 def simulated_name(cluster: str) -> str:
-    """Return the cluster's name with the mark that keeps made-up data apart from real."""
+    """Return the cluster's name with the prefix that keeps made-up data apart from real."""
     return cluster if cluster.startswith(CLUSTER_PREFIX) else CLUSTER_PREFIX + cluster
 
 
@@ -52,7 +52,7 @@ class Fleet:
         self._ended: list[Job] = []
         self._turn = 0
 
-        # Noise has its own stream, so that the jobs and faults of a seed do not depend on the intervals.
+        # Noise has its own random stream, so that the jobs and faults of a seed do not depend on the intervals.
         rng, self._noise = Random(f"events {settings.seed}"), Random(f"noise {settings.seed}")
         nodes = build_nodes(settings.nodes, settings.queues, timeline.now, rng)
         self._sampling_order = rng.sample(nodes, len(nodes))
@@ -80,7 +80,7 @@ class Fleet:
     def messages(self, seconds: float = inf) -> Iterator[tuple[int, Message]]:
         """Yield (true time in Unix milliseconds, message) in order, up to `seconds` from the start.
 
-        A later call carries on from there. Messages share parts, so only their own `age` may be changed.
+        A later call carries on from there. Messages share nested records, so callers may change only `age`.
         """
         timeline, nodes, ready = self._timeline, self._sampling_order, self._ready
         spacing = self._interval / len(nodes)
@@ -95,7 +95,7 @@ class Fleet:
             node = nodes[self._turn % len(nodes)]
             self._turn += 1
             if node.powered:
-                # A silent node's counters run on.
+                # Read a silent node too, so that its counters keep rising.
                 sample = self._reader.read(node, now)
                 if not node.silent:
                     ready.append((to_ms(now), sample))

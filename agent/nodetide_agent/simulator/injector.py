@@ -45,13 +45,13 @@ class Injector:
             strike()
             self._timeline.after(self._rng.expovariate(rate), strike_and_repeat)
 
-        # An hour's worth comes early, as a cluster has some faults whenever one starts to watch it.
+        # Inject an hour's worth near the start, since a real cluster already has faults when monitoring begins.
         for _ in range(round(rate * HOUR)):
             self._timeline.after(self._rng.uniform(1, 5) * MINUTE, strike)
         self._timeline.after(MINUTE + self._rng.expovariate(rate), strike_and_repeat)
 
     def inject(self, kind: str) -> Fault | None:
-        """Set a fault going, unless no suitable job or node is free of others. Its onset may be yet to come."""
+        """Start a fault, or return None if every suitable job or node already has one. Its onset may be later."""
         check_kinds([kind])
         fleet = self._scene.batch.nodes
         sample = self._rng.sample(fleet, min(len(fleet), _CANDIDATE_NODES))
@@ -123,7 +123,7 @@ class Injector:
 
     def _choose_places(self, model: JobFault, candidates: list[SimNode]) -> list[SimJob]:
         """Return one job to displace, or for an array several of one size."""
-        # One job from each node, or the many small jobs of shared nodes would take nearly every fault.
+        # Pick one job per node. Otherwise the many small jobs on shared nodes would get nearly every fault.
         jobs = dict.fromkeys(self._rng.choice(node.parts).job for node in candidates if node.parts)
         suitable = [
             job

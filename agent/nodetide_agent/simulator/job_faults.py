@@ -19,9 +19,9 @@ class Plan:
     details: dict[str, float]
     onset: float = 0.0
     length: float | None = None
-    """From the onset to the job's end, where the fault decides that."""
+    """Seconds from the onset to the job's end, if the fault is what ends the job."""
     rank: int | None = None
-    """The one node that it shows on, if not all."""
+    """The rank of the one node that shows the fault, or None if all do."""
     oom_kill_at: float | None = None
     end_state: str = "completed"
     also: list[str] = field(default_factory=list)

@@ -74,7 +74,7 @@ class SimNode:
     clock_error: float
     parts: list[SimJobPart] = field(default_factory=list)
 
-    # Service, as the scheduler knows it.
+    # Whether the scheduler has the node in service.
     flag: str | None = None
     """`drain` or `powered_down`."""
     powered: bool = True
@@ -93,7 +93,7 @@ class SimNode:
 
     # Faults.
     reserved_until: float = 0.0
-    """A fault or maintenance has the node until then. One thing at a time keeps the ground truth unambiguous."""
+    """No other fault or maintenance may start here before this time, so that the ground truth is unambiguous."""
     silent: bool = False
     squeezed_to: float | None = None
     """Something outside the jobs leaves only this share of memory available."""
@@ -102,7 +102,7 @@ class SimNode:
 
     @property
     def free_cpus(self) -> int:
-        """What a new job may take."""
+        """The CPUs that a new job may take."""
         if self.flag:
             return 0
         return CPUS - sum(CPUS if part.leftover else part.cpus for part in self.parts)

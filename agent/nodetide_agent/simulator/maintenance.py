@@ -1,4 +1,4 @@
-"""The healthy events in a node's life: agent restarts, maintenance, power saving and users looking in."""
+"""The healthy events in a node's life: agent restarts, maintenance, power saving and users logging in."""
 
 from functools import partial
 from itertools import count
@@ -30,7 +30,7 @@ class Maintenance:
         self._plan_next()
 
     def restart_agent(self, node: SimNode) -> None:
-        # The start time is in it, so that a second run with one seed never repeats a sample's identity.
+        # The epoch includes the start time, so that a second run with one seed never repeats a sample's identity.
         node.epoch = f"{to_ms(self._timeline.start):x}-{next(self._epochs):x}"
         node.seq, node.energy_j = 0, 0.0
         for part in node.parts:

@@ -18,7 +18,7 @@ from nodetide_schemas.scheduler import Job
 
 @dataclass
 class Scene:
-    """What a fault can reach."""
+    """The parts of the simulation that a fault may change."""
 
     batch: BatchSystem
     maintenance: Maintenance
@@ -34,7 +34,7 @@ class Damage:
     mend: Callable[[], None]
     details: dict[str, float]
     nodes: list[SimNode] | None = None
-    """Where it spreads beyond the chosen node."""
+    """The nodes affected, if the fault spreads beyond the chosen one."""
     job: Job | None = None
     also: list[str] = field(default_factory=list)
 
@@ -44,7 +44,7 @@ def _log_uniform(rng: Random, low: float, high: float) -> float:
 
 
 def silent(node: SimNode, length: float, scene: Scene) -> Damage:
-    """An agent dies, or a rack's management switch does, while the scheduler hears from the nodes as ever."""
+    """An agent or a rack's management switch dies, while the scheduler still hears from the nodes."""
     fleet = scene.batch.nodes
     first = fleet.index(node) // NODES_PER_RACK * NODES_PER_RACK
     whole_rack = len(fleet) >= 4 * NODES_PER_RACK and scene.rng.random() < 0.2

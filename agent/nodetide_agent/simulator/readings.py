@@ -26,7 +26,7 @@ _DELIVERY = Delivery()
 _BASIC_SOURCES = ("cpu", "load", "memory", "paging", "pressure", "network", "disks", "system", "jobs")
 _SOURCES = dict.fromkeys((*_BASIC_SOURCES, "energy", "infiniband", "lustre", "nfs"), SOURCE_OK)
 _GPU_SOURCES = {**_SOURCES, "nvidia": SOURCE_OK}
-# Most jobs wait for nothing, so their readings are made once and shared.
+# Most jobs have almost no pressure, so these records are built once and shared.
 _CALM = [Pressure(cpu=step / 1e4, mem=0.0, mem_full=0.0, io=0.0, io_full=0.0) for step in range(90)]
 
 
@@ -197,7 +197,7 @@ class Reader:
         elif use:
             util = use.gpu_util if use.gpu_util == 1 else min(use.gpu_util * (1 + 0.15 * wobble), 1.0)
             power, mem = use.gpu_power * (1 + 0.25 * wobble), use.mem
-        # Running into the power cap is what a well-fed GPU does.
+        # A busy, healthy GPU often runs into its power cap.
         throttled = [gpu.throttled] if gpu.throttled else ["power_cap"] if power >= 1 else []
         power = max(min(power, 1.0) * (0.6 if gpu.throttled else 1), _GPU_IDLE_POWER * (1 + 0.02 * wobble))
         return Gpu(

@@ -20,6 +20,6 @@ class Fault(Record, kw_only=True):
     nodes: list[str]
     """The nodes on which it shows."""
     also: list[str]
-    """Other rules that it may make true of the same job or nodes. Their findings are not false alerts."""
+    """Other rules that it may rightly trigger on the same job or nodes. Their findings are not false alerts."""
     details: dict[str, float]
-    """Its size."""
+    """The numbers that say how large it is."""

@@ -1,4 +1,4 @@
-"""Asks the rules about every job and node, and waits out their windows. This is the detector's hottest loop."""
+"""Asks the rules about every job and node, and times their symptoms. This is the detector's hottest loop."""
 
 import logging
 from collections import defaultdict
@@ -13,21 +13,21 @@ from nodetide_consumers.detect.symptom_timer import SymptomTimer
 log = logging.getLogger(__name__)
 
 Due = dict[AnyRule, list[Watch[Any]]]
-"""The symptoms that have lasted for their whole wait."""
+"""For each rule, the jobs or nodes whose symptom has lasted long enough to open a finding."""
 
 _TURNS = 3
 _INTERVALS_IN_A_LONG_WINDOW = 30
 
 
 class Checker:
-    """Where job rules have long windows, jobs take turns: each is looked at in every third evaluation.
+    """To save CPU, each job is checked only in every third evaluation, provided that all job rules have long windows.
 
-    A symptom that has been seen is followed at every evaluation, and is given the time since the job's last turn, so
-    taking turns makes no finding later.
+    That delays no finding. Once a symptom is seen it is checked in every evaluation, and its timer starts with the time
+    that has passed since the job's previous turn.
     """
 
-    def __init__(self, rules: Sequence[AnyRule], interval: float, findings_open: OpenFindings) -> None:
-        self._interval, self._findings_open = interval, findings_open
+    def __init__(self, rules: Sequence[AnyRule], interval: float, open_findings: OpenFindings) -> None:
+        self._interval, self._open_findings = interval, open_findings
         self._urgent = [rule for rule in rules if isinstance(rule, JobRule) and rule.urgent]
         windows = [rule.limits.window for rule in rules if isinstance(rule, JobRule) and not rule.urgent]
         self.turns = _TURNS if min(windows, default=0) >= _INTERVALS_IN_A_LONG_WINDOW * interval else 1
@@ -35,11 +35,11 @@ class Checker:
         self._failed_rules: set[str] = set()
         self.errors = 0
 
-    def check(self, watched: Subjects, evaluation: int) -> Due:
+    def check(self, subjects: Subjects, evaluation: int) -> Due:
         due: Due = defaultdict(list)
         turns = self.turns
         turn = self._turn = evaluation % turns
-        for job in watched.jobs.values():
+        for job in subjects.jobs.values():
             if not job.rules:
                 continue
             if job.turn_number % turns == turn:
@@ -50,15 +50,15 @@ class Checker:
                 self._check(job, [rule for rule in job.rules if rule in job.timers or rule in self._urgent], due)
             else:
                 self._check(job, self._urgent, due)
-        for node in watched.nodes.values():
+        for node in subjects.nodes.values():
             self._check(node, node.rules, due)
         return due
 
     def is_turn_of(self, turn_number: int) -> bool:
         return turn_number % self.turns == self._turn
 
-    def note_failure(self, rule: AnyRule) -> None:
-        """A fault in one rule must not cost the others, so its verdict is merely unknown."""
+    def count_failure(self, rule: AnyRule) -> None:
+        """Count a rule's exception, and log its first. A broken rule must not stop the others."""
         self.errors += 1
         if rule.name not in self._failed_rules:
             self._failed_rules.add(rule.name)
@@ -70,13 +70,13 @@ class Checker:
             try:
                 present = rule.check(facts)
             except Exception:
-                self.note_failure(rule)
+                self.count_failure(rule)
                 present = None
             if (present or (timers and rule in timers)) and self._has_lasted(watch, rule, present):
                 due[rule].append(watch)
 
     def _has_lasted(self, watch: Watch[Any], rule: AnyRule, present: bool | None) -> bool:
-        if rule in watch.rules and not self._findings_open.covers(rule.name, watch.facts.subject, watch.facts.now):
+        if rule in watch.rules and not self._open_findings.covers(rule.name, watch.facts.subject, watch.facts.now):
             timer = watch.timers.get(rule) or SymptomTimer(rule.wait, self._head_start(watch, rule))
             if timer.step(present, self._interval):
                 watch.timers[rule] = timer
@@ -85,6 +85,7 @@ class Checker:
         return False
 
     def _head_start(self, watch: Watch[Any], rule: AnyRule) -> float:
+        """Return the seconds for which a symptom that has just been seen may already have been there."""
         if not isinstance(rule, JobRule) or rule.urgent:
             return 0.0
         return max(rule.startup(watch.facts), (self.turns - 1) * self._interval)

@@ -23,10 +23,10 @@ from nodetide_schemas.settings.detect import DetectSettings
 log = logging.getLogger(__name__)
 
 _HOUR_MS = 3_600_000
-# A shorter step back of the broker's clock is waited out.
+# If the broker's clock steps back by less than this, the engine just waits for it to catch up.
 _TOLERATED_STEP_MS = 60_000
 _INTERVALS_TO_BELIEVE_A_STEP = 3
-# An array's tasks come in waves, and each wave would otherwise be a new finding.
+# An array's tasks start in waves. Its finding stays open this long, so that each wave does not open a new one.
 _ARRAY_RESOLVES_AFTER_S = 3600.0
 
 
@@ -37,59 +37,63 @@ class Engine:
         self,
         cluster: str,
         settings: DetectSettings,
-        share: SubjectOwner | None = None,
+        owner: SubjectOwner | None = None,
         rule_table: Sequence[type[AnyRule]] = RULE_TABLE,
     ) -> None:
         check_exemptions(settings.exempt, [kind.name for kind in rule_table])
-        self._cluster, self._settings, self._share = cluster, settings, share or SoleOwner()
+        self._cluster, self._settings, self._owner = cluster, settings, owner or SoleOwner()
         self._rules = {kind.name: kind(settings) for kind in rule_table}
         enabled = self._enabled = [rule for rule in self._rules.values() if rule.limits.enabled]
         self.longest_window: float = max((rule.limits.window for rule in enabled), default=0.0)
         self._state = ClusterState()
-        self._watched = Subjects(enabled, settings.exempt, self._share)
-        self._findings_open = OpenFindings()
-        self._checker = Checker(enabled, settings.interval, self._findings_open)
+        self._subjects = Subjects(enabled, settings.exempt, self._owner)
+        self._open_findings = OpenFindings()
+        self._checker = Checker(enabled, settings.interval, self._open_findings)
         self._step_ms = int(settings.interval * 1000)
         self._next_evaluation = 0
         self._last_message = 0
         self._behind_since: int | None = None
         self._inherited_at = 0
         self._settled_at = 0
-        self._kept_notes: dict[str, Any] = {}
+        """From this time on, the engine has seen a whole window, and may resolve the findings that it inherited."""
+        self._novelty_notes: dict[str, Any] = {}
         self.now = 0
         """The time of the latest evaluation."""
 
     @property
     def open_findings(self) -> list[Finding]:
-        return [entry.finding for entry in self._findings_open.entries.values()]
+        return [entry.finding for entry in self._open_findings.by_id.values()]
 
     @property
     def rule_errors(self) -> int:
         return self._checker.errors
 
     def inherit(self, findings: Iterable[Finding], now: int) -> None:
-        """Take what earlier owners published. None resolves before `now`, or before a whole window is seen."""
+        """Adopt the findings that were published before this engine started.
+
+        None of them resolves before `now`, or before the engine has seen the longest window of messages.
+        """
         self._inherited_at = now
         for finding in sorted(filter(self.owns, findings), key=lambda finding: finding.opened):
             rule = self._rules.get(finding.rule)
-            self._findings_open.inherit(
+            self._open_findings.inherit(
                 finding, finding.nodes if rule and is_fleet_rule(rule) else [subject_of(finding)]
             )
 
     def keep_learning_of(self, earlier: "Engine") -> None:
-        """Take over what the novelty rule has learnt, which is far more than a replay would give back."""
-        nodes = earlier._watched.nodes.items()
+        """Copy what the novelty rule learnt in an earlier engine. A replay is too short to learn it again."""
+        nodes = earlier._subjects.nodes.items()
         learnt = {name: watch.facts.notes.get("node_novelty") for name, watch in nodes}
-        self._kept_notes = earlier._kept_notes | {name: notes for name, notes in learnt.items() if notes}
+        self._novelty_notes = earlier._novelty_notes | {name: notes for name, notes in learnt.items() if notes}
 
     def drop_unowned(self) -> None:
-        """Forget, without resolving, what has gone to another replica."""
-        self._watched.drop_unowned()
-        for entry in [entry for entry in self._findings_open.entries.values() if not self.owns(entry.finding)]:
-            self._findings_open.drop(entry)
+        """Forget the subjects and findings that another replica now owns, without resolving those findings."""
+        self._subjects.drop_unowned()
+        for entry in [entry for entry in self._open_findings.by_id.values() if not self.owns(entry.finding)]:
+            self._open_findings.drop(entry)
 
     def add(self, message: Sample | SnapshotPart | Snapshot, appended: int) -> Sequence[Finding]:
-        """Return the findings that opened or resolved before this message."""
+        """Fold one message, and return the findings that opened or resolved in the time leading up to it."""
         if appended >= self.now - _TOLERATED_STEP_MS:
             self._behind_since = None
         elif self._has_stepped_back(appended):
@@ -105,7 +109,7 @@ class Engine:
         return changes
 
     def advance(self, until: int) -> list[Finding]:
-        """Let time pass, given that no message from before `until` is still to come."""
+        """Run each evaluation that is due before `until`. The caller must have added every earlier message."""
         changes: list[Finding] = []
         first_not_due = -(-until // self._step_ms) * self._step_ms
         if not self._last_message:
@@ -115,74 +119,83 @@ class Engine:
             changes += self._evaluate(self._next_evaluation)
             self._next_evaluation += self._step_ms
             if self.now - self._last_message > 2 * _HOUR_MS + self.longest_window * 1000:
-                self._next_evaluation = first_not_due  # the rest of so long a silence changes nothing
+                # After so long a silence, further evaluations would change nothing, so skip them.
+                self._next_evaluation = first_not_due
         return changes
 
     def owns(self, finding: Finding) -> bool:
         rule = self._rules.get(finding.rule)
-        return self._share.owns_fleet if rule is None or is_fleet_rule(rule) else self._share.owns(subject_of(finding))
+        return self._owner.owns_fleet if rule is None or is_fleet_rule(rule) else self._owner.owns(subject_of(finding))
 
     def _has_stepped_back(self, appended: int) -> bool:
-        """Some old stamps prove nothing, since one broker of several may be slow. All must be old for a while."""
+        """Return whether the broker's clock has gone back.
+
+        A few old timestamps may come from one broker of several, so all of them must be old for some intervals.
+        """
         self._behind_since = min(appended, self._behind_since or appended)
         return appended - self._behind_since >= _INTERVALS_TO_BELIEVE_A_STEP * self._step_ms
 
     def _start_over(self) -> None:
-        """Go on from the new time as after a restart. Otherwise no rule would run until the clock had caught up."""
+        """Restart from the earlier time. Otherwise no rule would run until the clock had caught up."""
         log.warning("the broker's clock went back by about %s", duration((self.now - self._last_message) / 1000))
         self._state = ClusterState()
-        self._watched = Subjects(self._enabled, self._settings.exempt, self._share)
-        self._findings_open.start_over()
-        self._kept_notes, self._behind_since = {}, None
+        self._subjects = Subjects(self._enabled, self._settings.exempt, self._owner)
+        self._open_findings.start_over()
+        self._novelty_notes, self._behind_since = {}, None
         self.now = self._next_evaluation = self._last_message = self._inherited_at = 0
 
     def _evaluate(self, now: int) -> list[Finding]:
         if now // _HOUR_MS != self.now // _HOUR_MS:
             self._state.forget(now)
         self.now = now
-        self._watched.update(self._state.view(now))
-        for name in self._kept_notes.keys() & self._watched.nodes.keys():
-            self._watched.nodes[name].facts.notes["node_novelty"] = self._kept_notes.pop(name)
-        due = self._checker.check(self._watched, now // self._step_ms)
+        self._subjects.update(self._state.view(now))
+        for name in self._novelty_notes.keys() & self._subjects.nodes.keys():
+            self._subjects.nodes[name].facts.notes["node_novelty"] = self._novelty_notes.pop(name)
+        due = self._checker.check(self._subjects, now // self._step_ms)
         resolved = self._resolve()
-        # In the table's order, so that a rule can yield to one that opens at the same moment.
+        # Open findings in the order of the rule table, so that a rule can yield to an earlier one in this evaluation.
         return resolved + [
             finding for rule in self._rules.values() if rule in due for finding in self._open(rule, due[rule])
         ]
 
     def _open(self, rule: AnyRule, due: list[Watch[Any]]) -> list[Finding]:
-        findings_open = self._findings_open
-        due = [
-            w for w in due if not any(findings_open.covers(name, w.facts.subject, self.now) for name in rule.yields_to)
-        ]
+        due = [watch for watch in due if not self._yields(rule, watch.facts.subject)]
         opened = []
         for group in self._group_nodes(rule, due) if is_fleet_rule(rule) else _group_by_subject(due):
             compose: Any = job_finding if isinstance(rule, JobRule) else node_finding
             try:
                 finding = compose(self._cluster, rule, [watch.facts for watch in group])
             except Exception:
-                self._checker.note_failure(rule)
+                self._checker.count_failure(rule)
                 continue
-            findings_open.open(finding, list(dict.fromkeys(watch.facts.subject for watch in group)))
+            self._open_findings.open(finding, list(dict.fromkeys(watch.facts.subject for watch in group)))
             opened.append(finding)
         return opened
 
+    def _yields(self, rule: AnyRule, subject: str) -> bool:
+        return any(self._open_findings.covers(name, subject, self.now) for name in rule.yields_to)
+
     def _group_nodes(self, rule: AnyRule, due: list[Watch[Any]]) -> list[list[Watch[Any]]]:
-        """Nodes that are halfway through the wait when the first ends it went wrong with that one."""
-        while due and self.now <= self._settled_at and (entry := self._findings_open.unnamed_place(rule.name)):
-            room = min(entry.unnamed, len(due))
-            entry.unnamed -= room
-            self._findings_open.add_members(entry, [watch.facts.subject for watch in due[:room]])
+        """Group nodes that fail together, so that they get one finding.
+
+        When the first node's wait ends, include every node that is at least halfway through its own.
+        """
+        # An inherited finding may have had more nodes than it lists. During the replay, nodes that are due are taken
+        # to be those omitted ones, so that they do not open a second finding.
+        while due and self.now <= self._settled_at and (entry := self._open_findings.with_omitted_nodes(rule.name)):
+            room = min(entry.omitted_nodes, len(due))
+            entry.omitted_nodes -= room
+            self._open_findings.add_members(entry, [watch.facts.subject for watch in due[:room]])
             due = due[room:]
         if not due:
             return []
-        watched = [watch for watch in self._watched.nodes.values() if rule in watch.rules]
+        watched = [watch for watch in self._subjects.nodes.values() if rule in watch.rules]
         alike = [
             watch
             for watch in watched
             if rule in watch.timers
             and watch.timers[rule].lasted >= rule.wait / 2
-            and not self._findings_open.covers(rule.name, watch.facts.subject, self.now)
+            and not self._open_findings.covers(rule.name, watch.facts.subject, self.now)
             and rule.check(watch.facts)
         ]
         if len(alike) >= min(self._settings.group_nodes, len(watched)):
@@ -193,20 +206,21 @@ class Engine:
         checker = self._checker
         entries = [
             entry
-            for entry in self._findings_open.entries.values()
-            # A replay has yet to reach a finding's opening. After that, one from the future is due to a wrong clock.
+            for entry in self._open_findings.by_id.values()
+            # Skip a finding whose opening the replay has not reached. Once the replay is over, a finding that opened
+            # in the future can only come from a wrong clock, so it is judged like any other.
             if min(entry.finding.opened, self._settled_at) <= self.now
             and (not entry.finding.job or checker.is_turn_of(turn_of(entry.subject)))
         ]
-        subjects = {entry.subject for entry in entries if entry.finding.job}
+        job_subjects = {entry.subject for entry in entries if entry.finding.job}
         jobs: dict[str, list[Watch[JobFacts]]] = defaultdict(list)
-        for watch in self._watched.jobs.values() if subjects else ():
-            if watch.facts.subject in subjects:
+        for watch in self._subjects.jobs.values() if job_subjects else ():
+            if watch.facts.subject in job_subjects:
                 jobs[watch.facts.subject].append(watch)
         for entry in entries:
             self._release_recovered(entry, jobs.get(entry.subject, []))
         return [
-            self._findings_open.resolve(entry, self.now)
+            self._open_findings.resolve(entry, self.now)
             for entry in entries
             if not entry.members and self._may_end(entry)
         ]
@@ -222,26 +236,26 @@ class Engine:
                 resolve_after = max(resolve_after, _ARRAY_RESOLVES_AFTER_S)
             # A requeued job's new run is not the one that the finding is about.
             tasks = [task for task in tasks if task.facts.is_task or _is_same_run(task.facts, finding)]
-        nodes = self._watched.nodes
+        nodes = self._subjects.nodes
         for member, recovery in list(entry.members.items()):
             watches: Sequence[Watch[Any]] = tasks if finding.job else [nodes[member]] if member in nodes else []
             if recovery.is_complete(self._persists(finding, watches), seconds, resolve_after) and self._may_end(entry):
-                self._findings_open.release(entry, member)
+                self._open_findings.release(entry, member)
 
     def _persists(self, finding: Finding, watches: Sequence[Watch[Any]]) -> bool | None:
-        """Judge one node, one job, or an array, whose finding needs only one task to show it."""
+        """Return whether the fault still shows on a node, a job or any task of an array, or None if unknown."""
         rule = self._rules.get(finding.rule)
         if rule is None:
             return False
         try:
             verdicts = [rule.persists(watch.facts, finding) for watch in watches if rule in watch.rules]
         except Exception:
-            self._checker.note_failure(rule)
+            self._checker.count_failure(rule)
             return None
         if any(verdicts):
             return True
         if isinstance(rule, JobRule) and all(watch.facts.is_over for watch in watches):
-            return False  # nothing more will ever be known
+            return False  # the job has ended, so an unknown verdict would stay unknown
         return None if None in verdicts else False
 
 

@@ -53,7 +53,7 @@ def _without(rules: list[AnyRule], exemptions: Iterable[Exemption]) -> list[AnyR
 
 
 def _all_match(patterns: Sequence[str], names: Sequence[str | None]) -> bool:
-    """No patterns match anything. Otherwise what is unknown matches nothing."""
+    """Return whether every name matches a pattern. An unknown name never does, but no patterns means no condition."""
     return not patterns or (
         bool(names) and all(name and any(fnmatchcase(name, pattern) for pattern in patterns) for name in names)
     )

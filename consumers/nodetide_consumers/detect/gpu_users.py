@@ -1,4 +1,4 @@
-"""Who is hurt by a faulty GPU, and what to call it."""
+"""Finds the jobs that a faulty GPU affects, and names GPUs in findings."""
 
 from collections.abc import Sequence
 

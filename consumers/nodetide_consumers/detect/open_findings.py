@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodetide_consumers.detect.compose import subject_of
 from nodetide_schemas.findings import Finding
 
-# A finding that nothing confirms or denies, as on a node that was taken away, must still end.
+# A finding resolves after this long without a verdict either way, as when its node has been removed.
 _LONGEST_UNKNOWN_S = 3600.0
 
 
@@ -20,7 +20,7 @@ class Recovery:
     unconfirmed_s: float = 0.0
 
     def is_complete(self, present: bool | None, seconds: float, resolve_after: float) -> bool:
-        """Take one evaluation."""
+        """Record one evaluation's verdict, and return whether the subject now counts as recovered."""
         if present:
             self.absent_s = self.unconfirmed_s = 0.0
             return False
@@ -33,45 +33,45 @@ class Recovery:
 
 @dataclass(slots=True)
 class OpenFinding:
-    """An open finding."""
+    """A finding that has not resolved, with the recovery of each subject that it covers."""
 
     finding: Finding
     subject: str
     members: dict[str, Recovery] = field(default_factory=dict)
     """The subjects that have yet to recover: more than one for nodes that failed together."""
-    unnamed: int = 0
-    """Nodes that an inherited finding's list left out, and that have not been recognised since."""
+    omitted_nodes: int = 0
+    """How many nodes an inherited finding's shortened list left out, minus those that have been added back."""
     inherited: bool = False
 
 
 class OpenFindings:
-    """Sees to it that a fault opens once, also when its time is replayed."""
+    """Tracks which rule and subject each finding covers, so that a fault opens one finding even in a replay."""
 
     def __init__(self) -> None:
-        self.entries: dict[str, OpenFinding] = {}
+        self.by_id: dict[str, OpenFinding] = {}
         self._covering: dict[tuple[str, str], OpenFinding] = {}
         self._resolved_at: dict[tuple[str, str], int] = {}
 
     def inherit(self, finding: Finding, members: list[str]) -> None:
-        """Take a finding that was published before this engine began. They must come oldest first."""
+        """Adopt a finding that was published before this engine started. Call it with the oldest finding first."""
         if finding.resolved is None:
             for member in members:
-                # A node that has a later finding had recovered from its group's.
+                # If a node of a group has a later finding too, it must have recovered from the group's fault first.
                 earlier = self._covering.get((finding.rule, member))
                 if earlier and earlier.finding.job is None and (earlier.finding.node_count or 0) > 1:
                     self.release(earlier, member)
             entry = self.open(finding, members)
             entry.inherited = True
-            entry.unnamed = 0 if finding.job else max(0, (finding.node_count or 0) - len(members))
+            entry.omitted_nodes = 0 if finding.job else max(0, (finding.node_count or 0) - len(members))
             return
-        # Nobody knows which nodes a list that was cut short left out, so it speaks for all.
+        # A shortened list does not say which nodes it left out, so it counts for every node, under the subject "".
         cut_short = finding.job is None and (finding.node_count or 0) > len(finding.nodes)
         for member in [""] if cut_short else members:
             key = finding.rule, member
             self._resolved_at[key] = max(finding.resolved, self._resolved_at.get(key, 0))
 
     def open(self, finding: Finding, members: list[str]) -> OpenFinding:
-        entry = self.entries[finding.id] = OpenFinding(finding, subject_of(finding))
+        entry = self.by_id[finding.id] = OpenFinding(finding, subject_of(finding))
         self.add_members(entry, members)
         return entry
 
@@ -82,17 +82,17 @@ class OpenFindings:
                 entry.members[member] = Recovery()
 
     def release(self, entry: OpenFinding, member: str) -> None:
-        """Let a subject that has recovered go, so that its next fault is news even while the finding stands."""
+        """Remove a recovered subject, so that its next fault opens a new finding even if this one is still open."""
         del entry.members[member], self._covering[entry.finding.rule, member]
 
     def start_over(self) -> None:
-        """Treat all that is open as inherited, and forget the times of a clock that no longer holds."""
+        """After the clock has stepped back, treat every open finding as inherited, and forget when others resolved."""
         self._resolved_at.clear()
-        for entry in self.entries.values():
-            entry.inherited, entry.unnamed = True, 0
+        for entry in self.by_id.values():
+            entry.inherited, entry.omitted_nodes = True, 0
 
     def drop(self, entry: OpenFinding) -> None:
-        del self.entries[entry.finding.id]
+        del self.by_id[entry.finding.id]
         for member in entry.members:
             del self._covering[entry.finding.rule, member]
 
@@ -101,15 +101,15 @@ class OpenFindings:
         return replace(entry.finding, resolved=max(now, entry.finding.opened))
 
     def covers(self, rule: str, subject: str, now: int) -> bool:
-        """Return whether this moment already belongs to a finding."""
+        """Return whether the subject has an open finding of this rule, or had one that resolved at or after `now`."""
         if (rule, subject) in self._covering:
             return True
         resolved_at = self._resolved_at
         return bool(resolved_at) and now <= max(resolved_at.get((rule, subject), 0), resolved_at.get((rule, ""), 0))
 
-    def unnamed_place(self, rule: str) -> OpenFinding | None:
-        """Find an inherited finding whose list of nodes was cut short, and which has room for another."""
-        for entry in self.entries.values():
-            if entry.unnamed and entry.finding.rule == rule:
+    def with_omitted_nodes(self, rule: str) -> OpenFinding | None:
+        """Return an inherited finding of this rule that still lacks some of its nodes, if there is one."""
+        for entry in self.by_id.values():
+            if entry.omitted_nodes and entry.finding.rule == rule:
                 return entry
         return None

@@ -10,17 +10,17 @@ from nodetide_schemas.settings.detect import DetectSettings, RuleSettings
 FactsT = TypeVar("FactsT", bound=Facts)
 LimitsT = TypeVar("LimitsT", bound=RuleSettings)
 
-_LONGEST_STARTUP = 0.4  # of the window
-_NAMED = 3
+_LONGEST_STARTUP = 0.4  # as a share of the window
+_NAMES_IN_A_SUMMARY = 3
 
 
 class Symptom(NamedTuple):
     """A rule's account of one fault."""
 
     what: str
-    """The summary less its subject and full stop, such as `has used 0.01 of 8 CPUs`."""
+    """The summary without its subject and full stop, such as `has used 0.01 of 8 CPUs`."""
     evidence: Mapping[str, float | None]
-    """What is None is left out."""
+    """The numbers behind the finding. Values that are None are left out."""
     nodes: Sequence[str] | None = None
     """The default is the node, or all of the job's nodes."""
     jobs: Sequence[str] | None = None
@@ -37,9 +37,9 @@ class Rule(Generic[FactsT, LimitsT]):
     defaults: ClassVar[RuleSettings] = RuleSettings()
     """Its settings. Where their class extends `RuleSettings`, users can change them in `[detect.NAME]`."""
     yields_to: ClassVar[tuple[str, ...]] = ()
-    """It stays quiet while one of these rules, which would say it better, has a finding on the same subject."""
+    """Rules that explain the same fault better. This one stays quiet while any has a finding on the subject."""
     delay: ClassVar[float] = 0.0
-    """Seconds by which its input may trail the fault. They count towards the window."""
+    """Seconds that the symptom may take to show after the fault begins. They count towards the window."""
 
     def __init__(self, settings: DetectSettings) -> None:
         self.settings = settings
@@ -57,7 +57,7 @@ class Rule(Generic[FactsT, LimitsT]):
         raise NotImplementedError
 
     def describe(self, facts: FactsT, /) -> Symptom:
-        """Give the words and numbers. It is called only when `check` has just returned True."""
+        """Return the finding's text and evidence. It is called only when `check` has just returned True."""
         raise NotImplementedError
 
     def persists(self, facts: FactsT, finding: Finding, /) -> bool | None:
@@ -71,10 +71,10 @@ class JobRule(Rule[JobFacts, LimitsT]):
     hidden_by_startup: ClassVar[bool] = False
     """The symptom cannot show until the job is working, so a short start-up counts towards the window."""
     urgent: ClassVar[bool] = False
-    """It is about an event, so it is checked at every evaluation. The job's totals may then be out of date."""
+    """It looks for a brief event, so it runs in every evaluation, even those in which the job's totals are stale."""
 
     def startup(self, job: JobFacts, /) -> float:
-        """Return the seconds of the wait that count as served when the symptom first shows."""
+        """Return the seconds of start-up that count towards the wait when the symptom first shows."""
         return job.age if self.hidden_by_startup and job.age <= self.limits.window * _LONGEST_STARTUP else 0.0
 
 
@@ -89,6 +89,6 @@ AnyRule = Rule[Any, Any]
 
 
 def some_of(names: Sequence[str]) -> str:
-    """Name a few, for a summary."""
-    rest = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+    """List the first few names for a summary, as in `a, b, c and 9 more`."""
+    rest = len(names) - _NAMES_IN_A_SUMMARY
+    return ", ".join(names[:_NAMES_IN_A_SUMMARY]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,4 +1,4 @@
-"""Waiting out a rule's window, in constant memory."""
+"""Times a symptom against its rule's window, in constant memory."""
 
 _ABSENT_SHARE = 0.1
 _UNKNOWN_SHARE = 0.5
@@ -20,7 +20,7 @@ class SymptomTimer:
         self.lasted = head_start
 
     def step(self, present: bool | None, seconds: float) -> bool:
-        """Take one evaluation, and return whether the wait goes on."""
+        """Record one evaluation's verdict. Return False if the symptom has been absent or unknown for too long."""
         self.lasted += seconds
         if present:
             self._absence_left = min(self._wait * _ABSENT_SHARE, self._absence_left + seconds * _ABSENT_SHARE)

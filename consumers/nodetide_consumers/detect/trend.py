@@ -1,4 +1,4 @@
-"""The recent course of one value, in constant memory."""
+"""How fast one value has been rising, in constant memory."""
 
 from array import array
 
@@ -9,21 +9,24 @@ _AT_REST = 1.005
 
 
 class Trend:
-    """Keeps the value's lowest point in each of a few steps, since a floor that rises tells a leak from a sawtooth."""
+    """Divides the window into steps, and keeps the value's minimum (its floor) in each.
+
+    A leak raises the floor from step to step, while memory that is repeatedly taken and freed does not.
+    """
 
     __slots__ = ("_floors", "_is_partial", "_low", "_step_ends", "_step_ms", "level", "rates")
 
     def __init__(self, window: float) -> None:
-        # Growth that begins at any moment fills all the steps within one window.
+        # The first step is usually partial and is discarded, so the window must hold one step more than is kept.
         self._step_ms = max(1, int(window * 1000 / (_POINTS + 1)))
         self._floors = array("d")
         self._low = 0.0
         self._is_partial = True
         self._step_ends = 0
         self.rates: list[float] | None = None
-        """The change a second in each quarter of the window, oldest first. None until a window has been seen."""
+        """The change per second in each quarter of the window, oldest first. None until a window has been seen."""
         self.level = 0.0
-        """The highest value at which it rested for two steps, at the start of the window or earlier."""
+        """The highest level at which the value stayed flat for two steps, up to the start of the window."""
 
     @property
     def part_seconds(self) -> float:
@@ -43,7 +46,8 @@ class Trend:
         if not self._step_ends or steps > _POINTS_PER_PART:  # too long a gap to bridge
             del floors[:]
             self.rates, self._is_partial = None, True
-        elif self._is_partial:  # the floor of a step that was joined late would make a slowing climb look even
+        elif self._is_partial:
+            # The start of this step was missed, so its floor is too high, and would make a slowing climb look steady.
             self._is_partial = False
         else:
             floors.extend([self._low] * steps)

@@ -31,7 +31,7 @@ def for_users(handler: HandlerT) -> HandlerT:
 
 
 def for_anyone(handler: HandlerT) -> HandlerT:
-    """Open a route that tells nothing, such as a probe, to clients with no credentials."""
+    """Open a route that reveals no data, such as a health probe, to clients with no credentials."""
     setattr(handler, _AUDIENCE, "anyone")
     return handler
 
@@ -79,9 +79,9 @@ class AccessControl:
             return None
         privacy = self._settings.privacy
         uid = _peer_uid(request) if privacy else None
-        # The name may come from a directory server, which may be slow.
+        # Look the name up in a thread, since it may come from a slow directory server.
         peer = None if uid is None else await asyncio.to_thread(_user_name, uid)
-        # The proxy's word comes first: it may pass on its own, or the user's, Authorization header.
+        # Prefer the user that the proxy names, since the Authorization header may be the proxy's own.
         if privacy and (named := self._named_by_proxy(request, peer)):
             return None if named in self._settings.admins else named
         if self._has_credentials(request):

@@ -53,7 +53,7 @@ _STORE_ROUTES: dict[str, Route] = {
 def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     app = web.Application(middlewares=[explain_errors, gate.middleware()])
     stores = Stores(live.settings)
-    # Apart, so that neither a slow database nor many browsers can hold up a scrape.
+    # Separate thread pools, so that neither a slow database nor many browsers can hold up a scrape.
     workers = {name: ThreadPoolExecutor(size, name) for name, size in (("metrics", 1), ("live", 4), ("store", 4))}
 
     async def metrics(request: web.Request) -> web.Response:
@@ -62,7 +62,7 @@ def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     async def clean_up(_: web.Application) -> None:
         for executor in workers.values():
             executor.shutdown(wait=False, cancel_futures=True)
-        # Closing waits for any query that is running.
+        # Closing waits for any running query, so do it in a thread that cannot hold up the exit.
         threading.Thread(target=stores.close, daemon=True).start()
 
     app.on_cleanup.append(clean_up)

@@ -12,7 +12,7 @@ from nodetide_schemas.version import __version__
 def metrics_text(live: ServerState) -> bytes:
     own = render(own_families(live))
     if not live.ready:
-        return own  # totals over the part that has been read would be wrong, and look right
+        return own  # until the server has caught up, its totals would be plausible but too low
     view, settings = live.view(), live.settings
     native = render(native_families(view, live.findings.open(), settings.cluster, settings.serve.job_metrics))
     schedule = view.schedule

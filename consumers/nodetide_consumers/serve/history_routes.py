@@ -33,7 +33,7 @@ def job_history(context: RequestContext) -> History:
         own = [run.usage for run in runs if run.usage and context.may_see(run.user)]
         if not own:
             return History(step=0, times=[], values={})
-        if len(own) < len(runs):  # the id has been someone else's too
+        if len(own) < len(runs):  # another user's job has had this id too, so show only the viewer's time
             period |= {"since": own[-1].first_taken, "until": own[-1].last_taken}
     return store.job_history(context.name, **period)
 

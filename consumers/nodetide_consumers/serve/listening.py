@@ -27,7 +27,7 @@ def split_address(address: str) -> tuple[str | None, int]:
 
 
 def check_exposure(settings: ServeSettings, authenticates: bool) -> None:
-    """Refuse to show every job to the network unless the settings ask for just that."""
+    """Refuse to show every job to the network unless the settings explicitly allow it."""
     if _is_loopback(settings.listen) or settings.insecure:
         return
     if not authenticates:
@@ -74,7 +74,7 @@ async def _start(runner: web.AppRunner, settings: ServeSettings) -> None:
 
 
 def _refuse_if_in_use(path: str) -> None:
-    """asyncio replaces whatever socket is there, which would cut off a server that is running."""
+    """Refuse a path at which a server is listening. asyncio would replace its socket, and cut that server off."""
     with socket.socket(socket.AF_UNIX) as probe, suppress(FileNotFoundError, ConnectionRefusedError):
         probe.settimeout(1)
         probe.connect(path)

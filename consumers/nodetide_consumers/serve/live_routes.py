@@ -21,7 +21,7 @@ _JOBS = Listing(JobState, ("id", "display_id", "name", "user", "account", "queue
 _GROUPS = Listing(GroupState, ("name",), ("name",))
 _UNLISTED = Listing(UnlistedUse, ("user", "node"), ("node", "user"))
 _FINDINGS = Listing(Finding, ("rule", "summary", "job", "user", "nodes"), ("-severity", "-opened", "id"))
-# An error's text may quote a job's record or path.
+# Shown to ordinary users in place of a source's error, whose text may quote another user's job or path.
 _HIDDEN_ERROR = "failed"
 
 

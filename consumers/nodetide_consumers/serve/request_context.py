@@ -1,4 +1,4 @@
-"""One API request, and all that its asker may see. Routes get at jobs and findings only through this."""
+"""One API request, and what its user may see. Routes must read jobs and findings through this, for privacy."""
 
 import time
 from collections.abc import Iterable
@@ -13,7 +13,8 @@ from nodetide_consumers.serve.stores import Stores
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import Run
 
-# Findings about hardware, which name no user. Any other is shown only to its own user, so a new rule starts private.
+# These rules are about hardware, so every user may see their findings. Other findings are shown only to the user whom
+# they name, which makes a new rule private by default.
 _PUBLIC_RULES = frozenset(
     {"node_silent", "node_memory_exhausted", "node_clock_wrong", "node_novelty"}
     | {"node_gpu_missing", "node_gpu_throttled", "node_gpu_errors"}
@@ -48,7 +49,10 @@ class RequestContext:
 
     @property
     def sums(self) -> ClusterView | ViewSums:
-        """The view, or earlier sums if the client takes them. Those are of all users' jobs, so not for everyone."""
+        """The view, or its earlier sums if the client accepts stale ones.
+
+        Earlier sums cover all users' jobs, so they go only to clients that may see everything.
+        """
         earlier = self.live.earlier_sums
         if earlier and self.viewer is None and 0 <= self.live.feed.now() - earlier.now < self._max_stale_ms:
             return earlier
@@ -74,5 +78,5 @@ class RequestContext:
 
     def _with_own_jobs(self, finding: Finding) -> Finding:
         if finding.job is not None:
-            return finding  # they are the tasks of the user's own array
+            return finding  # its `jobs` are the tasks of the user's own array
         return replace(finding, jobs=[job for job in finding.jobs if self.view.find_job(job)])

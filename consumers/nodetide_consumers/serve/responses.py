@@ -16,7 +16,7 @@ from nodetide_schemas.record import clean_text
 
 JSON = "application/json"
 _COMPRESS_FROM_BYTES = 4096
-# Answers differ by user and by the second, so nothing on the way may keep one.
+# Answers differ by user and by the second, so no browser or proxy may cache them.
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 

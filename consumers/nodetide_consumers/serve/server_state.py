@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 _TIDY_EVERY_S = 30.0
 _STUCK_AFTER_S = 300.0
 _FAR_FUTURE_MS = 600_000
-# A view is shared for a time in proportion to what it costs to sum: one second at this size.
+# Summing a larger cluster costs more, so requests share its view for longer: one second for this many nodes.
 _NODES_A_SECOND = 10_000
-# Below this many nodes, fresh sums are as quick as kept ones.
+# Below this many nodes, summing is so quick that earlier sums are not worth keeping.
 _NODES_WORTH_KEEPING = 2000
 
 
@@ -83,8 +83,11 @@ class ServerState:
             self.earlier_sums = view.sums()
 
     def _drop_expired_views(self) -> None:
-        """A kept view soon holds a second, old copy of the cluster, and freeing that at once stops every thread."""
-        if not self.requests_under_way:  # one that is queuing may still take them
+        """Free expired views early.
+
+        As samples are replaced, an old view becomes a second copy of the cluster, and freeing that pauses every thread.
+        """
+        if not self.requests_under_way:  # a queued request may still use an expired view
             self._views = {kind: kept for kind, kept in self._views.copy().items() if kept[0] > self._last_step}
 
     def _tidy(self) -> None:

@@ -41,13 +41,14 @@ class _Exporter:
 
 
 def run_slurm_exporter(settings: Settings, poll: Callable[[], Snapshot], gpus: bool, stop: threading.Event) -> None:
-    """Poll every `poll.interval`, however many scrape."""
+    """Poll every `poll.interval`, however often the metrics are scraped."""
     exporter = _Exporter(settings.cluster, gpus)
     app = web.Application(middlewares=[explain_errors, AccessControl(settings.serve).middleware()])
     app.router.add_get("/metrics", exporter.metrics)
     app.router.add_get("/healthz", probe(lambda: True, ""))
     app.router.add_get("/readyz", probe(exporter.has_polled.is_set, "Slurm has not answered the first poll yet"))
-    with listening(app, replace(settings.serve, socket=None)):  # that is for a `serve` that shares the settings
+    # Leave `serve.socket` alone: it belongs to a `serve` that may share these settings.
+    with listening(app, replace(settings.serve, socket=None)):
         while not stop.is_set():
             began = _now()
             exporter.schedule = Schedule(poll(), began, exporter.schedule)
@@ -56,5 +57,5 @@ def run_slurm_exporter(settings: Settings, poll: Callable[[], Snapshot], gpus: b
 
 
 def _now() -> int:
-    """Only ages are served, so a clock that never steps will do."""
+    """Return monotonic milliseconds. The metrics hold only ages, so the wall clock is not needed."""
     return int(time.monotonic() * 1000)

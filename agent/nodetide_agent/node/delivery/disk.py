@@ -4,8 +4,9 @@
     FOLDER/CLUSTER.v1/progress      which records are pending, and the count of drops
     FOLDER/CLUSTER.v1/INDEX.spool   a segment: records numbered from INDEX, only ever appended
 
-A record is written before the progress that names it, and a drop is counted by the same write that ends the record's
-being pending. So a crash at any point neither loses a record nor counts a drop twice.
+A record is pending until Kafka acknowledges it or it is dropped. Each record is written before the progress file lists
+it as pending. One write of that file both counts a drop and removes the record from the list. So a crash at any point
+neither loses a record nor counts a drop twice.
 """
 
 import bisect
@@ -24,11 +25,11 @@ from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 
 log = logging.getLogger(__name__)
 
-# A replay reads a whole segment into memory, so they are small unless that would make very many.
+# A replay reads a whole segment into memory, so segments are small unless a large spool would need too many.
 _SMALL_SEGMENT_BYTES = 64 * 1024
 _LARGE_SEGMENT_BYTES = 256 * 1024
 _SEGMENT_NAME = re.compile(r"[0-9]{16}\.spool")
-# After these a file's content is gone for good. Any other error may pass, so the records stay pending.
+# These errors mean that a file's content is lost. Any other may be temporary, so its records stay pending.
 _CONTENT_IS_LOST = (errno.ENOENT, errno.EIO, errno.EISDIR, errno.EBADMSG)
 
 
@@ -112,7 +113,7 @@ class DiskSpool:
         closed = self._starts[:-1] if self._appending >= 0 else self._starts[:]
         for start, end in zip(closed, ends, strict=False):
             if not self.progress.any_pending(start, end):
-                # Saved progress that still named these records would have a restart count them as dropped.
+                # Save first. If the progress file still listed these records, a restart would count them as dropped.
                 with contextlib.suppress(OSError):
                     self.save()
                 self._delete(start)
@@ -124,7 +125,7 @@ class DiskSpool:
         self._release_folder()
 
     def _claim_folder(self) -> None:
-        with contextlib.suppress(FileExistsError):  # a file is in the way, which the next line says more clearly
+        with contextlib.suppress(FileExistsError):  # if it is a file, opening the lock gives a clearer error
             os.makedirs(self._root, exist_ok=True)
         lock = os.open(os.path.join(self._root, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
         try:
@@ -169,7 +170,7 @@ class DiskSpool:
                     progress.add(entry.index)
                     progress.dropped = max(progress.dropped, dropped)
         progress.next_index = max([progress.next_index, *self._starts[-1:]])
-        # What the previous agent held only in memory ended with it.
+        # Samples that the previous agent held only in memory were lost when it stopped.
         progress.dropped += progress.held_in_memory
         progress.held_in_memory = 0
         return progress

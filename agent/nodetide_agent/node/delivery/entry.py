@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from nodetide_schemas.codec import encode
 from nodetide_schemas.sample import Delivery, Sample
 
-# The last byte is the format's version. UTF-8 never holds 0xff, so no text in a sample can pass for a record.
+# The last byte is the format's version. UTF-8 never holds 0xff, so no sample can contain this marker.
 _MAGIC = b"\xffNT1"
 _FRAME = struct.Struct("<4sII")  # magic, the body's length, the body's CRC-32
 _BODY_HEAD = struct.Struct("<QQd16sH")  # index, drops so far, seconds since boot, boot id, the key's length
@@ -33,7 +33,7 @@ def this_boot() -> bytes:
 
 
 class SpoolEntry:
-    """An encoded sample, less the fields that each send sets anew."""
+    """An encoded sample, without the fields that each send sets anew."""
 
     __slots__ = ("boot", "delivered", "index", "key", "payload", "taken")
 
@@ -50,7 +50,10 @@ class SpoolEntry:
         return cls(sample.node.encode(), encode(sample), taken, this_boot())
 
     def message(self, delivery: Delivery) -> bytes:
-        """Return the message to send now. Splicing is cheap, and keeps fields that another release spooled."""
+        """Return the message to send now, with its age and delivery counts.
+
+        They are spliced into the JSON. That is cheaper than decoding it, and keeps fields that another release wrote.
+        """
         if self.boot == this_boot():
             timing = b'"age":%.3f' % max(0.0, seconds_since_boot() - self.taken)
         else:
@@ -64,7 +67,7 @@ def pack_record(entry: SpoolEntry, index: int, dropped: int) -> bytes:
 
 
 def unpack_records(data: bytes) -> Iterator[tuple[SpoolEntry, int]]:
-    """Yield each whole record, with the count of drops when it was written. Damage costs only what it touches."""
+    """Yield each whole record, with the count of drops when it was written. Damaged records are skipped."""
     position = data.find(_MAGIC)
     while 0 <= position <= len(data) - _FRAME.size:
         _, length, checksum = _FRAME.unpack_from(data, position)

@@ -1,4 +1,4 @@
-"""Which records on disk Kafka still lacks, and how many never got there."""
+"""Which records on disk Kafka has not acknowledged, and how many records have been dropped."""
 
 import bisect
 import struct
@@ -13,7 +13,7 @@ PROGRESS_BYTES = 2 * _COPY_BYTES
 
 
 class SpoolProgress:
-    """Records are numbered without holes, so a number that is pending and cannot be found is exactly one drop."""
+    """The pending record numbers, as ranges. Numbers have no gaps, so each one that cannot be found is one drop."""
 
     def __init__(self) -> None:
         self.next_index = 0
@@ -51,17 +51,23 @@ class SpoolProgress:
         return first < last
 
     def _overlap(self, low: int, high: int) -> tuple[int, int]:
-        """Return the slice of ranges that hold any of these indexes. A broker that comes and goes leaves thousands."""
+        """Return the slice of ranges that hold any of these indexes.
+
+        This is a binary search, because a broker that keeps failing can leave thousands of ranges.
+        """
         first = bisect.bisect(self._ranges, (low,))
         if first and self._ranges[first - 1][1] > low:
             first -= 1
         return first, bisect.bisect(self._ranges, (high,))
 
     def pack(self) -> bytes:
-        """Return two copies at a fixed size, so that saving needs no new block and damage to one costs nothing."""
+        """Return the progress file's content.
+
+        Its size is fixed, so that it can be rewritten on a full disk. It holds two copies, in case one is damaged.
+        """
         ranges = self._ranges
         if len(ranges) > _MAX_RANGES:
-            # Joining ranges only makes a restart send some samples again.
+            # Merge the ranges that do not fit. At worst, a restart then sends some samples twice.
             ranges = [*ranges[: _MAX_RANGES - 1], (ranges[_MAX_RANGES - 1][0], ranges[-1][1])]
         body = _HEAD.pack(_MAGIC, self.next_index, self.dropped, self.held_in_memory, len(ranges))
         for bounds in ranges:

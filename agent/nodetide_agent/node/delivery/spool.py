@@ -13,7 +13,7 @@ _WARN_EVERY_S = 600.0
 
 
 class Spool:
-    """For one thread. It raises SpoolInUse if another agent has the folder, and never raises for a bad disk."""
+    """Not thread-safe. It raises SpoolInUse if another agent has the folder, and never raises for a bad disk."""
 
     def __init__(self, folder: str, cluster: str, disk_bytes: int, memory_bytes: int) -> None:
         self._folder = folder
@@ -68,7 +68,7 @@ class Spool:
         return next((entry for entry in self._memory if entry not in self.in_flight), None)
 
     def remove(self, entry: SpoolEntry) -> bool:
-        """Let go of an entry, and return whether it was here."""
+        """Remove an entry without counting a drop, and return whether the spool held it."""
         if self._disk and entry.index != NOT_ON_DISK:
             return bool(self._disk.progress.remove(entry.index, entry.index + 1))
         if entry not in self._memory:
@@ -92,7 +92,7 @@ class Spool:
         progress.dropped += self._unsaved_drops
         self._unsaved_drops = 0
         progress.held_in_memory = len(self._memory)
-        # With Kafka keeping up, a sample is safe there sooner than a sync could make it safe here.
+        # Sync only when there is a backlog. Otherwise Kafka acknowledges a sample sooner than a sync would finish.
         backlog = progress.pending > (0 if final else 1)
         try:
             self._disk.save()

@@ -3,7 +3,7 @@
 Three views are taken of the series: the value, its level (a moving average) and its departure from what is usual for
 the hour of the week. Each view remembers the range it has lately covered. A point is novel when any view leaves its
 range by a good part of that range's width. No distribution is assumed, so spiky and skewed series need no settings of
-their own: a spike as high as yesterday's is not news.
+their own: a spike as high as yesterday's is not novel.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from math import inf, isfinite, nan
 
 BLOCK_POINTS = 32
-"""Ranges are learnt a block at a time and one block late, so that a drift cannot drag its own limits along."""
+"""A range is updated once per block of points, and one block late, so that a slow drift cannot widen it as it goes."""
 
 GENERATIONS = 8
-"""Memory is kept in this many parts, and forgotten a part at a time."""
+"""The remembered points are divided into this many generations, and the oldest generation is forgotten as a whole."""
 
 WARM_UP_POINTS = 5 * BLOCK_POINTS
 QUIET_POINTS = 100
@@ -123,7 +123,7 @@ class NoveltyDetector:
             return False
         points = self._points = self._points + 1
 
-        # A plain mean at first, so that the level does not spend its warm-up leaving the first value.
+        # Start with a plain mean. An exponential average would stay close to the first value for most of the warm-up.
         rate = self._level_rate
         level = self._level = self._level + (value - self._level) * (rate if points * rate > 1 else 1 / points)
 

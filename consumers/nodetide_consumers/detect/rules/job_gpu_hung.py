@@ -52,10 +52,10 @@ class JobGpuHung(JobRule[JobGpuHungSettings]):
         return 2 * sum(level.is_flat for level in levels.values()) > len(levels)
 
     def _follow(self, level: _Level | None, power: float, ts: int) -> _Level:
-        """Power is compared with where it settled, so that slow swings count too."""
+        """Compare power with the level at which it settled, and not with the last sample, so that slow swings show."""
         if level is None:
             return _Level(power, ts, is_flat=False)
-        if ts == level.ts:  # one sample, seen again, says nothing new
+        if ts == level.ts:  # no new sample since the last evaluation
             return level
         is_flat = abs(power - level.power) <= self.limits.power_swing
         return _Level(level.power if is_flat else power, ts, is_flat)

@@ -41,7 +41,7 @@ class JobGpuIdle(JobRule[JobGpuIdleSettings]):
     def _count_idle(self, part: JobPart) -> int:
         gpus, node = part.gpus, part.node
         utils = [gpu.util for gpu in gpus.named]
-        # A GPU that the node has lost is no fault of the job that was given it.
+        # Count GPUs that cannot be identified only if the node has all of its GPUs. A lost one is not the job's fault.
         if (
             gpus.unnamed
             and node.sample

@@ -10,14 +10,14 @@ from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.record import Amount
 from nodetide_schemas.settings.detect import DetectSettings, RuleSettings, Window
 
-# Less than this share of the limit in a window may be noise.
+# A rise of less than this share of the limit in one window may be noise.
 _LEAST_RISE = 0.02
-# The rise in the later half of a window against the earlier. Above the first, any slowing may be noise, and below
-# the second the climb is ending.
+# The pace is the rise in the window's second half divided by that in its first. Above the even pace, any slowing may
+# be noise. Below the fading pace, the climb is ending.
 _EVEN_PACE, _FADING_PACE = 0.9, 0.55
-# A job that is still filling its memory at this share of the limit gets no more benefit of the doubt.
+# Above this share of the limit, growth is reported even in a young job that may only be loading its data.
 _TOO_FULL = 0.88
-# One that has rested at this share had filled its memory, and what follows is something else.
+# A job whose memory has stayed flat at or above this share has finished loading, so later growth is suspect.
 _FILLED = 0.15
 
 
@@ -39,7 +39,7 @@ class JobMemoryGrowing(JobRule[JobMemoryGrowingSettings]):
 
     def __init__(self, settings: DetectSettings) -> None:
         super().__init__(settings)
-        self.wait = 0.0  # the trend spans the window
+        self.wait = 0.0  # the trend already covers a whole window
 
     def check(self, job: JobFacts) -> bool | None:
         if job.mem_share is None or not job.whole:
@@ -78,7 +78,7 @@ class JobMemoryGrowing(JobRule[JobMemoryGrowingSettings]):
         return mean * self.limits.window >= _LEAST_RISE and min(rates) >= 0.25 * mean
 
     def _levels_off(self, job: JobFacts) -> bool:
-        """Growth that slows is taken to go on slowing, and a healthy climb then ends short of the limit."""
+        """Return whether the growth would end below the limit, if it kept slowing as it has been."""
         trend = job.notes[self.name]
         earlier, later = sum(trend.rates[:2]), sum(trend.rates[2:])
         pace = later / earlier
@@ -88,7 +88,7 @@ class JobMemoryGrowing(JobRule[JobMemoryGrowingSettings]):
         return pace < _FADING_PACE or (job.mem_share or 0) + still_to_come < 1
 
     def _is_filling(self, job: JobFacts) -> bool:
-        """A young job that has climbed ever since it began looks like any that loads its data."""
+        """Return whether the job is young and has grown ever since it began, as one does while it loads its data."""
         share = job.mem_share or 0
         if job.notes[self.name].level >= _FILLED:
             return False

@@ -23,7 +23,7 @@ class JobMemoryNearLimit(JobRule[JobMemoryNearLimitSettings]):
     defaults = JobMemoryNearLimitSettings()
 
     def check(self, job: JobFacts) -> bool | None:
-        # One node's share is no total, so a silent node elsewhere cannot make it wrong.
+        # One node near its limit is enough, even if the job's other nodes do not report.
         if job.mem_share is not None and job.mem_share > self.limits.share:
             return True
         return False if job.whole else None

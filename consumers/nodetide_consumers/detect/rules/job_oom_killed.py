@@ -56,7 +56,10 @@ class JobOomKilled(JobRule[JobOomKilledSettings]):
 
 
 def _vanished_in_a_kill(job: JobFacts, part: JobPart) -> bool:
-    """A kill often takes the job's cgroup, and its counter, with it. The node's own counter still rises."""
+    """Return whether the job left the node just as the node counted a kill that no other job accounts for.
+
+    A kill often removes the job's cgroup, and its counter, before the next sample.
+    """
     node = job.view.nodes.get(part.node.name)
     before, after = part.node.sample, node.sample if node else None
     if before is None or after is None or before.oom_kills is None or after.oom_kills is None or after.jobs is None:
@@ -66,6 +69,6 @@ def _vanished_in_a_kill(job: JobFacts, part: JobPart) -> bool:
         (other.oom_kills or 0) - ((earlier.pop(other.id).oom_kills or 0) if other.id in earlier else 0)
         for other in after.jobs
     )
-    # With two gone at once there is no telling which, and a job that was nearly empty more likely just ended.
+    # Blame the job only if no other job left with it, and if it was using a good part of its memory limit.
     was_filling = (part.measured.mem or 0) >= _LIKELY_VICTIM * (memory_limit(part) or inf)
     return after.oom_kills - before.oom_kills > of_survivors and list(earlier) == [job.live.id] and was_filling

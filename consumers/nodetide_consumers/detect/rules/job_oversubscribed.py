@@ -37,7 +37,7 @@ class JobOversubscribed(JobRule[JobOversubscribedSettings]):
         return None if job.cpus_used < _PAUSING * job.cpus else False
 
     def persists(self, job: JobFacts, _: Finding) -> bool | None:
-        # Its share of the load is an estimate, which dips as neighbours start, but its own waiting is not.
+        # The job's share of the load is an estimate, which dips when other jobs start. Its CPU pressure is measured.
         waits = (part.measured.pressure.cpu or 0 for part in job.parts if part.measured.pressure)
         return max(waits, default=0) >= self.limits.pressure or self.check(job)
 
@@ -56,7 +56,7 @@ class JobOversubscribed(JobRule[JobOversubscribedSettings]):
         # Load also counts tasks that wait for I/O, so it means nothing unless the job's CPUs are full.
         if not cpus or used < _SATURATED * cpus:
             return 0
-        if used > limits.load_ratio * cpus:  # nothing confines it
+        if used > limits.load_ratio * cpus:  # no cgroup confines it, so its use is its demand
             return used
         if sample is None or sample.load is None:
             return 0

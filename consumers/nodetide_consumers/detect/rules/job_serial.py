@@ -30,7 +30,7 @@ class JobSerial(JobRule[JobSerialSettings]):
     def check(self, job: JobFacts) -> bool | None:
         used, cpus, limits = job.cpus_used, job.cpus, self.limits
         if used is None or not cpus or used < _ONE_BUSY_CORE:
-            return None  # a job that pauses shows neither way
+            return None  # while a job pauses, there is no telling whether it is serial
         return (
             used <= limits.cpus_used
             and cpus >= limits.min_cpus

@@ -1,4 +1,4 @@
-"""A GPU whose count of uncorrected errors has risen. A count that was already there is not news."""
+"""A GPU whose count of uncorrected errors has risen. Errors from before the detector started are ignored."""
 
 from nodetide_consumers.detect.facts import NodeFacts
 from nodetide_consumers.detect.gpu_users import gpu_names, jobs_on
@@ -8,7 +8,7 @@ from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.sample import Gpu
 from nodetide_schemas.settings.detect import RuleSettings, Window
 
-# The finding stands until the GPU is reset, or has been sound for this long.
+# The finding stands until the GPU is reset, or has had no new error for this long.
 _RECENT_MS = 24 * 3_600_000
 
 
@@ -26,7 +26,7 @@ class NodeGpuErrors(NodeRule[NodeGpuErrorsSettings]):
 
     @property
     def _news_ms(self) -> float:
-        """Only a fresh rise opens a finding, or an old one would again when its node returns from an outage."""
+        """How recent a rise must be to open a finding. An older one would reopen it each time the node came back."""
         return (self.wait + 2 * self.settings.interval) * 1000
 
     def check(self, node: NodeFacts) -> bool | None:

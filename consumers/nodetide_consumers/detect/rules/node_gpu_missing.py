@@ -8,12 +8,12 @@ from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.sample import SOURCE_OK, Sample
 from nodetide_schemas.settings.detect import RuleSettings, Window
 
-# Where no scheduler says how many there should be, a GPU that has been gone this long was taken out.
+# Where no scheduler says how many there should be, a GPU that has been gone this long counts as removed.
 _REMEMBERED_MS = 24 * 3_600_000
 _GPU_SOURCES = ("nvidia", "amd")
-# An agent says the second while it has let go of the GPUs, so that one can be reset.
+# An agent reports "released on request" while it has let go of the GPUs so that one can be reset.
 _NO_FAULT = (SOURCE_OK, "released on request")
-# nvidia-ml-py's words for the failures that jobs would meet too. Any other may be the agent's alone.
+# nvidia-ml-py's messages for failures that affect jobs too. Any other failure may affect only the agent.
 _DRIVER_FAULTS = ("Driver Not Loaded", "version mismatch", "GPU is lost")
 
 
@@ -68,7 +68,7 @@ class NodeGpuMissing(NodeRule[NodeGpuMissingSettings]):
 
     def _missing(self, node: NodeFacts, sample: Sample) -> int:
         found, configured = len(whole_gpus(sample)), _configured(node)
-        # Schedulers count partitions in their own ways, so with those only the node's own past can be trusted.
+        # Schedulers differ in how they count partitioned GPUs, so a node that has any is compared with its own past.
         if configured is not None and found == len(sample.gpus or ()):
             return configured - found
         most: int = node.notes.get(self.name, (0, 0))[0]

@@ -18,7 +18,7 @@ class NodeLeftoverJob(JobRule[NodeLeftoverJobSettings]):
     name = "node_leftover_job"
     advice = "End the job's processes, and drain the node if they cannot be killed."
     defaults = NodeLeftoverJobSettings()
-    delay = 60.0  # the scheduler is polled
+    delay = 60.0  # the end of a job shows only at the next poll
 
     def check(self, job: JobFacts) -> bool | None:
         scheduled, schedule = job.live.scheduled, job.schedule
@@ -40,5 +40,5 @@ class NodeLeftoverJob(JobRule[NodeLeftoverJobSettings]):
 
 
 def _alive(job: JobFacts) -> list[JobPart]:
-    """An empty cgroup is only untidy, and the scheduler has no say on a node that it does not know."""
+    """Return the job's parts that still have processes, on nodes that the scheduler knows."""
     return [part for part in job.parts if part.measured.procs != 0 and part.node.scheduled is not None]

@@ -32,7 +32,7 @@ class _Learner:
     def add(self, now: int, sample: Sample) -> None:
         minute = now // _MINUTE_MS
         if minute < self._minute:
-            return  # a replay of what has been learnt
+            return  # this minute is being replayed, and has already been learnt
         if minute > self._minute:
             self._end_minute(now, sample)
             self._sums, self._count, self._minute = [0.0] * len(_MIN_CHANGES), 0, minute

@@ -19,7 +19,7 @@ _HEADERS = {
     "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-cache",  # kept, but checked, so that an upgrade shows at once
+    "Cache-Control": "no-cache",  # browsers must revalidate their copy, so that an upgrade shows at once
 }
 
 
