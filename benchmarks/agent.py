@@ -64,14 +64,14 @@ def read_samples(bench: Rig) -> list[bytes]:
     topic = f"nodetide.{bench.cluster}.samples"
     partitions = consumer.list_topics(topic, 30).topics[topic].partitions
     consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in partitions])
-    values = [message.value() for message in consumer.consume(100_000, 2)]
+    values = [message.value() or b"" for message in consumer.consume(100_000, 2)]
     consumer.close()
     return values
 
 
 def bytes_on_the_wire(bench: Rig, value: bytes, sends: int = 50) -> float:
     """Return the size of one produce request that holds only this sample, compressed as the agent does it."""
-    totals = []
+    totals: list[int] = []
     properties = producer_config(KafkaSettings(brokers=bench.brokers), "benchmark")
     statistics = {"statistics.interval.ms": 100, "stats_cb": lambda text: totals.append(json.loads(text)["tx_bytes"])}
     producer = Producer(properties | statistics)
@@ -134,7 +134,7 @@ def measure(bench: Rig, job_count: int, processes_each: int, *, quick: bool) -> 
 
 
 def _sequence_number(value: bytes) -> int:
-    return json.loads(value)["seq"]
+    return int(json.loads(value)["seq"])
 
 
 def main() -> None:

@@ -87,7 +87,7 @@ def main() -> None:
             ids = itertools.count(job_count + 1)
 
             def run_until(share: float, name: str, *, replayed: bool = False) -> float:
-                readings = []
+                readings: list[float] = []
                 while samples_taken(agent) < total * share or not readings or (replayed and has_backlog(spool)):
                     assert agent.running, agent.output()
                     job = next(ids)

@@ -25,10 +25,11 @@ class Rig:
         nodetide.run("topics", "--kafka", brokers, "--cluster", self.cluster, check=True)
 
     def start_agent(self, cgroups: LiveCgroups, node: str, interval: float) -> Process:
-        return self.nodetide.start(
+        agent: Process = self.nodetide.start(
             *("agent", "--kafka", self.brokers, "--cluster", self.cluster, "--node", node, "--interval", str(interval)),
             env={"NODETIDE_NODE_ROOT": cgroups.root},
         )
+        return agent
 
     @contextmanager
     def jobs(self, count: int, processes_each: int) -> Iterator[LiveCgroups]:

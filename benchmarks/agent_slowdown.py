@@ -47,7 +47,10 @@ def main() -> None:
         time.sleep(4)
 
         def run_round(*, beside_agent: bool) -> Round:
-            (agent.thaw if beside_agent else agent.freeze)()
+            if beside_agent:
+                agent.thaw()
+            else:
+                agent.freeze()
             return Round(*map(statistics.mean, zip(*pool.map(work, cores, chunksize=1), strict=True)))
 
         pairs = []

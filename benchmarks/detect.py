@@ -14,7 +14,7 @@ from pathlib import Path
 
 import httpx
 from confluent_kafka import Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from benchmarks.large_fleet import EIGHT_JOBS_A_NODE, INTERVAL_S, MIXED, POLL_S, Queues, fleet_messages
 from benchmarks.measure import parse_arguments, process_cpu_seconds, report, resident_mib

@@ -10,9 +10,11 @@ import random
 import sys
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-from benchmarks.faults_rig import PATIENCE_S, Rig, fill_disk, marks_in
+from benchmarks.faults_rig import PATIENCE_S, Agent, Audit, Rig, fill_disk, marks_in
 from tests.delivery.helpers import sample_json
 from tests.services.kafka import KafkaCluster
 from tests.services.postgres import Postgres
@@ -21,18 +23,21 @@ from tests.services.processes import open_directory
 AGENTS = 3
 TINY_SPOOL_BYTES = 1500
 
+FaultAction = Callable[[Rig, random.Random, Any], None]
+"""Inflicts one fault. The last argument is the agent to harm, or else the name of the target."""
 
-def kill_agent(rig, rng, agent):
+
+def kill_agent(rig: Rig, rng: random.Random, agent: Agent) -> None:
     agent.kill()
     rig.start_agent(agent)
 
 
-def kill_agent_in_outage(rig, rng, agent):
+def kill_agent_in_outage(rig: Rig, rng: random.Random, agent: Agent) -> None:
     _live_cut_off(rig, agent, rng.randint(1, 2))
     rig.start_agent(agent)
 
 
-def damage_spool(rig, rng, agent):
+def damage_spool(rig: Rig, rng: random.Random, agent: Agent) -> None:
     """Damage only samples that cannot have reached Kafka, so that the right count of drops is known."""
     epoch = _live_cut_off(rig, agent, 3)
     for path in agent.spool_files():
@@ -56,19 +61,23 @@ def damage_spool(rig, rng, agent):
     rig.start_agent(agent)
 
 
-def fill_spool_disk(rig, rng, agent):
+def fill_spool_disk(rig: Rig, rng: random.Random, agent: Agent) -> None:
     disk, start = agent.spool.parent, len(agent.process.output())
 
-    def says(text):
+    def says(text: str) -> bool:
         return text in agent.process.output()[start:]
 
-    agent.process.wait_until(lambda: fill_disk(disk) or says("No space left"), PATIENCE_S, "a full disk")
+    def has_met_a_full_disk() -> bool:
+        fill_disk(disk)
+        return says("No space left")
+
+    agent.process.wait_until(has_met_a_full_disk, PATIENCE_S, "a full disk")
     agent.wait_for_samples(rng.randint(1, 3))
     os.unlink(disk / "filler")
     agent.process.wait_until(lambda: says("in use again"), PATIENCE_S, "a return to the disk")
 
 
-def overflow_spool(rig, rng, _):
+def overflow_spool(rig: Rig, rng: random.Random, _: object) -> None:
     """This node reaches Kafka only at the audit. Its samples are small, since its root holds nothing to read."""
     agent = next((agent for agent in rig.agents if agent.node == "capped"), None)
     agent = agent or rig.new_agent("capped", {"NODETIDE_NODE_ROOT": str(rig.commands.config_home)})
@@ -83,7 +92,7 @@ def overflow_spool(rig, rng, _):
     agent.harmed = set(taken[: -len(kept)])
 
 
-def _live_cut_off(rig, agent, samples):
+def _live_cut_off(rig: Rig, agent: Agent, samples: int) -> str:
     agent.kill()
     rig.start_agent(agent, cut_off=True)
     agent.wait_for_samples(samples)
@@ -91,14 +100,14 @@ def _live_cut_off(rig, agent, samples):
     return agent.ledger()[-1].epoch
 
 
-def kill_sink(rig, rng, _):
+def kill_sink(rig: Rig, rng: random.Random, _: object) -> None:
     sink = rig.sinks.pop(rng.randrange(len(rig.sinks)))
     assert sink.running, sink.output()
     sink.kill()
     rig.add_sink()
 
 
-def add_and_remove_sink(rig, rng, _):
+def add_and_remove_sink(rig: Rig, rng: random.Random, _: object) -> None:
     rig.add_sink()
     time.sleep(rng.uniform(3, 6))
     sink = rig.sinks.pop(0)
@@ -106,23 +115,24 @@ def add_and_remove_sink(rig, rng, _):
     sink.stop()
 
 
-def kill_broker(rig, rng, _):
+def kill_broker(rig: Rig, rng: random.Random, _: object) -> None:
     rig.kafka.brokers[0].restart()
 
 
-def freeze_broker(rig, rng, _):
+def freeze_broker(rig: Rig, rng: random.Random, _: object) -> None:
     rig.kafka.brokers[0].freeze()
     time.sleep(rng.uniform(2, 9))
     rig.kafka.brokers[0].thaw()
 
 
-def kill_database(rig, rng, _):
+def kill_database(rig: Rig, rng: random.Random, _: object) -> None:
+    assert rig.database is not None
     rig.database.kill()
     time.sleep(rng.uniform(1, 5))
     rig.database.start()
 
 
-def inject_junk(rig, rng, _):
+def inject_junk(rig: Rig, rng: random.Random, _: object) -> None:
     node = f"n{rng.randrange(AGENTS)}"
     junk = [
         rng.randbytes(rng.randrange(1, 2000)),
@@ -138,7 +148,7 @@ def inject_junk(rig, rng, _):
 
 
 # Fault: (target, weight).
-FAULTS = {
+FAULTS: dict[FaultAction, tuple[str, float]] = {
     kill_agent: ("agent", 8),
     kill_agent_in_outage: ("agent", 4),
     damage_spool: ("agent", 5),
@@ -153,7 +163,7 @@ FAULTS = {
 }
 
 
-def plan_faults(seed, count, with_database):
+def plan_faults(seed: int, count: int, with_database: bool) -> list[FaultAction]:
     """Return every kind of fault once, and then as many more as make up `count`."""
     rng = random.Random(seed)
     kinds = [fault for fault in FAULTS if with_database or fault is not kill_database]
@@ -162,7 +172,7 @@ def plan_faults(seed, count, with_database):
     return plan
 
 
-def inflict(rig, plan, seed, seconds):
+def inflict(rig: Rig, plan: list[FaultAction], seed: int, seconds: float) -> None:
     """Spread each target's faults over about `seconds`."""
     agents = rig.agents[:]
     lanes = defaultdict(list)
@@ -172,7 +182,7 @@ def inflict(rig, plan, seed, seconds):
         on_agents += target == "agent"
         lanes[agents[on_agents % len(agents)] if target == "agent" else target].append(fault)
 
-    def run_lane(number, target):
+    def run_lane(number: int, target: Agent | str) -> None:
         rng = random.Random(f"{seed}/{number}")
         start = time.monotonic()
         for position, fault in enumerate(lanes[target]):
@@ -184,7 +194,9 @@ def inflict(rig, plan, seed, seconds):
         list(pool.map(run_lane, range(len(lanes)), lanes))
 
 
-def run_faults(store, plan, seed, seconds, agent_env=None):
+def run_faults(
+    store: str, plan: list[FaultAction], seed: int, seconds: float, agent_env: dict[str, str] | None = None
+) -> Audit:
     """Return the audit of one run. `store` is `sqlite`, or `postgres` for two sinks and a database server."""
     with contextlib.ExitStack() as stack:
         directory = stack.enter_context(open_directory("faults"))
@@ -203,7 +215,7 @@ def run_faults(store, plan, seed, seconds, agent_env=None):
         return audit
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="inflict each kind of fault once")
     parser.add_argument("--store", choices=["sqlite", "postgres"], default="postgres")

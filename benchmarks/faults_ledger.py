@@ -29,17 +29,18 @@ def read_ledger(path: Path) -> list[Taken]:
 def main() -> None:
     from nodetide.cli import main as nodetide
     from nodetide_agent.node.sampler import Sampler
+    from nodetide_schemas.sample import Sample
 
     take = Sampler.take
     with open(sys.argv[1], "ab", buffering=0) as ledger:
 
-        def take_and_note(sampler, epoch, seq):
+        def take_and_note(sampler: Sampler, epoch: str, seq: int) -> Sample:
             sample = take(sampler, epoch, seq)
             taken = Taken(sample.node, epoch, seq, sample.ts, sample.mem_free, len(sample.jobs or ()))
             ledger.write(json.dumps(taken).encode() + b"\n")
             return sample
 
-        Sampler.take = take_and_note
+        Sampler.take = take_and_note  # type: ignore[assignment]
         nodetide(sys.argv[2:])
 
 

@@ -6,8 +6,10 @@ import sqlite3
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psycopg
 from confluent_kafka import Producer
@@ -15,6 +17,8 @@ from confluent_kafka import Producer
 from benchmarks.faults_ledger import Taken, read_ledger
 from tests.delivery.helpers import Tap
 from tests.services.command import Nodetide
+from tests.services.kafka import KafkaCluster
+from tests.services.postgres import Postgres
 from tests.services.processes import Process, Unavailable, free_port, run_checked, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -29,7 +33,7 @@ _DATABASE_ERRORS = (sqlite3.Error, psycopg.Error)
 
 
 @contextlib.contextmanager
-def small_disk(folder, size="16m"):
+def small_disk(folder: Path, size: str = "16m") -> Iterator[Path]:
     folder.mkdir(parents=True)
     if run_checked(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=False).returncode:
         raise Unavailable("a disk that can be filled needs the right to mount a tmpfs: run as root")
@@ -39,29 +43,31 @@ def small_disk(folder, size="16m"):
         run_checked(["umount", "--lazy", folder], check=False)
 
 
-def fill_disk(folder):
+def fill_disk(folder: Path) -> None:
     with contextlib.suppress(OSError), open(folder / "filler", "ab", buffering=0) as file:
         while file.write(bytes(1 << 20)):
             pass
 
 
 class Agent:
-    """One node's agent, sampling once a second, through any number of lives."""
+    """One node's agent, sampling once a second, through any number of restarts."""
 
-    def __init__(self, commands, node, spool, env=None):
+    process: Process
+    """The latest process. `start` sets it."""
+
+    def __init__(self, commands: Nodetide, node: str, spool: Path, env: dict[str, str] | None = None) -> None:
         self.node = node
         self.spool = spool
-        self.process = None
-        self.harmed = set()
+        self.harmed: set[tuple[str, int]] = set()
         """The (epoch, seq) of each sample that the test damaged or pushed past a cap."""
         self._commands = commands
         self._env = {"NODETIDE_AGENT_REPLAY_SPEED": "100", **(env or {})}
         self._ledger = commands.directory / f"{node}.ledger"
 
-    def ledger(self):
+    def ledger(self) -> list[Taken]:
         return read_ledger(self._ledger)
 
-    def start(self, brokers, cluster, env=None):
+    def start(self, brokers: str, cluster: str, env: dict[str, str] | None = None) -> None:
         flags = ["--kafka", brokers, "--cluster", cluster, "--node", self.node, "--interval=1", "--spool", self.spool]
         command = [sys.executable, "-m", "benchmarks.faults_ledger", self._ledger, "agent", *flags]
         environment = self._commands.env | self._env | (env or {})
@@ -70,16 +76,16 @@ class Agent:
         self._commands.processes.append(self.process)
         self.process.wait_until(lambda: len(self.ledger()) > before, PATIENCE_S, "a first sample")
 
-    def wait_for_samples(self, count):
+    def wait_for_samples(self, count: int) -> None:
         goal = len(self.ledger()) + count
         self.process.wait_until(lambda: len(self.ledger()) >= goal, PATIENCE_S, f"{count} more samples")
 
-    def kill(self):
+    def kill(self) -> None:
         """SIGKILL at any moment but the instant between taking a sample and writing it, which nothing can cover."""
         self.process.wait_until(self._freeze_between_samples, PATIENCE_S, "a moment between samples")
         self.process.kill()
 
-    def _freeze_between_samples(self):
+    def _freeze_between_samples(self) -> bool:
         before = self.ledger()
         if time.time() - before[-1].ts / 1000 < 0.1 or not self._all_threads_sleep():
             return False
@@ -89,18 +95,18 @@ class Agent:
         self.process.thaw()
         return False
 
-    def _all_threads_sleep(self):
+    def _all_threads_sleep(self) -> bool:
         try:
             stats = [path.read_text() for path in Path(f"/proc/{self.process.pid}/task").glob("*/stat")]
         except OSError:
             return False
         return all(stat.rpartition(")")[2].split()[0] == "S" for stat in stats)
 
-    def spool_files(self):
+    def spool_files(self) -> list[Path]:
         return sorted(self.spool.glob("*/*.spool"))
 
 
-def marks_in(data):
+def marks_in(data: bytes | bytearray) -> dict[tuple[str, int], int]:
     """Find samples in a spool's bytes by their JSON alone, without the spool's own reader."""
     return {(match[1].decode(), int(match[2])): match.start() for match in SAMPLE_MARK.finditer(data)}
 
@@ -111,13 +117,13 @@ class Audit:
     harmed: int = 0
     counted_by_agents: int = 0
     junk: int = 0
-    lost: list = field(default_factory=list)
-    repeated: list = field(default_factory=list)
-    invented: list = field(default_factory=list)
-    miscounts: list = field(default_factory=list)
+    lost: list[tuple[str, str, int]] = field(default_factory=list)
+    repeated: list[tuple[str, str, int]] = field(default_factory=list)
+    invented: list[Taken] = field(default_factory=list)
+    miscounts: list[str] = field(default_factory=list)
 
     @property
-    def passed(self):
+    def passed(self) -> bool:
         return not (self.lost or self.repeated or self.invented or self.miscounts)
 
 
@@ -126,21 +132,27 @@ class Rig(contextlib.ExitStack):
 
     cluster = "faults"
 
-    def __init__(self, directory, kafka, database=None, agent_env=None):
+    def __init__(
+        self,
+        directory: Path,
+        kafka: KafkaCluster,
+        database: Postgres | None = None,
+        agent_env: dict[str, str] | None = None,
+    ) -> None:
         super().__init__()
         self.kafka = kafka
         self.database = database
         self.store = database.create_database() if database else f"sqlite:///{directory}/history.db"
-        self.agents = []
-        self.sinks = []
-        self.junk = []
+        self.agents: list[Agent] = []
+        self.sinks: list[Process] = []
+        self.junk: list[bytes] = []
         self.nowhere = f"127.0.0.1:{free_port()}"
         """A port that this test has reserved and that nothing listens on."""
         self.commands = Nodetide(directory)
         self._agent_env = agent_env or {}
         self._junk_producer = Producer({"bootstrap.servers": kafka.address, "log_level": 0, "message.timeout.ms": 0})
 
-    def start(self, agents):
+    def start(self, agents: int) -> None:
         self.enter_context(self.commands)
         self.commands.run("topics", "--kafka", self.kafka.address, "--cluster", self.cluster, check=True)
         for _ in range(2 if self.database else 1):
@@ -149,26 +161,26 @@ class Rig(contextlib.ExitStack):
         for number in range(agents):
             self.start_agent(self.new_agent(f"n{number}"))
 
-    def new_agent(self, node, env=None):
+    def new_agent(self, node: str, env: dict[str, str] | None = None) -> Agent:
         disk = self.enter_context(small_disk(self.commands.directory / f"{node}-disk"))
         self.agents.append(Agent(self.commands, node, disk / "spool", self._agent_env | (env or {})))
         return self.agents[-1]
 
-    def start_agent(self, agent, *, cut_off=False, env=None):
+    def start_agent(self, agent: Agent, *, cut_off: bool = False, env: dict[str, str] | None = None) -> None:
         agent.start(self.nowhere if cut_off else self.kafka.address, self.cluster, env)
 
-    def add_sink(self):
+    def add_sink(self) -> None:
         # A killed sink holds its partitions until its session ends, so short sessions fit more faults into a run.
         env = {"NODETIDE_KAFKA_PROPERTIES": '{"session.timeout.ms": 5000, "heartbeat.interval.ms": 1000}'}
         flags = ["--kafka", self.kafka.address, "--cluster", self.cluster]
         self.sinks.append(self.commands.start("sink", self.store, *flags, env=env))
 
-    def inject(self, key, value):
+    def inject(self, key: bytes, value: bytes) -> None:
         self.junk.append(value)
         self._junk_producer.produce(f"nodetide.{self.cluster}.samples", value, key)
         self._junk_producer.poll(0)
 
-    def audit(self):
+    def audit(self) -> Audit:
         """Let everything drain, and compare the database with the ledgers as they stood at this call."""
         assert self._junk_producer.flush(PATIENCE_S) == 0
         for agent in self.agents:
@@ -195,12 +207,12 @@ class Rig(contextlib.ExitStack):
         audit.miscounts += [f"a sink ended by itself: {sink.output()}" for sink in self.sinks if not sink.running]
         return audit
 
-    def _wait_until_drained(self):
+    def _wait_until_drained(self) -> dict[str, Any]:
         """Return each node's first sample that was taken after now and sent with nothing else waiting."""
         now = time.time() * 1000
-        drained = {}
+        drained: dict[str, Any] = {}
 
-        def all_drained():
+        def all_drained() -> bool:
             for sample in tap.read():
                 delivery = sample.get("delivery")
                 if delivery is not None and sample["ts"] > now and not delivery.get("backlog"):
@@ -211,9 +223,9 @@ class Rig(contextlib.ExitStack):
             wait_until(all_drained, PATIENCE_S, "every backlog to drain")
         return drained
 
-    def _check_gaps(self, due, stored):
+    def _check_gaps(self, due: set[Taken], stored: list[Taken]) -> Iterator[str]:
         """A sink can see a hole only below a sample that it has."""
-        highest = {}
+        highest: dict[tuple[str, str], int] = {}
         for row in stored:
             highest[row[:2]] = max(row.seq, highest.get(row[:2], 0))
         holes = sum(taken.seq < highest.get(taken[:2], 0) for taken in due - set(stored))
@@ -221,8 +233,8 @@ class Rig(contextlib.ExitStack):
         if counted != holes:
             yield f"the sinks counted {counted} samples in gaps, not {holes}"
 
-    def _check_junk(self):
-        def listed():
+    def _check_junk(self) -> Iterator[str]:
+        def listed() -> int:
             flags = ["--kafka", self.kafka.address, "--cluster", self.cluster]
             return len(self.commands.run("rejected", "--json", *flags, check=True).stdout.splitlines())
 
@@ -231,10 +243,10 @@ class Rig(contextlib.ExitStack):
         except AssertionError:
             yield f"{listed()} of {len(self.junk)} junk messages are on the rejected topic"
 
-    def _stored(self):
+    def _stored(self) -> list[Taken]:
         return [Taken(*row) for row in self._query(_STORED)]
 
-    def _query(self, statement):
+    def _query(self, statement: str) -> list[Any]:
         if self.database:
             with psycopg.connect(self.store) as connection:
                 return connection.execute(statement).fetchall()

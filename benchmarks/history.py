@@ -6,13 +6,15 @@ ids, which is many times quicker. Its runs are copied more often, to make over 1
 """
 
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from typing import Any
 
 from benchmarks.measure import parse_arguments, report
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_consumers.reports.api import answer_report
-from nodetide_consumers.store import open_database, open_store
+from nodetide_consumers.store import Store, open_database, open_store
 from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import JobSample, Sample
@@ -31,7 +33,7 @@ QUICK_LOADING = {"max_wal_size": "8GB", "fsync": "off", "full_page_writes": "off
 TIMES = {"ts", "taken", "first_taken", "last_taken", "submitted", "started", "ended", "measured_until"}
 
 
-def store_an_hour(store, nodes):
+def store_an_hour(store: Store, nodes: int) -> None:
     settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0, job_length=1800)
     messages = [
         m for _, m in Fleet(settings, cluster=CLUSTER, start_ms=START, interval=10, poll_interval=600).messages(3599)
@@ -41,7 +43,7 @@ def store_an_hour(store, nodes):
     store.roll_up()
 
 
-def copy_the_hour(url, tables, copies):
+def copy_the_hour(url: str, tables: Sequence[str], copies: int) -> None:
     shifts = [(copy * 719 // copies) * HOUR_MS for copy in range(1, copies + 1)]
     with closing(open_database(url)) as db:
         db.make_room(RAW_TABLES + ROLLUP_TABLES, [START + shift for shift in shifts])
@@ -57,9 +59,9 @@ def copy_the_hour(url, tables, copies):
                 db.execute("DROP TABLE hour")
 
 
-def store_a_wide_job(store, hours):
+def store_a_wide_job(store: Store, hours: int) -> None:
     jobs = [JobSample(id="wide", user="ana", since=START, cpus_used=60.0, mem=2**35, mem_limit=2**36)]
-    common = {"v": 1, "cluster": CLUSTER, "epoch": "e", "interval": 10.0, "jobs": jobs}
+    common: dict[str, Any] = {"v": 1, "cluster": CLUSTER, "epoch": "e", "interval": 10.0, "jobs": jobs}
     for hour in range(hours):
         seqs = range(hour * 360, (hour + 1) * 360)
         samples = (Sample(**common, node=f"w{n}", seq=seq, ts=START + seq * 10_000) for seq in seqs for n in range(32))
@@ -67,7 +69,7 @@ def store_a_wide_job(store, hours):
         store.roll_up()
 
 
-def stored_bytes(store, url, tables):
+def stored_bytes(store: Store, url: str, tables: Sequence[str]) -> int:
     names = f"({', '.join(map(repr, tables))})"
     if url.startswith("sqlite"):
         sql = f"SELECT SUM(pgsize) FROM dbstat WHERE name IN (SELECT name FROM sqlite_master WHERE tbl_name IN {names})"
@@ -75,10 +77,10 @@ def stored_bytes(store, url, tables):
         sql = (
             f"SELECT SUM(pg_total_relation_size(inhrelid)) FROM pg_inherits WHERE inhparent::regclass::text IN {names}"
         )
-    return store.query(sql)[0][0]
+    return int(store.query(sql)[0][0])
 
 
-def seconds(read):
+def seconds(read: Callable[[], object]) -> list[float]:
     times = []
     for _ in range(5):
         start = time.perf_counter()
@@ -87,11 +89,11 @@ def seconds(read):
     return times
 
 
-def count(store, table):
-    return store.query(f"SELECT COUNT(*) FROM {table}")[0][0]
+def count(store: Store, table: str) -> int:
+    return int(store.query(f"SELECT COUNT(*) FROM {table}")[0][0])
 
 
-def load(name, url, quick):
+def load(name: str, url: str, quick: bool) -> None:
     with open_store(url, CLUSTER) as store:
         store_an_hour(store, 10 if quick else 50)
         node_samples, job_samples, runs = (count(store, table) for table in ("node_samples", "job_samples", "runs"))
@@ -109,7 +111,7 @@ def load(name, url, quick):
             db.execute("ANALYZE runs, job_lives, job_rollups")
 
 
-def measure(name, url):
+def measure(name: str, url: str) -> None:
     with open_store(url, CLUSTER) as store:
         ((job,),) = store.query("SELECT job FROM job_lives WHERE job <> 'wide' ORDER BY samples DESC LIMIT 1")
         month = {"since": str(START), "until": str(START + 30 * DAY_MS)}
@@ -123,7 +125,7 @@ def measure(name, url):
             report(f"{name}, {what}", seconds(read), "s", at_most=1)
 
 
-def main():
+def main() -> None:
     quick = parse_arguments(__doc__).quick
     with open_directory("history") as directory, Postgres(directory, settings=QUICK_LOADING) as postgres:
         urls = {"SQLite": f"sqlite:///{directory}/history.db", "PostgreSQL": postgres.create_database()}

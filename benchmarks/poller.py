@@ -6,7 +6,9 @@ import os
 import re
 import sys
 import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
 
 import orjson
 
@@ -33,15 +35,17 @@ JOB = (
 )
 DETAIL = "JobId={0} JobName=simulation\n{1}   Socks/Node=*\n     Nodes={2} CPU_IDs=0-3 Mem=4096 GRES=gpu:1(IDX:0)\n\n"
 
+ResultT = TypeVar("ResultT")
+
 
 class MadeUpSlurm(Commands):
     """Four in ten jobs run, each with a GPU, and all are new to the poller: its most costly poll."""
 
-    def __init__(self, nodes, jobs):
+    def __init__(self, nodes: int, jobs: int) -> None:
         super().__init__(600)
         self.nodes, self.jobs, self.own_cpu_s = nodes, jobs, 0.0
 
-    def stream(self, argv, *_, **__):
+    def stream(self, argv: Sequence[str], *_: object, **__: object) -> Iterator[bytes]:
         total = self.nodes if argv[0] == "sinfo" else self.jobs
         marks = re.findall(r"\|\w{8}", argv[-1])
         if marks:
@@ -52,7 +56,7 @@ class MadeUpSlurm(Commands):
             self.own_cpu_s += time.process_time() - started
             yield chunk
 
-    def _record(self, program, number, marks):
+    def _record(self, program: str, number: int, marks: list[str]) -> str:
         state, node = ("RUNNING", f"cn{number % self.nodes}") if number % 10 < 4 else ("PENDING", "")
         if program == "scontrol":
             return DETAIL.format(number, "   Key=value Other=value Third=value\n" * 33, node)
@@ -60,19 +64,19 @@ class MadeUpSlurm(Commands):
         return row.replace(";", marks[0]) + marks[-1] + "\n"
 
 
-def text_poll(nodes, jobs):
+def text_poll(nodes: int, jobs: int) -> tuple[float, float, int]:
     os.geteuid = lambda: 0  # another user's first poll would check PrivateData instead of reading details
     slurm = MadeUpSlurm(nodes, jobs)
     started = time.process_time()
     sources = CommandSource(slurm).sources()
-    lists = {name: within_bounds(getattr(sources, name)()) for name in ("nodes", "queues", "jobs")}
+    lists: dict[str, Any] = {name: within_bounds(getattr(sources, name)()) for name in ("nodes", "queues", "jobs")}
     snapshot = Snapshot(scheduler="slurm", ts=0, interval=30, **lists)
     largest = max(len(value) for _, value in snapshot_messages(snapshot, "c", "p", 0, 0))
     assert len(snapshot.jobs) == jobs and snapshot.jobs[1].allocations[0].gpu_minors == [0]
     return time.process_time() - started - slurm.own_cpu_s, resident_mib(os.getpid(), "VmHWM"), largest
 
 
-def json_poll(path, jobs):
+def json_poll(path: str, jobs: int) -> tuple[float, float, float]:
     with open(path) as file:
         records = json.load(file)["jobs"]
     block = b"," + json.dumps(records, indent=2).encode()[1:-1]
@@ -87,12 +91,12 @@ def json_poll(path, jobs):
     return ours, cpu_seconds_of(lambda: orjson.loads(document)) * copies / fitting, peak
 
 
-def in_new_process(work, *arguments):
+def in_new_process(work: Callable[..., ResultT], *arguments: object) -> ResultT:
     with ProcessPoolExecutor(1) as pool:
         return pool.submit(work, *arguments).result()
 
 
-def main():
+def main() -> None:
     nodes, jobs, repeats = (1000, 20_000, 1) if parse_arguments(__doc__).quick else (10_000, 200_000, 3)
     seconds, peaks, largest = zip(*(in_new_process(text_poll, nodes, jobs) for _ in range(repeats)), strict=True)
     report(f"text, {nodes:,} nodes and {jobs:,} jobs, CPU time", seconds, "s", at_most=10)

@@ -125,7 +125,7 @@ def browse(client: httpx.Client, stop: threading.Event) -> None:
 def probe_delays(settings: Settings, client: httpx.Client, seconds: float) -> list[float]:
     """Send one node's samples, and time each from its sending until the API shows it or a later one."""
     producer = Producer(producer_config(settings.kafka, "benchmark", {"linger.ms": 0}))
-    epoch, sent, delays = str(now_ms()), [], []
+    epoch, sent, delays = str(now_ms()), list[float](), list[float]()
     end = time.monotonic() + seconds
     while time.monotonic() < end or len(delays) < len(sent):
         # Samples that fell due while the server kept us waiting count from when they were due.

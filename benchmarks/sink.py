@@ -6,8 +6,11 @@ and keeps its ledger, roll-ups and summaries too. Rates are by the wall clock; C
 
 import itertools
 import time
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
 import psycopg
 from confluent_kafka import Producer
@@ -20,7 +23,7 @@ from nodetide_consumers.standins.bi_table.rows import BiRow, TextColumn, bi_row
 from nodetide_consumers.standins.bi_table.target import BiTableTarget
 from nodetide_consumers.standins.monster.rows import job_row
 from nodetide_consumers.standins.monster.target import MonsterTarget
-from nodetide_consumers.store import open_database, open_store
+from nodetide_consumers.store import Store, open_database, open_store
 from nodetide_consumers.store.database import RAW_TABLES
 from nodetide_consumers.store.sample_rows import job_rows, node_row, row_head
 from nodetide_consumers.store.target import Received
@@ -37,14 +40,16 @@ from tests.services.command import Nodetide
 from tests.services.kafka import KafkaCluster
 from tests.services.mariadb import MariaDB
 from tests.services.postgres import Postgres
-from tests.services.processes import open_directory
+from tests.services.processes import Process, open_directory
 
 CLUSTER = "sim-sink"
 BATCH = 1000  # a second's samples from 10,000 nodes
 START = (now_ms() // 300_000 - 2) * 300_000
 
+ItemT = TypeVar("ItemT")
 
-def five_minutes(nodes):
+
+def five_minutes(nodes: int) -> tuple[Snapshot, list[Sample]]:
     """Return the first snapshot, and one roll-up's worth of samples with about 8 jobs each."""
     settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0)
     messages = [
@@ -53,17 +58,17 @@ def five_minutes(nodes):
     return next(m for m in messages if isinstance(m, Snapshot)), [m for m in messages if isinstance(m, Sample)]
 
 
-def chunks(items, size=BATCH):
+def chunks(items: list[ItemT], size: int = BATCH) -> list[list[ItemT]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def timed(work):
+def timed(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
 
 
-def store_seconds(url, snapshot, samples):
+def store_seconds(url: str, snapshot: Snapshot, samples: list[Sample]) -> float:
     with open_store(url, CLUSTER) as store:
         store.write_snapshot(snapshot, START)
         writing = timed(lambda: [store.write_samples((s, s.ts) for s in batch) for batch in chunks(samples)])
@@ -72,7 +77,7 @@ def store_seconds(url, snapshot, samples):
     return writing + rolling
 
 
-def bare_seconds(url, samples):
+def bare_seconds(url: str, samples: list[Sample]) -> float:
     open_store(url, CLUSTER).close()
     batches = []
     for number, batch in enumerate(chunks(samples)):
@@ -86,14 +91,14 @@ def bare_seconds(url, samples):
             for table in columns if url.startswith("postgres") else ():
                 db.execute(f"CREATE TEMPORARY TABLE new_{table} (LIKE {table}) ON COMMIT DELETE ROWS")
 
-        def insert(table, rows):
+        def insert(table: str, rows: list[Any]) -> None:
             if url.startswith("postgres"):
                 db.append(f"new_{table}", rows)
                 db.execute(f"INSERT INTO {table} SELECT * FROM new_{table} ON CONFLICT DO NOTHING")
             else:
                 db.insert(table, columns[table], rows, "ON CONFLICT DO NOTHING")
 
-        def insert_all():
+        def insert_all() -> None:
             for batch in batches:
                 with db.transaction():
                     for table, rows in batch.items():
@@ -102,13 +107,15 @@ def bare_seconds(url, samples):
         return timed(insert_all)
 
 
-def compare_store(name, new_url, snapshot, samples, repeats):
+def compare_store(
+    name: str, new_url: Callable[[], str], snapshot: Snapshot, samples: list[Sample], repeats: int
+) -> None:
     pairs = [(store_seconds(new_url(), snapshot, samples), bare_seconds(new_url(), samples)) for _ in range(repeats)]
     report(f"{name}, with roll-ups", [len(samples) / ours for ours, _ in pairs], "samples a second")
     report(f"{name}, of the bare insert's rate", [bare / ours for ours, bare in pairs], at_least=0.5)
 
 
-def polls_with_churn(nodes):
+def polls_with_churn(nodes: int) -> list[list[Received]]:
     """Return eleven minutes of half-hour jobs: each snapshot, and the runs that ended before it."""
     settings = SimulateSettings(nodes=nodes, seed=1, queues=("shared",), fault_rate=0, job_length=1800)
     minutes, ended = [], []
@@ -123,7 +130,7 @@ def polls_with_churn(nodes):
     return minutes
 
 
-def monster_ratio(postgres, minutes):
+def monster_ratio(postgres: Postgres, minutes: list[list[Received]]) -> float:
     """The baseline adds new jobs, but does not update those that have started or ended, as the sink must."""
     seconds, urls = [], [postgres.create_database(), postgres.create_database()]
     for url, later in zip(urls, (minutes[1:], []), strict=True):
@@ -136,7 +143,7 @@ def monster_ratio(postgres, minutes):
     with psycopg.connect(urls[1], autocommit=True) as db:
         db.execute("CREATE TEMPORARY TABLE new_jobs (LIKE slurm.jobs) ON COMMIT DELETE ROWS")
 
-        def insert(batch):
+        def insert(batch: dict[str, list[Any]]) -> None:
             with db.transaction():
                 for table, rows in batch.items():
                     with db.cursor().copy(f"COPY {table} FROM STDIN") as copy:
@@ -144,11 +151,12 @@ def monster_ratio(postgres, minutes):
                             copy.write_row(row)
                 db.execute("INSERT INTO slurm.jobs SELECT * FROM new_jobs ON CONFLICT DO NOTHING")
 
-        return timed(lambda: [insert(batch) for batch in batches]) / seconds[0]
+        return sum(timed(partial(insert, batch)) for batch in batches) / seconds[0]
 
 
-def monster_rows(db, poll):
+def monster_rows(db: psycopg.Connection[Any], poll: Received) -> dict[str, list[Any]]:
     """Return the rows that the sink made of one snapshot, by the table that the baseline copies them to."""
+    assert isinstance(poll.content, Snapshot)
     minute = f"timestamp = to_timestamp({poll.time // 60_000 * 60})"
     tables = [f"slurm.{name}" for name in ("state", "cpu_load", "memory_used", "memoryusage", "node_jobs")]
     rows = {table: db.execute(f"SELECT * FROM {table} WHERE {minute}").fetchall() for table in tables}
@@ -156,7 +164,7 @@ def monster_rows(db, poll):
     return rows | {"new_jobs": [job_row(job, CLUSTER, {}, state_as_list=False) for job in poll.content.jobs]}
 
 
-def bi_table_ratio(mariadb, snapshot, count):
+def bi_table_ratio(mariadb: MariaDB, snapshot: Snapshot, count: int) -> float:
     started = itertools.cycle(job for job in snapshot.jobs if job.start)
     jobs = [replace(next(started), id=str(n), start=START + n * 100, end=START + 10**7) for n in range(count)]
     runs = [Received(FinishedRun(v=1, cluster=CLUSTER, scheduler="slurm", ts=START, job=job), START) for job in jobs]
@@ -171,15 +179,16 @@ def bi_table_ratio(mariadb, snapshot, count):
             cursor.execute("TRUNCATE job_table")
             cursor.execute("ALTER TABLE job_table ADD UNIQUE (id_job, time_submit, time_start)")
 
-        def insert(batch):
+        def insert(batch: list[BiRow | None]) -> None:
             with db.exclusive_transaction() as cursor:
                 cursor.executemany(f"INSERT IGNORE INTO job_table ({columns}) VALUES ({values})", batch)
 
-        return timed(lambda: [insert(batch) for batch in chunks(rows)]) / ours
+        return sum(timed(partial(insert, batch)) for batch in chunks(rows)) / ours
 
 
-def whole_sinks(directory, postgres, snapshot, samples):
+def whole_sinks(directory: Path, postgres: Postgres, snapshot: Snapshot, samples: list[Sample]) -> None:
     """Run the real command on real Kafka, with one sink and then with two."""
+    assert postgres.process is not None
     with KafkaCluster(directory, quick_start=False, heap="1g") as kafka, Nodetide(directory) as nodetide:
         for number in (1, 2):
             cluster, url = f"sinks{number}", postgres.create_database()
@@ -203,12 +212,12 @@ def whole_sinks(directory, postgres, snapshot, samples):
                 sink.stop()
 
 
-def partitions(sink):
+def partitions(sink: Process) -> int:
     counts = [int(line.split()[-2]) for line in sink.output().splitlines() if " reading " in line]
     return counts[-1] if counts else 0
 
 
-def publish(address, cluster, samples):
+def publish(address: str, cluster: str, samples: list[Sample]) -> None:
     batching = {"batch.num.messages": 1, "compression.type": "lz4", "partitioner": "murmur2_random"}
     producer = Producer({"bootstrap.servers": address, "enable.idempotence": True, **batching})
     for batch in chunks(samples):
@@ -218,7 +227,7 @@ def publish(address, cluster, samples):
         producer.flush()
 
 
-def wait_for_roll_up(store, samples):
+def wait_for_roll_up(store: Store, samples: int) -> None:
     while store.query("SELECT COALESCE(SUM(last_seq + 1), 0) FROM agent_epochs")[0][0] < samples:
         time.sleep(0.5)
     while store.pending_rows():
@@ -226,11 +235,11 @@ def wait_for_roll_up(store, samples):
         time.sleep(0.1)
 
 
-def main():
+def main() -> None:
     quick = parse_arguments(__doc__).quick
     repeats = 1 if quick else 3
     snapshot, samples = five_minutes(200 if quick else 1000)
-    print(f"{len(samples):,} samples with {sum(len(s.jobs) for s in samples) / len(samples):.1f} jobs each")
+    print(f"{len(samples):,} samples with {sum(len(s.jobs or ()) for s in samples) / len(samples):.1f} jobs each")
     with open_directory("sink") as directory, Postgres(directory) as postgres:
         files = (f"sqlite:///{directory}/{number}.db" for number in itertools.count())
         compare_store("SQLite", files.__next__, snapshot, samples, 3 * repeats)  # its ratio varies most

@@ -7,9 +7,9 @@ import argparse
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -37,7 +37,8 @@ Series = dict[str, list[float]]
 
 def follow(pids: dict[str, int], lags: dict[str, GroupLag], minutes: int, minute_s: int) -> tuple[Series, ...]:
     """Return each minute's cores, highest MiB and median of uncommitted samples."""
-    cores, memory, behind = series = tuple(defaultdict(list) for _ in range(3))
+    series: tuple[Series, ...] = tuple(defaultdict(list) for _ in range(3))
+    cores, memory, behind = series
     for minute in range(1, minutes + 1):
         began, before = time.monotonic(), {name: family_cpu_seconds(pid) for name, pid in pids.items()}
         resident, uncommitted = defaultdict(list), defaultdict(list)
@@ -81,7 +82,7 @@ def main() -> None:
     options = parser.parse_args()
     nodes, minutes, minute_s = (500, 3, 12) if options.quick else (10_000, max(3, options.minutes), 60)
     with ExitStack() as stack:
-        enter: Callable = stack.enter_context
+        enter = stack.enter_context
         directory = enter(open_directory("system"))
         kafka = enter(KafkaCluster(directory / "kafka", heap="1g", quick_start=False))
         settings = Settings(cluster=CLUSTER, kafka=KafkaSettings(brokers=kafka.address))
@@ -101,12 +102,14 @@ def main() -> None:
         def fleet_is_up() -> bool:
             time.sleep(INTERVAL_S / 2)  # each question sums the cluster
             summary = httpx.get(f"http://{address}/api/v1/cluster", timeout=60, trust_env=False).json()
-            return summary["capacity"]["nodes_up"] > 0.9 * nodes
+            return bool(summary["capacity"]["nodes_up"] > 0.9 * nodes)
 
         wait_until(fleet_is_up, 120, "the fleet", ignore=(httpx.HTTPError,))
         lags = {name: enter(GroupLag(settings, group, [SAMPLES])) for name, group in groups.items()}
         servers = {"kafka": kafka.brokers[0].process, "postgres": postgres.process, "prometheus": scraper.process}
-        pids = {name: process.pid for name, process in (roles | servers | {"fleet": load.process}).items()}
+        pids: dict[str, Any] = {
+            name: process.pid for name, process in (roles | servers | {"fleet": load.process}).items()
+        }
         load.timing = True
         cores, memory, behind = follow(pids, lags, minutes, minute_s)
         load.timing = False

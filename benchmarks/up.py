@@ -1,6 +1,7 @@
 """`nodetide up --simulate 10000`: every role and the embedded broker on this machine, with whole snapshots."""
 
 import time
+from typing import Any
 
 import httpx
 import psutil
@@ -20,7 +21,7 @@ def main() -> None:
     address = f"127.0.0.1:{free_port()}"
     with open_directory("up") as data, Nodetide(data) as nodetide:
 
-        def summary() -> dict:
+        def summary() -> Any:
             time.sleep(ASK_EVERY_S)
             return httpx.get(f"http://{address}/api/v1/cluster", timeout=60, trust_env=False).json()
 

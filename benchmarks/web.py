@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import httpx
+from playwright.sync_api import Browser
 
 from benchmarks.measure import parse_arguments, report
 from tests.services.chromium import chromium
@@ -23,7 +24,7 @@ STATE_ROUND_S = 30
 PAUSE_S = 1.7  # so that loads fall all over the sampling interval, and the life of the server's view
 
 
-def load_times(browser, brokers: str, nodes: int, loads: int) -> tuple[list[float], list[float]]:
+def load_times(browser: Browser, brokers: str, nodes: int, loads: int) -> tuple[list[float], list[float]]:
     """Return the seconds and the KiB of each load, from an empty cache."""
     with tempfile.TemporaryDirectory() as folder, Nodetide(Path(folder)) as nodetide:
         env = {"NODETIDE_KAFKA_BROKERS": brokers, "NODETIDE_CLUSTER": f"sim-{nodes}"}
