@@ -25,7 +25,7 @@ from nodetide_consumers.standins.monster.rows import job_row
 from nodetide_consumers.standins.monster.target import MonsterTarget
 from nodetide_consumers.store import Store, open_database, open_store
 from nodetide_consumers.store.database import RAW_TABLES
-from nodetide_consumers.store.sample_rows import job_rows, node_row, row_head
+from nodetide_consumers.store.sample_rows import JOB_COLUMNS, NODE_COLUMNS, job_rows, node_row, row_head
 from nodetide_consumers.store.target import Received
 from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import encode
@@ -82,18 +82,18 @@ def bare_seconds(url: str, samples: list[Sample]) -> float:
     batches = []
     for number, batch in enumerate(chunks(samples)):
         heads = [(row_head(CLUSTER, sample, sample.ts, number), sample) for sample in batch]
-        jobs = [row for head in heads for row in job_rows(*head)]
+        jobs = [row for head in heads for row in job_rows(*head, {})]
         batches.append({"node_samples": [node_row(*head) for head in heads], "job_samples": jobs})
     with closing(open_database(url)) as db:
         db.make_room(RAW_TABLES, [sample.ts for sample in samples])
         with db.transaction():
-            columns = {table: list(db.columns(table)) for table in batches[0]}
+            columns = {"node_samples": NODE_COLUMNS, "job_samples": JOB_COLUMNS}
             for table in columns if url.startswith("postgres") else ():
                 db.execute(f"CREATE TEMPORARY TABLE new_{table} (LIKE {table}) ON COMMIT DELETE ROWS")
 
         def insert(table: str, rows: list[Any]) -> None:
             if url.startswith("postgres"):
-                db.append(f"new_{table}", rows)
+                db.append(f"new_{table}", columns[table], rows)
                 db.execute(f"INSERT INTO {table} SELECT * FROM new_{table} ON CONFLICT DO NOTHING")
             else:
                 db.insert(table, columns[table], rows, "ON CONFLICT DO NOTHING")

@@ -1,7 +1,9 @@
 """The table of job runs that the user and job dashboards share."""
 
 from deploy.grafana.parts import Json, link, table
+from nodetide_consumers.model.run_figures import PEAK_MEMORY_SQL, elapsed_sql, mean_cpus_sql
 
+_MEAN_CPUS = mean_cpus_sql(elapsed_sql("ended"))
 _HIDDEN = {"custom.hidden": True}
 _TO_JOB = link("job", "var-job=${__data.fields.id}&from=${__data.fields.since}&to=${__data.fields.until}")
 
@@ -11,14 +13,10 @@ def runs_table(title: str, where: str, height: int = 9) -> Json:
         SELECT COALESCE(display_id, job) AS "Job", name AS "Name", user_name AS "User", state AS "State",
           queue AS "Queue", to_timestamp(started / 1000.0) AS "Started", to_timestamp(ended / 1000.0) AS "Ended",
           nodes AS "Nodes", cpus AS "CPUs", gpus AS "GPUs",
-          COALESCE(
-            CASE WHEN source = 'accounting' THEN cpu_s * 1000 / NULLIF(ended - started - paused, 0) END,
-            CASE WHEN measured_nodes >= nodes
-              THEN measured_cpu_s * 1000 / NULLIF(measured_until - started - paused, 0) END
-          ) / NULLIF(cpus, 0) AS "CPU efficiency",
-          mem AS "Memory allocated", COALESCE(measured_mem_peak, mem_peak) AS "Memory peak",
+          {_MEAN_CPUS} / NULLIF(cpus, 0) AS "CPU efficiency",
+          mem AS "Memory allocated", {PEAK_MEMORY_SQL} AS "Memory peak",
           job AS id, (started - 60000)::text AS since, COALESCE((ended + 60000)::text, 'now') AS until
-        FROM runs, LATERAL (SELECT COALESCE(time_suspended, 0) * 1000 AS paused) AS suspension
+        FROM runs
         WHERE cluster = ${{cluster:sqlstring}} AND started > 0 AND {where}
         ORDER BY started DESC LIMIT 200
     """

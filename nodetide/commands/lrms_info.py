@@ -14,8 +14,8 @@ from nodetide_agent.poller.poller import Poller
 from nodetide_agent.poller.schedulers.fork.process_ids import sessions_of
 from nodetide_consumers.client.api import ApiClient
 from nodetide_consumers.client.topic_reader import read_topic
+from nodetide_consumers.model.job_ids import JobIndex
 from nodetide_consumers.standins.lrms.describe import describe
-from nodetide_consumers.standins.lrms.jobs import JobIndex
 from nodetide_consumers.standins.lrms.measured import measured_by_serve, measured_in
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.errors import NodetideError
@@ -65,7 +65,7 @@ def command(
     options = options or options_from_query(snapshot.scheduler, queues, users, jobs)
     asked = [str(job_id) for job_id in options.jobs]
     aliases = sessions_of(asked) if snapshot.scheduler == "fork" else {}
-    index = JobIndex(snapshot)
+    index = JobIndex(snapshot.scheduler, snapshot.jobs)
     started = [job for job_id in asked for job in index.find(aliases.get(job_id, job_id)) if job.start and not job.end]
     result = describe(snapshot, options, _measure(settings, started) if started else {}, aliases)
     click.echo(msgspec.json.format(msgspec.json.encode(result)))

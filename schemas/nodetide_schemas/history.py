@@ -49,6 +49,8 @@ class Usage(Record, kw_only=True):
     """The most shared memory."""
     mem_cache_peak: int | None = None
     """The most page cache."""
+    mem_swap_peak: int | None = None
+    """The most memory in swap. `mem_mean`, `mem_peak` and `mem_anon_peak` include what was in swap."""
     mem_kernel_peak: int | None = None
     """The kernel's high-water mark, which includes page cache and what happened between samples."""
     mem_limit: int | None = None
@@ -60,7 +62,11 @@ class Usage(Record, kw_only=True):
     io_write: int | None = None
     """Bytes written to block devices."""
     gpus: int | None = None
-    """GPUs on which it had processes."""
+    """GPUs on which it had processes. It is 0 if the node's GPUs could be read and the job touched none."""
+    gpus_used: float | None = None
+    """The sum of its GPUs' utilisation, on average over `gpu_samples`."""
+    gpu_samples: int | None = None
+    """The samples in which that was known. Absent from what 0.1.0 stored."""
     gpu_s: float | None = None
     """Busy GPU time: two GPUs at half utilisation for a minute make 60."""
     gpu_mem_peak: int | None = None
@@ -85,4 +91,6 @@ class Run(Record, kw_only=True):
     usage: Usage | None = None
     """What was measured on all of its nodes. Absent if no sample saw it."""
     by_node: dict[str, Usage] = {}
-    """What was measured on each node."""
+    """What was measured on each node, by its agent's name for it."""
+    node_names: dict[str, str] = {}
+    """The scheduler's name for each of those nodes, where that differs."""

@@ -58,6 +58,8 @@ class JobSample(Record, kw_only=True):
     id: Name
     """The scheduler's id in canonical form. A process session's is `NODE:SESSION`, and another user's part of that
     session has `NODE:SESSION.UID`."""
+    kind: Name | None = None
+    """`batch` for a scheduler's job, `session` for a process session, or `pod`. Agents of 0.1.0 do not send it."""
     uid: Count | None = None
     """The owner's user id."""
     user: Name | None = None
@@ -102,9 +104,9 @@ class JobSample(Record, kw_only=True):
     """The job's share of the node's energy, in joules, in this life of the job and of the agent."""
 
 
-def is_session(job_id: str) -> bool:
-    """Tell a process session from a job. No scheduler's id has a colon."""
-    return ":" in job_id
+def is_session(job: JobSample) -> bool:
+    """In the messages of 0.1.0, which have no `kind`, only a session's id has a colon."""
+    return ":" in job.id if job.kind is None else job.kind == "session"
 
 
 class StrayUse(Record, kw_only=True):

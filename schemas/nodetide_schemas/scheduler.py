@@ -126,6 +126,8 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """Its index in the array."""
     count: Count = 1
     """The tasks that a folded array stands for. Resources are those of one task."""
+    array_ranges: list[tuple[Count, Count, Annotated[int, Meta(ge=1, le=2**63 - 1)]]] | None = None
+    """Which tasks those are, as ranges of first index, last index and step. Absent if the scheduler does not say."""
     het_id: Name | None = None
     """The id of the heterogeneous job that it is part of."""
     name: Text | None = None

@@ -118,9 +118,9 @@ class JobState(Record, kw_only=True):
     cpus_alloc: float | None = None
     """CPUs that it holds or asks for, by the scheduler or else its cgroups."""
     cpus_used: float | None = None
-    """CPU seconds a second."""
+    """CPU seconds a second. Once it has ended, the mean over its whole run."""
     cpu_s: float | None = None
-    """CPU time."""
+    """CPU time. Once it has ended, the larger of accounting's and the agents'."""
     cpu_efficiency: float | None = None
     """`cpus_used` as a share of `cpus_alloc`. Once it has ended, that of its whole run."""
     mem_alloc: int | None = None
@@ -136,7 +136,7 @@ class JobState(Record, kw_only=True):
     gpus_alloc: int | None = None
     """GPUs that it holds or asks for."""
     gpus_used: float | None = None
-    """The sum of its GPUs' utilisation."""
+    """The sum of its GPUs' utilisation. Once it has ended, the mean of that."""
     gpu_efficiency: float | None = None
     """`gpus_used` as a share of `gpus_alloc`."""
     gpu_mem: int | None = None
@@ -268,8 +268,10 @@ class PartState(Record, kw_only=True):
     """Memory that it holds here, by the scheduler or else its cgroup."""
     gpus_alloc: int | None = None
     """GPUs that it holds here."""
+    gpus_used: float | None = None
+    """The sum of their utilisation."""
     gpus: list[HeldGpu] = []
-    """Those of them that can be identified."""
+    """Those of its GPUs that can be identified."""
     measured: JobSample | None = None
     """What the node measures. Absent if the node does not report the job."""
 

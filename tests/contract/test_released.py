@@ -77,6 +77,24 @@ def test_it_gives_the_answers_that_it_gave_and_takes_more_samples(old_url, nodet
         assert total[figure] == pytest.approx(then[figure])
 
 
+def test_readers_take_it_as_it_is_and_follow_an_upgrade(old_url, nodetide):
+    def answers(store):
+        job = next(job for job, runs in ANSWERS["runs"].items() if "usage" in runs[-1])
+        plots = [store.job_history(job, points=points).values for points in (2, 300)]
+        assert all("cpus_used" in values for values in plots)
+        return json.loads(encode([{job: store.job_runs(job) for job in ANSWERS["runs"]}, plots]))
+
+    arguments = ("--json", "--by", "cluster", "--store", old_url, "--cluster", CLUSTER)
+    (total,) = json.loads(nodetide.run("report", *arguments, check=True).stdout)
+    assert total["core_hours"] == pytest.approx(ANSWERS["report"][0]["core_hours"])
+    with open_store(old_url, CLUSTER, read_only=True) as reader:
+        before = answers(reader)
+        assert has_all_of(before[0], ANSWERS["runs"])
+        assert reader.query("SELECT version FROM nodetide_store") == [(1,)]
+        open_store(old_url, CLUSTER).close()
+        assert has_all_of(answers(reader), before)
+
+
 def test_a_pollers_checkpoint_is_resumed_from(tmp_path):
     path = shutil.copy(V1 / "checkpoint.json", tmp_path)
     assert Checkpoint(Settings(cluster="hpc", poll=PollSettings(checkpoint=path)), "slurm").load() == START

@@ -62,8 +62,9 @@ def test_an_older_store_is_upgraded_by_a_writer_alone(store, store_url, monkeypa
     with pytest.raises(StoreUnavailable):
         open_store(store_url, "c")
     assert "added" not in store.columns("runs")
-    with pytest.raises(StoreUnavailable, match="`nodetide sink` upgrades"):
-        open_store(store_url, "c", read_only=True)
+    with open_store(store_url, "c", read_only=True) as reader:
+        assert reader.query(f"SELECT added FROM {reader.table('runs')}") == []
+    assert "added" not in store.columns("runs")
 
     monkeypatch.setattr(migrate, "read_script", lambda name: "ALTER TABLE runs ADD COLUMN added TEXT;\n")
     with open_store(store_url, "c") as upgraded:

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from nodetide_consumers.model.job_totals import run_state
 from nodetide_consumers.reports.usage import ReportRequest, usage_report
 from nodetide_schemas.sample import JobGpu
 from nodetide_schemas.scheduler import Allocation, Job, SourceStatus
@@ -16,6 +17,7 @@ def runs(store):
 
 def test_every_field_of_a_run_comes_back(store):
     special = {"queues": ["gpu"], "gpu_models": {"a100": 2}, "tres": {"billing": 4.5}, "held": False}
+    special["array_ranges"] = [(1, 9, 2)]
     special["allocations"] = [Allocation(node="n1", cpus=2, gpu_minors=[0])]
     fields = {
         field.name: f"{field.name}'; --%s?" if "str" in str(field.type) else number
@@ -221,18 +223,16 @@ def test_an_htcondor_run_with_no_record_is_not_taken_for_the_next_one(store):
 
 @pytest.mark.parametrize(
     ("scheduler", "accounted", "reported", "expected"),
-    [("htcondor", True, 3.0, 14.9), ("htcondor", True, 16.0, 16), ("pbs", False, 0.0, 14.9), ("pbs", True, 3.0, 3)],
+    [("htcondor", True, 3.0, 14.9), ("htcondor", True, 16.0, 16), ("pbs", False, 0.0, 14.9), ("pbs", True, 3.0, 14.9)],
 )
-def test_the_agents_cpu_time_stands_where_the_schedulers_is_bound_to_fall_short(
-    store, scheduler, accounted, reported, expected
-):
+def test_cpu_time_is_the_larger_of_the_schedulers_and_the_agents(store, scheduler, accounted, reported, expected):
     write(store, [sample(3, jobs=[part(cpu_s=14.9)])])
     for minute, jobs in ((1, [job(cpus=1, cpu_s=reported)]), (2, [])):
         store.write_snapshot(msgspec.structs.replace(snapshot(jobs), scheduler=scheduler), T0 + minute * MINUTE)
     if accounted:
         store.write_runs([msgspec.structs.replace(finished(cpus=1, cpu_s=reported), scheduler=scheduler)])
 
-    assert [run.job.cpu_s for run in store.job_runs("7")] == [expected]
+    assert [(run.job.cpu_s, run_state(run, T0).cpu_s) for run in store.job_runs("7")] == [(reported, expected)]
     (row,) = usage_report(store, ReportRequest(), ReportSettings()).rows
     assert row["cpu_hours_used"] * 3600 == pytest.approx(expected, abs=1e-3)
 

@@ -22,6 +22,12 @@ from tests.history.test_opening import (  # noqa: F401
 from tests.history.test_runs import *  # noqa: F403
 from tests.history.test_samples import *  # noqa: F403
 from tests.history.test_series import *  # noqa: F403
+from tests.history.test_upgrade import (  # noqa: F401
+    first_release,
+    test_a_reader_may_read_the_tables_that_an_upgrade_adds,
+    test_a_running_sink_of_0_1_0_pauses_and_loses_nothing,
+    test_no_write_touches_tables_that_have_become_newer,
+)
 from tests.services.processes import open_directory
 from tests.services.timescale import Timescale
 

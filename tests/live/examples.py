@@ -99,6 +99,7 @@ SNAPSHOT = snapshot(
             count=5,
             array_id="103",
             display_id="103_[1-5]",
+            array_ranges=[(1, 5, 1)],
             reason="Priority",
         ),
         _job("204", "bernhard", "secretlab", "pending", ["gpu"], 2, 7200, gpus=3, reason="Dependency"),

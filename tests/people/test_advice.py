@@ -3,8 +3,7 @@
 import pytest
 
 from nodetide_consumers.advice.review import review_job
-from nodetide_consumers.live.job_totals import run_state
-from nodetide_schemas.findings import Finding
+from nodetide_consumers.model.job_totals import run_state
 from nodetide_schemas.history import Run, Usage
 from nodetide_schemas.sample import JobSample
 from nodetide_schemas.scheduler import Allocation, Job
@@ -31,10 +30,10 @@ def run(*usages, nodes=None, gpus=None, **fields):
     return Run(id=job.id, source="accounting" if job.end else "snapshot", job=job, by_node=by_node)
 
 
-def review(*runs, scheduler="slurm", version=None, findings=()):
-    states = [run_state(each) for each in runs]
+def review(*runs, scheduler="slurm", version=None):
+    states = [run_state(each, NOW) for each in runs]
     tasks = states if len(runs) > 1 else []
-    detail = JobDetail(job=states[0], scheduled=runs[0].job, tasks=tasks, runs=list(runs), findings=list(findings))
+    detail = JobDetail(job=states[0], scheduled=runs[0].job, tasks=tasks, runs=list(runs))
     return review_job(detail, scheduler and SchedulerHealth(name=scheduler, version=version, up=True, age=0), NOW)
 
 
@@ -150,8 +149,17 @@ def test_unused_gpus_are_dropped_only_when_they_were_seen_unused():
     unread = review(run(usage(), gpus=4))
     assert shares(unread)["gpu"] is None
     assert "gres" not in unread.command_line
-    idle = Finding(v=1, cluster="c", id="f", rule="job_gpu_idle", severity="info", opened=START, summary="", advice="")
-    assert "--gres=none" in review(run(usage(), gpus=4), findings=[idle]).options
+    idle = {"gpus": 0, "gpus_used": 0.0}
+    assert "--gres=none" in review(run(usage(**idle, gpu_samples=360), gpus=4)).options
+    assert "gres" not in review(run(usage(**idle, gpu_samples=200), gpus=4)).command_line
+    unseen_processes = review(run(usage(gpus=0, gpus_used=3.6, gpu_samples=360), gpus=4))
+    assert "gres" not in unseen_processes.command_line
+    assert shares(unseen_processes)["gpu"] == 0.9
+
+
+def test_a_request_is_not_said_to_fit_while_its_gpus_were_not_measured():
+    (advice,) = review(run(usage(15.5, 50 * GIB), time_limit=2 * HOUR, gpus=2)).advice
+    assert advice.startswith("Its use of GPUs was not measured")
 
 
 def test_an_arrays_request_suits_its_largest_task():
@@ -171,7 +179,7 @@ def test_an_array_counts_folded_tasks_and_opens_with_a_failure():
 
 def test_a_requeued_job_is_not_judged_by_its_earlier_run():
     waiting = run(state="pending", start=None, end=None, reason="BeginTime")
-    detail = JobDetail(job=run_state(waiting), scheduled=waiting.job, runs=[run(usage(), state="node_fail")])
+    detail = JobDetail(job=run_state(waiting, NOW), scheduled=waiting.job, runs=[run(usage(), state="node_fail")])
     result = review_job(detail, None, NOW)
     assert (result.failed, result.efficiency, result.nodes) == (False, [], [])
 
@@ -202,7 +210,7 @@ def test_a_pending_reason_is_explained_and_quoted(reason, words):
 def test_memory_in_swap_counts_in_a_running_jobs_need():
     job = run(state="running", end=None).job
     part = PartState(job="7", node="n0", measured=JobSample(id="7", since=START, mem=2 * GIB, mem_swap=6 * GIB))
-    detail = JobDetail(job=run_state(run(state="running", end=None)), scheduled=job, parts=[part])
+    detail = JobDetail(job=run_state(run(state="running", end=None), NOW), scheduled=job, parts=[part])
     assert shares(review_job(detail, None, NOW))["memory"] == 8 / 64
 
 

@@ -58,7 +58,7 @@ def cluster_snapshot(**changes):
         "queues": [Queue(name="gpu", available=True, time_limit=7200), Queue(name="gpu-long", available=False)],
         "jobs": [
             Job(id="1", name="mpi", user="ana", queues=["gpu"], state="running", start=NOW - 90_000, cpus=16, nodes=2),
-            pending("2", "ben", ["gpu"], array_id="2", display_id="2_[1-10:3%2]", count=4, cpus=2, priority=9),
+            pending("2", "ben", ["gpu"], array_id="2", array_ranges=[(1, 10, 3)], count=4, cpus=2, priority=9),
             pending("3", "ana", ["gpu-long", "gpu"], cpus=1, held=True),
             pending("4", "ana", ["gpu"], cpus=4, priority=1, reason="Priority"),
         ],

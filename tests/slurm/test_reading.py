@@ -38,7 +38,7 @@ def test_state_suffixes_become_flags():
 
 
 def test_arrays_gpus_and_hosts_are_counted():
-    assert values.task_count("1-10:3,20%2") == 5
+    assert [list(each) for each in values.task_ranges("1-10:3,20%2")] == [[1, 4, 7, 10], [20]]
     assert parse_tres("cpu=16,mem=64G,node=2,gres/gpu=6,gres/gpu:l4=6").gpus == 6
     assert parse_gpus("gpu:l4:4(S:0,1),gpu:t4:2(S:1)").total == 6
     assert parse_gpus("gpu:l4:2(IDX:0,3),gpu:t4:0(IDX:N/A)") == (2, {"l4": 2}, [0, 3])

@@ -161,6 +161,7 @@ class Reader:
             totals.fabric_rate += cpus_used * 8e6
         return JobSample(
             id=record.id,
+            kind="batch",
             uid=record.uid,
             user=record.user,
             since=part.since_ms,

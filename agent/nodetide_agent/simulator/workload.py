@@ -95,6 +95,7 @@ class Workload:
         )
         if tasks > 1:
             record = replace(record, array_id=job_id, count=tasks, display_id=f"{job_id}_[0-{tasks - 1}]")
+            record.array_ranges = [(0, tasks - 1, 1)]
         return Submission(record, nodes, cpus_per_node, gpus_per_node, run_s, healthy_behaviour(rng))
 
     def take_task(self, submission: Submission) -> Job:
@@ -106,6 +107,9 @@ class Workload:
         if record.array_id is None:
             return record
         submission.record.display_id = f"{record.id}_[{task + 1}-{task + left}]"
+        submission.record.array_ranges = [(task + 1, task + left, 1)]
         # As in Slurm, the last task keeps the array's own id.
         task_id = self.next_id() if left else record.id
-        return replace(record, id=task_id, count=1, array_task=task, display_id=f"{record.id}_{task}")
+        return replace(
+            record, id=task_id, count=1, array_ranges=None, array_task=task, display_id=f"{record.id}_{task}"
+        )

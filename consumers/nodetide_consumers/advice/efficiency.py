@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from nodetide_consumers.advice.use import RunUse
 from nodetide_consumers.model.arithmetic import ratio
+from nodetide_consumers.model.run_use import RunUse
 from nodetide_consumers.wording import amount, counted, duration, size
 from nodetide_schemas.review import Efficiency
 
@@ -26,29 +26,34 @@ def _means(runs: Sequence[RunUse], used: _Value, held: _Value) -> tuple[float | 
     return mean_used, mean_held if all(map(held, known)) else None
 
 
-def _on_average(used: float | None, held: float | None, noun: str) -> str:
+def _in_words(used: float | None, held: float | None, noun: str, when: str = "on average") -> str:
     if used is None:
         return f"{counted(held or 0, noun)}, use not measured"
-    return f"{amount(used)} of {counted(held, noun)} on average" if held else f"{counted(used, noun)} on average"
+    return f"{amount(used)} of {counted(held, noun)} {when}" if held else f"{counted(used, noun)} {when}"
 
 
 def _cpu(runs: Sequence[RunUse]) -> Efficiency | None:
     used, held = _means(runs, lambda run: run.cpus_used, lambda run: run.cpus_alloc)
     if used is None and not held:
         return None
-    return Efficiency(resource="cpu", share=ratio(used, held), text=_on_average(used, held, "CPU"))
+    return Efficiency(resource="cpu", share=ratio(used, held), text=_in_words(used, held, "CPU"))
 
 
 def _gpu(runs: Sequence[RunUse]) -> Efficiency | None:
-    used, held = _means(runs, lambda run: run.gpus_used, lambda run: run.job.gpus or run.summed("gpus_alloc"))
-    return Efficiency(resource="gpu", share=ratio(used, held), text=_on_average(used, held, "GPU")) if held else None
+    used, held = _means(runs, lambda run: run.gpus_used, lambda run: run.gpus_alloc)
+    when = "on average" if any(run.samples for run in runs) else "now"
+    return (
+        Efficiency(resource="gpu", share=ratio(used, held), text=_in_words(used, held, "GPU", when)) if held else None
+    )
 
 
 def _peak(run: RunUse) -> tuple[float, str] | None:
     """Return the run's peak memory, and what says so."""
-    if (sampled := run.summed("mem_peak")) is not None:
-        return sampled, "at its sampled peak" if run.samples else "now"
-    return (run.job.mem_peak, "at its peak, by accounting") if run.job.mem_peak else None
+    if run.mem_peak is None:
+        return None
+    if not run.mem_peak_is_sampled:
+        return run.mem_peak, "at its peak, by accounting"
+    return run.mem_peak, "at its sampled peak" if run.samples else "now"
 
 
 def _memory(runs: Sequence[RunUse]) -> Efficiency | None:

@@ -3,7 +3,8 @@
 import signal
 
 from nodetide_consumers.advice.pending import why_pending
-from nodetide_consumers.advice.use import RunUse, highest
+from nodetide_consumers.model.arithmetic import highest
+from nodetide_consumers.model.run_use import RunUse
 from nodetide_consumers.wording import duration, size
 
 FAILED_STATES = frozenset({"failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "deadline"})

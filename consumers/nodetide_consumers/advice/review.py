@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from nodetide_consumers.advice.efficiency import efficiencies
 from nodetide_consumers.advice.options import Syntax, syntax_of
 from nodetide_consumers.advice.outcome import FAILED_STATES, earlier_outcome, outcome
+from nodetide_consumers.advice.runs import run_before, run_uses
 from nodetide_consumers.advice.sizing import Request, next_request
-from nodetide_consumers.advice.use import RunUse, run_before, run_uses
+from nodetide_consumers.model.run_use import RunUse
 from nodetide_consumers.wording import counted
 from nodetide_schemas.review import JobReview
 from nodetide_schemas.state import JobDetail, SchedulerHealth

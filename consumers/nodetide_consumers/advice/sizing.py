@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from nodetide_consumers.advice.use import RunUse, highest
+from nodetide_consumers.model.arithmetic import highest
+from nodetide_consumers.model.run_use import RunUse
 from nodetide_consumers.wording import amount, counted, duration, size
+from nodetide_schemas.review import NodeUse
 
 MIB, GIB = 2**20, 2**30
 
@@ -13,6 +15,7 @@ _MIN_SAMPLES = 5
 _MIN_ACCOUNTED_S = 120  # accounting looks at memory about every 30 s
 _MIN_RUNNING_S = 600
 _IDLE_CPUS = 0.05
+_IDLE_GPUS = 0.01
 _CPU_NOISE = 0.2  # a single thread may measure a little over one CPU
 _MEMORY_HEADROOM = 1.2
 _TIME_HEADROOM = 1.5
@@ -57,7 +60,7 @@ def next_request(runs: Sequence[RunUse]) -> Request:
     _size_memory(request, runs, telling if whole else [])
     _size_time(request, runs)
     if not request.reasons:
-        request.reasons.append(_why_nothing(runs, bool(whole)))
+        request.reasons.append(_why_nothing(runs, bool(whole), not request.gpus or _has_gpu_figures(telling)))
     elif not any(run.job.end for run in runs):
         request.reasons.append("This goes by the run so far. Look again when it has ended.")
     return request
@@ -91,7 +94,9 @@ def _is_telling(run: RunUse) -> bool:
     return ran_its_course and (_is_sampled(run) or (run.elapsed >= _MIN_ACCOUNTED_S and bool(run.job.cpu_s)))
 
 
-def _why_nothing(runs: Sequence[RunUse], judged: bool) -> str:
+def _why_nothing(runs: Sequence[RunUse], judged: bool, gpus_judged: bool) -> str:
+    if judged and not gpus_judged:
+        return "Its use of GPUs was not measured, so check that it needs them. Nothing else needs to change."
     if judged:
         return "The request fits what the job " + ("used." if runs[-1].job.end else "has used so far.")
     if not runs[-1].job.end:
@@ -147,17 +152,27 @@ def _size_cpus(request: Request, runs: Sequence[RunUse]) -> None:
         )
 
 
+def _has_gpu_figures(runs: Sequence[RunUse]) -> bool:
+    return all(_is_sampled(run) and run.gpus_used is not None for run in runs)
+
+
+def _gpus_needed(node: NodeUse) -> int | None:
+    """Return the GPUs that it had processes on, unless it also worked others through processes that were not seen."""
+    if node.gpus_touched is None or (node.gpus_used or 0) > node.gpus_touched + _IDLE_GPUS:
+        return None
+    return node.gpus_touched
+
+
 def _size_gpus(request: Request, runs: Sequence[RunUse]) -> None:
-    counts = [node.gpus_touched for run in runs for node in run.nodes if node.gpus_alloc]
-    if not request.gpus or None in counts or not all(_is_sampled(run) for run in runs):
+    if not request.gpus or not all(_is_sampled(run) for run in runs):
         return
-    touched = highest(counts)
+    counts = [_gpus_needed(node) for run in runs for node in run.gpu_nodes]
+    needed = None if None in counts else highest(counts)
     used = highest(run.gpus_used for run in runs)
-    if touched == 0:
+    if needed == 0:
         request.change("gpus", 0, "It never used a GPU. Ask for none, or check that the program can find them.")
-    elif touched is not None and touched < request.gpus:
-        reason = f"It used {touched:.0f} of its {request.gpus} GPUs{request.each}. Ask for {touched:.0f}."
-        request.change("gpus", int(touched), reason)
+    elif needed is not None and needed < request.gpus:
+        request.change("gpus", needed, f"It used {needed} of its {request.gpus} GPUs{request.each}. Ask for {needed}.")
     elif used is not None and (share := used / (request.gpus * request.nodes)) < 0.3:
         request.reasons.append(f"Its GPUs were busy {share:.0%} of the time. Look at how fast it feeds them data.")
 

@@ -1,4 +1,7 @@
-"""Putting a finding together, and reading its id."""
+"""Putting a finding together.
+
+An id is `RULE:SUBJECT@RUN`. The run ends with the second at which it opened, so a fault that returns gets a new id.
+"""
 
 from collections.abc import Iterable, Sequence
 from math import isfinite
@@ -13,8 +16,8 @@ MOST_LISTED = 100
 
 
 def subject_of(finding: Finding) -> str:
-    """An id is `RULE:SUBJECT@RUN`. The run ends with the second of opening, so a fault that returns is new."""
-    return finding.id.partition(":")[2].rpartition("@")[0]
+    """Return the job or array that a finding is about, or else its first node."""
+    return finding.job or next(iter(finding.nodes), "")
 
 
 def job_finding(cluster: str, rule: AnyRule, jobs: Sequence[JobFacts]) -> Finding:

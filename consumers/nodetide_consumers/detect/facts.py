@@ -6,11 +6,11 @@ from typing import Any
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.model.joined import JobPart, LiveJob, LiveNode
+from nodetide_consumers.model.present_use import UNKNOWN_USE, fullest_part, has_gpu_processes, whole_use
 from nodetide_schemas.scheduler import ACTIVE_STATES
 from nodetide_schemas.state import HeldGpu
 
 _NOTHING_YET = ClusterView({}, None, 0)
-_UNKNOWN: Any = float("nan")
 
 
 class Facts:
@@ -107,39 +107,12 @@ class JobFacts(Facts):
         else:
             running = scheduled.state == "running"
             self.whole = running and live.is_whole
-        self._sum(parts if running else [])
-        self.has_gpus = self.has_gpus or bool(scheduled and scheduled.gpus)
+        self.cpus, self.cpus_used, self.cpu_s, self.mem_held, self.mem = whole_use(live) if self.whole else UNKNOWN_USE
+        self._fullest, self.mem_share = fullest_part(parts) if running else (0, None)
+        if not self.has_gpus:
+            self.has_gpus = bool(scheduled and scheduled.gpus) or (running and has_gpu_processes(parts))
         if self.has_gpus:
             self.gpus = [(part, gpu) for part in parts for gpu in part.gpus.named] if self.whole else None
-
-    def _sum(self, parts: list[JobPart]) -> None:
-        # NaN carries "unknown" through the sums, which spares the hottest loop a branch for each value.
-        cpus = cpus_used = cpu_s = mem = mem_held = 0 if self.whole else _UNKNOWN
-        fullest, mem_share, has_gpus = 0, -1.0, False
-        for place, part in enumerate(parts):
-            measured, allocation = part.measured, part.allocation
-            cpus += (allocation and allocation.cpus) or measured.cpus or _UNKNOWN
-            cpus_used += _UNKNOWN if measured.cpus_used is None else measured.cpus_used
-            cpu_s += _UNKNOWN if measured.cpu_s is None else measured.cpu_s
-            asked = allocation and allocation.mem
-            mem_held += asked or measured.mem_limit or _UNKNOWN
-            if measured.mem is None:
-                mem = _UNKNOWN
-            else:
-                mem += measured.mem
-                limit = measured.mem_limit or asked
-                if limit and measured.mem / limit > mem_share:
-                    fullest, mem_share = place, measured.mem / limit
-            if measured.gpus:
-                has_gpus = True
-        scheduled = self.live.scheduled if self.whole else None
-        self.cpus = cpus if cpus == cpus else scheduled.cpus if scheduled else None
-        self.mem_held = mem_held if mem_held == mem_held else scheduled.mem if scheduled else None
-        self.cpus_used = cpus_used if cpus_used == cpus_used else None
-        self.cpu_s = cpu_s if cpu_s == cpu_s else None
-        self.mem = mem if mem == mem else None
-        self._fullest, self.mem_share = fullest, None if mem_share < 0 else mem_share
-        self.has_gpus = self.has_gpus or has_gpus
 
     @property
     def is_over(self) -> bool:
@@ -166,8 +139,3 @@ class JobFacts(Facts):
 def _without(before: list[JobPart], after: list[JobPart]) -> list[JobPart]:
     reporting = {part.node.name for part in after}
     return [part for part in before if part.node.name not in reporting]
-
-
-def memory_limit(part: JobPart) -> int:
-    """Return the limit that the kernel enforces, or else what the scheduler granted."""
-    return part.measured.mem_limit or part.mem or 0

@@ -125,8 +125,13 @@ class Subjects:
         started = (scheduled and scheduled.start) or min((part.measured.since for part in live.parts), default=0)
         facts = JobFacts(live, started)
         # A process session was promised nothing, so it can neither waste nor outgrow anything.
-        watched = not is_session(live.id) and self._share.owns(facts.subject)
+        watched = not self._is_session(live) and self._share.owns(facts.subject)
         if scheduled and not watched:  # until the scheduler names it, it may turn out to be a task of an owned array
             self._of_others.add(live.id)
         rules = rules_for_job(self._job_rules, self._exemptions, facts) if watched else []
         return Watch(facts, rules, bool(scheduled and scheduled.start), turn_number=turn_of(facts.subject))
+
+    def _is_session(self, live: LiveJob) -> bool:
+        if live.parts:
+            return is_session(live.parts[0].measured)
+        return self._schedule is not None and not self._schedule.is_batch_system  # `fork` lists only sessions

@@ -7,6 +7,7 @@ from operator import attrgetter
 from nodetide_consumers.model.arithmetic import ratio, total
 from nodetide_consumers.model.gpus import usable_gpus, whole_gpus
 from nodetide_consumers.model.joined import LiveNode
+from nodetide_consumers.model.present_use import node_cpu_use
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.state import Capacity, NodeState
 
@@ -72,14 +73,6 @@ def _add_jobs(state: NodeState, node: LiveNode, sample: Sample) -> None:
         state.jobs, state.sessions = len(jobs), sessions + sample.jobs_omitted
     else:
         state.jobs = len(jobs) + sample.jobs_omitted
-    confined = allocated = used = 0.0
-    for job in jobs:
-        allocation = node.allocations.get(job.id)
-        if cpus := (allocation and allocation.cpus) or job.cpus:
-            confined += cpus
-            if job.cpus_used is not None:
-                allocated += cpus
-                used += job.cpus_used
-    state.cpu_efficiency = ratio(used, allocated)
-    if node.scheduled is None and confined:
-        state.cpus_alloc = confined
+    held, state.cpu_efficiency = node_cpu_use(node, jobs)
+    if node.scheduled is None and held:
+        state.cpus_alloc = held

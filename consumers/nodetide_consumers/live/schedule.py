@@ -5,9 +5,11 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from nodetide_consumers.live.job_totals import job_state
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
+from nodetide_consumers.model.job_ids import JobIndex
+from nodetide_consumers.model.job_totals import job_state
 from nodetide_consumers.model.joined import LiveJob
+from nodetide_consumers.model.node_names import NodeNames
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Sample, is_session
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node, Snapshot
 from nodetide_schemas.state import JobState, SchedulerHealth, SourceHealth
@@ -77,13 +79,8 @@ class Schedule:
         return {job.id: job for job in self.snapshot.jobs if job.state in ACTIVE_STATES}
 
     @cached_property
-    def aliases(self) -> dict[str, list[str]]:
-        """The canonical ids that a display id, an array's id or a heterogeneous job's id stands for."""
-        ids: dict[str, list[str]] = defaultdict(list)
-        for job in self.jobs.values():
-            for alias in filter(None, {job.display_id, job.array_id, job.het_id}):
-                ids[alias].append(job.id)
-        return dict(ids)
+    def index(self) -> JobIndex:
+        return JobIndex(self.snapshot.scheduler, self.jobs.values())
 
     @cached_property
     def inactive_states(self) -> dict[str, JobState]:
@@ -106,29 +103,16 @@ class Schedule:
         return waiting_by_group(self.snapshot.jobs, self.snapshot.ts)
 
     def node_for(self, host: str) -> Node | None:
-        """Find the node that an agent's host name means, when either side's name may be short or qualified."""
-        if (node := self.nodes.get(host)) is not None:
-            return node
-        host = host.lower()
-        whole_names, short_names = self._node_names
-        if host in whole_names:
-            return whole_names[host]
-        return whole_names.get(host.partition(".")[0]) if "." in host else short_names.get(host)
+        """Find the node that an agent's host name means."""
+        return self.nodes.get(host) or self.nodes.get(self._node_names.find(host) or "")
 
     def leaves_out(self, sample: Sample) -> bool:
         """Tell whether a node that `node_for` cannot find is outside the cluster, as a login node is."""
         if not self.is_batch_system:
             return False
         # With no list of nodes, the agent's word decides: it reports sessions only where no scheduler runs jobs.
-        return bool(self.nodes) or any(is_session(job.id) for job in sample.jobs or ())
+        return bool(self.nodes) or any(map(is_session, sample.jobs or ()))
 
     @cached_property
-    def _node_names(self) -> tuple[dict[str, Node | None], dict[str, Node | None]]:
-        """Nodes by whole and by short name. A name that several nodes share leads to None."""
-        whole_names: dict[str, Node | None] = {}
-        short_names: dict[str, Node | None] = {}
-        for node in self.nodes.values():
-            for name in filter(None, (node.name, node.hostname)):
-                for index, alias in ((whole_names, name.lower()), (short_names, name.lower().partition(".")[0])):
-                    index[alias] = node if index.get(alias, node) is node else None
-        return whole_names, short_names
+    def _node_names(self) -> NodeNames:
+        return NodeNames((node.name, node.hostname) for node in self.nodes.values())

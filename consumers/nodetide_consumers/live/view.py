@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nodetide_consumers.live.group_totals import group_states
-from nodetide_consumers.live.job_totals import job_state, part_state, unnamed_state, unreported_part_state
 from nodetide_consumers.live.node_totals import capacity, node_state
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.unlisted import unlisted_use
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
+from nodetide_consumers.model.job_totals import job_state, part_state, unnamed_state, unreported_part_state
 from nodetide_consumers.model.joined import JobPart, LiveJob, LiveNode, Reading
+from nodetide_consumers.model.node_names import short_name
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node
 from nodetide_schemas.state import Capacity, GroupState, JobState, NodeState, PartState, SchedulerHealth, UnlistedUse
 
@@ -208,7 +209,7 @@ class ClusterView:
         """Choose between two agents that match one scheduler node, as after a change of host name."""
         loser, winner = sorted((nodes[claimant.name], claimant), key=_claim)
         if loser.sample is not None and winner.sample is not None:
-            renamed = loser.sample.node.partition(".")[0] == winner.sample.node
+            renamed = short_name(loser.sample.node) == winner.sample.node
             if not renamed:  # cn1.a and cn1.b are two machines
                 nodes[loser.sample.node] = self._join(loser.sample.node, loser.reading, None)
         return winner

@@ -6,10 +6,10 @@ GPUs on which jobs have processes, and a GPU is named only if all the orders tha
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from nodetide_consumers.model.arithmetic import total
+from nodetide_consumers.model.arithmetic import storable_total, total
 from nodetide_schemas.sample import Gpu, JobGpu, Sample
 from nodetide_schemas.scheduler import Allocation
 from nodetide_schemas.state import HeldGpu
@@ -62,6 +62,49 @@ def attribute_gpus(sample: Sample, allocations: Mapping[str, Allocation], config
     return {job_id: node.of_job(uses.get(job_id, []), held.get(job_id)) for job_id in uses | held}
 
 
+GpuUse = tuple[int | None, float | None, int | None]
+"""How many GPUs a job has processes on, the summed utilisation of those that it holds, and its GPU memory."""
+
+UNKNOWN_GPU_USE: GpuUse = (None, None, None)
+
+
+def needs_allocations(sample: Sample) -> bool:
+    """Tell whether the sample alone leaves open how busy some job's GPUs are.
+
+    It does if a device that no job has a process on may be working, since the job that holds it then counts as its
+    user. It also does if several jobs have opened one device, since it may belong to only one of them.
+    """
+    claims = _claims(sample)
+    return len(set(claims)) < len(claims) or not _unclaimed_are_idle(sample, claims)
+
+
+def gpu_use(sample: Sample, allocations: Mapping[str, Allocation], configured: int | None) -> dict[str, GpuUse]:
+    """Return what is stored of each job's GPUs, by job id. `allocations` may be empty unless `needs_allocations`."""
+    attributed = attribute_gpus(sample, allocations, configured)
+    # A job with no process on a GPU uses none if all that it could hold are idle, whichever those are.
+    are_idle = sample.gpus and _unclaimed_are_idle(sample, _claims(sample))
+    untouched: GpuUse = (0, 0.0, None) if are_idle else UNKNOWN_GPU_USE
+    uses: dict[str, GpuUse] = {}
+    for job in sample.jobs or ():
+        gpus = attributed.get(job.id)
+        if gpus is None:
+            uses[job.id] = untouched
+        elif job.gpus:
+            uses[job.id] = sum(gpu.touched for gpu in gpus.named), gpus.used, storable_total(g.mem for g in job.gpus)
+        else:
+            uses[job.id] = UNKNOWN_GPU_USE if gpus.used is None else (0, gpus.used, None)
+    return uses
+
+
+def _claims(sample: Sample) -> list[str]:
+    """Return each device once for every job that has a process on it."""
+    return [use.uuid for job in sample.jobs or () if job.gpus for use in job.gpus]
+
+
+def _unclaimed_are_idle(sample: Sample, claims: Container[str]) -> bool:
+    return all(gpu.util == 0 or gpu.uuid in claims for gpu in usable_gpus(sample))
+
+
 class _NodeGpus:
     def __init__(
         self, sample: Sample, uses: Mapping[str, list[JobGpu]], held: Mapping[str, Allocation], configured: int | None
@@ -70,8 +113,8 @@ class _NodeGpus:
         self._usable = usable_gpus(sample)
         self._users = Counter(use.uuid for job_uses in uses.values() for use in job_uses)
         self._matches_scheduler = configured in (None, len(self._usable))
-        # Places shift when the scheduler's list is longer or shorter than the driver's. Slurm sorts partitions by
-        # their number within each GPU, and so in neither order.
+        # An index cannot be trusted if the scheduler counts more or fewer GPUs than the driver shows, nor on a node
+        # with partitions, which Slurm sorts in neither of the two orders.
         has_order = self._matches_scheduler and len(self._usable) == len(self._devices)
         self._bus_order: list[Order] = [self._usable] if has_order else []
         file_order = [sorted(order, key=lambda gpu: gpu.minor or 0) for order in self._bus_order]
@@ -86,7 +129,7 @@ class _NodeGpus:
         if allocation is None or not (count := allocation.gpus) or len(named) == count:
             return JobGpus(named)
         if len(named) > count:
-            # Where nothing confines a job, a program may open every GPU that it sees. Its own are those that it works.
+            # Where nothing confines a job, a program may open every GPU that it sees. Its own are the busiest of them.
             return JobGpus(sorted(named, key=lambda gpu: (gpu.util or 0, gpu.mem or 0), reverse=True)[:count])
         touched = {gpu.uuid for gpu in named}
         choices = [choice - touched for choice in self._choices(allocation) if touched <= choice]

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, json
 
 from nodetide_consumers.model.gpus import NO_GPUS, JobGpus, attribute_gpus
+from nodetide_consumers.model.run_figures import are_all_nodes, node_count
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample, is_session
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node
 
@@ -60,7 +61,7 @@ class LiveNode(Struct, gc=False):
     def jobs(self) -> Sequence[JobSample]:
         """The jobs in its current sample. Under a batch system that leaves out process sessions."""
         measured = (self.sample and self.sample.jobs) or ()
-        return [job for job in measured if not is_session(job.id)] if self.under_batch_system else measured
+        return [job for job in measured if not is_session(job)] if self.under_batch_system else measured
 
     @property
     def job_gpus(self) -> dict[str, JobGpus]:
@@ -120,7 +121,7 @@ class LiveJob(Struct, gc=False):
         A job that the scheduler knows is the cluster's wherever it runs, since an agent may have its node's name wrong.
         """
         return self.scheduled is None and all(
-            part.node.unlisted or (part.node.under_batch_system and is_session(self.id)) for part in self.parts
+            part.node.unlisted or (part.node.under_batch_system and is_session(part.measured)) for part in self.parts
         )
 
     @property
@@ -133,4 +134,4 @@ class LiveJob(Struct, gc=False):
         job = self.scheduled
         if job is None:
             return True
-        return job.state in ACTIVE_STATES and self.nodes_reporting >= (len(job.allocations) or job.nodes or 1)
+        return job.state in ACTIVE_STATES and are_all_nodes(self.nodes_reporting, node_count(job))

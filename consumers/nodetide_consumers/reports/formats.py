@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
+import orjson
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -65,7 +65,7 @@ def _csv_cell(value: object) -> object:
 
 
 def as_json(report: Report) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(report.rows), indent=1) + b"\n"
+    return orjson.dumps(report.rows, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
 def as_parquet(report: Report) -> bytes:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from nodetide_consumers.model.run_figures import CPU_TIME_SQL, PEAK_MEMORY_SQL, elapsed_sql, mean_cpus_sql
 from nodetide_consumers.store import Store
-from nodetide_consumers.store.run_rows import RUN_CPU_S
 
 _SLICES_AT_ONCE = 32
 
@@ -38,21 +38,14 @@ class RunSums(NamedTuple):
 
 # An unfinished run is known to have run until the scheduler last listed it.
 _LAST = "CASE WHEN ended IS NOT NULL THEN ended WHEN {seen} > started THEN {seen} ELSE started END"
-_USED = f"COALESCE(time_used, ({_LAST} - started) * 0.001 - COALESCE(time_suspended, 0))"
-_ALL_NODES_MEASURED = "measured_nodes >= COALESCE(nodes, 1)"
+_USED = elapsed_sql(_LAST)
 
 _RUNS = f"""
 SELECT {{definitions}}, started, task_count, cpus, gpus, mem, {_LAST} AS stopped, {_USED} AS used,
     COALESCE(time_waited, CASE WHEN submitted > 0 AND started >= submitted THEN (started - submitted) * 0.001 END)
         AS waited,
-    CASE WHEN ended IS NOT NULL AND cpu_s IS NOT NULL THEN {RUN_CPU_S} / NULLIF({_USED}, 0)
-        WHEN {_ALL_NODES_MEASURED} AND measured_cpu_s IS NOT NULL
-            AND (measured_until - started) * 0.001 > COALESCE(time_suspended, 0)
-        THEN measured_cpu_s / ((measured_until - started) * 0.001 - COALESCE(time_suspended, 0))
-        ELSE cpu_s / NULLIF({_USED}, 0) END AS cpus_busy,
-    CASE WHEN {_USED} <= 0 THEN {RUN_CPU_S} END AS instant_cpu_s,
-    COALESCE(CASE WHEN {_ALL_NODES_MEASURED} THEN measured_mem_peak END, mem_peak) AS peak
-FROM runs WHERE cluster = ? AND {{period}} {{filters}}"""
+    {mean_cpus_sql(_USED)} AS cpus_busy, {CPU_TIME_SQL} AS cpu_time, {PEAK_MEMORY_SQL} AS peak
+FROM {{runs}} WHERE cluster = ? AND {{period}} {{filters}}"""
 
 # A run that never started, or took no time, is a point in time. So is every run when whole runs are counted.
 _IS_POINT = "({whole} = 1 OR started = 0 OR stopped <= started)"
@@ -60,7 +53,8 @@ _INSIDE = """(CASE WHEN stopped < until THEN stopped ELSE until END
     - CASE WHEN started > since THEN started ELSE since END) * 1.0 / (stopped - started)"""
 
 _PIECES = f"""
-SELECT {{columns}}, since, started, task_count, cpus, gpus, mem, cpus_busy, instant_cpu_s, peak,
+SELECT {{columns}}, since, started, task_count, cpus, gpus, mem, cpus_busy, peak,
+    CASE WHEN started = 0 THEN NULL WHEN {_IS_POINT} THEN cpu_time ELSE cpu_time * {_INSIDE} END AS cpu_time,
     CASE WHEN started > 0 AND ({_IS_POINT} OR opens_row = 1 OR started >= since) THEN 1 END AS counted,
     CASE WHEN started > 0 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited,
     CASE WHEN started = 0 OR used < 0 THEN 0 WHEN {_IS_POINT} THEN used ELSE used * {_INSIDE} END AS seconds
@@ -74,7 +68,7 @@ SELECT since, {{columns}}, SUM(counted), SUM(CASE WHEN started = 0 THEN task_cou
     SUM(CASE WHEN cpus_busy IS NOT NULL THEN seconds * cpus END), SUM(CASE WHEN cpus > 0 THEN seconds * cpus_busy END),
     SUM(CASE WHEN cpus > cpus_busy THEN seconds * (cpus - cpus_busy) END),
     SUM(CASE WHEN peak IS NOT NULL THEN seconds * mem END), SUM(CASE WHEN mem > 0 THEN seconds * peak END),
-    SUM(COALESCE(instant_cpu_s, seconds * cpus_busy)), MAX(waited)
+    SUM(cpu_time), MAX(waited)
 FROM ({_PIECES} {{fence}}) AS pieces GROUP BY since, {{columns}}"""
 
 # Keeps a subquery from being merged into its user, which would work each expression out again for every use.
@@ -88,7 +82,7 @@ def sum_runs(
 
     `columns` gives the SQL for each name. That, and the keys of `filters`, must never be a user's text.
     """
-    seen = store.jobs_seen() or 0
+    seen, runs = store.jobs_seen() or 0, store.table("runs")
     for first in range(0, len(slices), _SLICES_AT_ONCE):
         some = slices[first : first + _SLICES_AT_ONCE]
         since, until = some[0].since, some[-1].until
@@ -100,6 +94,7 @@ def sum_runs(
             seen=f"{seen:d}",
             whole=f"{whole_runs:d}",
             fence=_FENCE,
+            runs=runs,
             slices=", ".join(f"({each.since:d}, {each.until:d}, {each.opens_row:d})" for each in some),
             period=ended if whole_runs else overlapping,
             filters="".join(f" AND {column} = ?" for column in filters),

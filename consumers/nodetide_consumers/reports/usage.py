@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any
 
-import msgspec
+import orjson
 
 from nodetide_consumers.reports.calendar import day_of, day_starts, parse_time
 from nodetide_consumers.reports.prices import PriceList
@@ -125,7 +125,7 @@ def _slices(
 def _gpu_hours_by_model(sums: RunSums, values: dict[str, Any]) -> dict[str | None, float]:
     if not sums.gpu_s:
         return {}
-    counts: dict[str | None, int] = msgspec.json.decode(values["rate_models"] or "{}")
+    counts: dict[str | None, int] = orjson.loads(values["rate_models"] or "{}")
     counts[None] = max(0, values["rate_gpus"] - sum(counts.values()))
     return {model: sums.gpu_s / 3600 * count / sum(counts.values()) for model, count in counts.items()}
 

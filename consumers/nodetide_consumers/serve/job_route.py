@@ -1,13 +1,13 @@
 """One job or array, from live state while it waits or runs and from the store once it has finished."""
 
-import re
 from collections.abc import Iterable
 
 from aiohttp import web
 
 from nodetide_consumers.advice.review import review_job
-from nodetide_consumers.live.job_totals import job_state, run_state
 from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.model.job_ids import first_process_of, without_server
+from nodetide_consumers.model.job_totals import job_state, run_state
 from nodetide_consumers.model.joined import LiveJob
 from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_consumers.store import StoreUnavailable
@@ -16,15 +16,15 @@ from nodetide_schemas.history import Run
 from nodetide_schemas.state import JobDetail, JobState
 
 _MAX_RUNS = 1000
-_TASK = re.compile(r"(.+)[_.\[]([0-9]{1,9})\]?")
-_TASK_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 # A node's fault is often found a little after the job that it ended.
 _FINDING_DELAY_MS = 300_000
 
 
 def job(context: RequestContext) -> JobDetail:
-    live_jobs = _find_live(context.view, context.name)
-    runs, store_error = _find_stored(context)
+    schedule = context.view.schedule
+    name = without_server(context.name, schedule.snapshot.scheduler if schedule else None)
+    live_jobs = _find_live(context.view, name)
+    runs, store_error = _find_stored(context, name)
     if not live_jobs and not runs:
         if store_error is not None:
             raise store_error
@@ -32,17 +32,21 @@ def job(context: RequestContext) -> JobDetail:
         raise web.HTTPNotFound(text=f"no job {context.name!r} is known{hint}")
 
     latest_runs = {run.id: run for run in runs}
-    tasks = {run.id: run_state(run) for run in latest_runs.values()}
+    tasks = {run.id: run_state(run, context.view.now) for run in latest_runs.values()}
     for live_job in live_jobs:
         if not _is_superseded(live_job, latest_runs.get(live_job.id)):
             tasks[live_job.id] = job_state(live_job)
             latest_runs.pop(live_job.id, None)
     ordered = sorted(tasks.values(), key=lambda task: (task.start is None, task.start, task.id))
-    is_array = len(ordered) > 1 or ordered[0].array_id == context.name
+    is_array = len(ordered) > 1 or ordered[0].array_id == name
     detail = JobDetail(job=ordered[0], tasks=ordered if is_array else [], runs=runs[-_MAX_RUNS:])
     if (run := latest_runs.get(detail.job.id)) is not None:
         detail.scheduled = run.job
-        nodes = {*run.by_node, *(held.node for held in (run.job.allocations if run.job else ()))}
+        nodes = {
+            *run.by_node,
+            *run.node_names.values(),
+            *(held.node for held in (run.job.allocations if run.job else ())),
+        }
     else:
         first = next(each for each in live_jobs if each.id == detail.job.id)
         detail.scheduled, detail.parts = first.scheduled, context.view.parts_of(first)
@@ -55,32 +59,18 @@ def job(context: RequestContext) -> JobDetail:
 
 
 def _find_live(view: ClusterView, name: str) -> list[LiveJob]:
-    aliases = view.schedule.aliases if view.schedule else {}
-    found = list(filter(None, map(view.find_job, dict.fromkeys([name, *aliases.get(name, ())]))))
-    if not found and (task := _TASK.fullmatch(name)):
-        # A task that has not started has no record of its own.
-        folded = filter(None, map(view.find_job, aliases.get(task[1], ())))
-        return [each for each in folded if _folds_task(each, task[1], int(task[2]))]
-    # HTCondor's users say `2` for the only job of cluster 2, which is `2.0`.
-    return found or list(filter(None, [view.find_job(f"{name}.0")]))
+    listed = view.schedule.index.find(name) if view.schedule else []
+    # A job that only nodes report is in no snapshot, so the name is also tried as it stands.
+    found = list(filter(None, map(view.find_job, dict.fromkeys([name, *(job.id for job in listed)]))))
+    return found or list(filter(None, [view.find_job(first_process_of(name))]))
 
 
-def _folds_task(job: LiveJob, array: str, task: int) -> bool:
-    if job.scheduled is None or job.scheduled.count == 1:
-        return False
-    ranges = (job.scheduled.display_id or "").removeprefix(array).partition("%")[0]
-    return any(
-        task in range(int(first), int(last or first) + 1, int(step or 1))
-        for first, last, step in _TASK_RANGE.findall(ranges)
-    )
-
-
-def _find_stored(context: RequestContext) -> tuple[list[Run], StoreUnavailable | None]:
+def _find_stored(context: RequestContext, name: str) -> tuple[list[Run], StoreUnavailable | None]:
     """A job that is running can still be shown while the store is away."""
     if not context.live.settings.store:
         return [], None
     try:
-        return context.runs(context.name), None
+        return context.runs(name), None
     except StoreUnavailable as error:
         return [], error
 

@@ -5,9 +5,9 @@ from collections import Counter
 from aiohttp import web
 from msgspec.structs import replace
 
-from nodetide_consumers.live.job_totals import job_state
 from nodetide_consumers.live.node_totals import node_state
 from nodetide_consumers.live.waiting import WHOLE_CLUSTER
+from nodetide_consumers.model.job_totals import job_state
 from nodetide_consumers.serve.listing import Listing
 from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_schemas.errors import NodetideError

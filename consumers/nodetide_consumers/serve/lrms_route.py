@@ -1,13 +1,14 @@
 """The batch system as ARC's LRMSInfo describes it, with measured CPU time and memory."""
 
-import msgspec
+import orjson
 from aiohttp import web
 
 from nodetide_consumers.serve.listing import refuse_unknown
 from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_consumers.standins.lrms.describe import describe
+from nodetide_consumers.standins.lrms.measured import measured_live
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.lrms import Measured, options_from_query, parse_options
+from nodetide_schemas.lrms import options_from_query, parse_options
 
 _LISTS = ("queue", "user", "job")
 
@@ -20,16 +21,10 @@ def lrms_info(context: RequestContext) -> object:
     snapshot = view.schedule.snapshot
     if context.body:
         try:
-            options = parse_options(msgspec.json.decode(context.body))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            options = parse_options(orjson.loads(context.body))
+        except orjson.JSONDecodeError as error:
             raise NodetideError(f"the options are not valid JSON: {error}") from None
     else:
         lists = (list(query.get(name, ())) for name in _LISTS)
         options = options_from_query(snapshot.scheduler, *lists)
-    states = view.active_job_states
-    measured = {
-        job_id: Measured(states[job_id].cpu_s, states[job_id].mem_used)
-        for job_id, job in view.jobs.items()
-        if job.parts and job.is_whole
-    }
-    return describe(snapshot, options, measured)
+    return describe(snapshot, options, measured_live(view.jobs.values()))

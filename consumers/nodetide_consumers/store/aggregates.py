@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from nodetide_consumers.model.measures import MEASURES, Measure, Summary
+
 ROLLUP_MS = 300_000
 USER_ROLLUP_MS = 60_000
 
@@ -32,9 +34,9 @@ def _highest(*columns: str, **expressions: str) -> list[Aggregate]:
 def _means(*columns: str, **expressions: str) -> list[Aggregate]:
     """A mean is kept as a sum and a count of its own, since any value may be unknown in some samples."""
     return [
-        measure
+        aggregate
         for name, value in _named(columns, expressions)
-        for measure in (
+        for aggregate in (
             Aggregate(f"{name}_sum", f"SUM(CAST({value} AS DOUBLE PRECISION))", "SUM"),
             Aggregate(f"{name}_n", f"COUNT({value})", "SUM"),
         )
@@ -59,43 +61,47 @@ _TRAFFIC = [
     f"{kind}_{way}_rate" for kind in ("net", "disk", "infiniband", "lustre", "nfs") for way in ("read", "write")
 ]
 
-NODE_MEASURES = [
+NODE_AGGREGATES = [
     _SAMPLES,
     *_highest("cpus", "mem_total", "gpus", "oom_kills", mem_used_peak=_MEM_USED),
     *_means("cpu_busy", "cpu_iowait", "load1", "swap_used", *_TRAFFIC, "power_w", mem_used=_MEM_USED),
     *_means("gpu_util", "gpu_mem", "gpu_power_w"),
 ]
-JOB_MEASURES = [
-    _SAMPLES,
-    *_highest("cpus", "mem_limit", mem_peak="mem"),
-    *_means("cpus_used", "mem", "mem_cache", "io_read_rate", "io_write_rate", "gpus_used", "gpu_mem", "power_w"),
-]
-LIFE_MEASURES = [
-    _SAMPLES,
+
+
+def _summarised(measure: Measure, summary: Summary) -> list[Aggregate]:
+    value = f"{measure.name} - {summary.less}" if summary.less else measure.name
+    if summary.how == "mean":
+        return _means(**{measure.name: value})
+    # A counter only grows within one life, so its highest value is its last.
+    return (_over_time if summary.how == "integral" else _highest)(**{summary.name: value})
+
+
+JOB_AGGREGATES = [_SAMPLES, *(each for measure in MEASURES for s in measure.plot for each in _summarised(measure, s))]
+LIFE_AGGREGATES = [
+    *_highest("user_name", "name", "interval_s"),
     Aggregate("first_taken", "MIN(taken)", "MIN"),
-    *_highest("user_name", "name", "interval_s", "cpus", "cpu_s", last_taken="taken", cpus_used_peak="cpus_used"),
-    *_highest("mem_limit", "mem_kernel_peak", mem_peak="mem", mem_anon_peak="mem - mem_shared"),
-    *_highest(mem_shared_peak="mem_shared", mem_cache_peak="mem_cache", gpu_mem_peak="gpu_mem"),
-    *_highest("oom_kills", "io_read", "io_write", "gpus"),
-    *_over_time(gpu_s="gpus_used", energy_j="power_w"),
-    *_means("cpus_used", "mem"),
+    *_highest(last_taken="taken"),
+    _SAMPLES,
+    *(each for measure in MEASURES for summary in measure.run for each in _summarised(measure, summary)),
 ]
-USER_MEASURES = _over_time(cpu_s="cpus_used", mem_byte_s="mem", gpu_s="gpus_used", energy_j="power_w")
+"""They are in the order of the fields and values of `Life`."""
+USER_AGGREGATES = _over_time(**{measure.user: measure.name for measure in MEASURES if measure.user})
 
 OWNER = "COALESCE(user_name, CAST(uid AS TEXT))"
 """The user that a job sample counts for."""
 
 
-def names(measures: Iterable[Aggregate]) -> str:
-    return ", ".join(measure.column for measure in measures)
+def names(aggregates: Iterable[Aggregate]) -> str:
+    return ", ".join(each.column for each in aggregates)
 
 
-def of_raw(measures: Iterable[Aggregate]) -> str:
-    return ", ".join(f"{measure.of_raw} AS {measure.column}" for measure in measures)
+def of_raw(aggregates: Iterable[Aggregate]) -> str:
+    return ", ".join(f"{each.of_raw} AS {each.column}" for each in aggregates)
 
 
-def merged(measures: Iterable[Aggregate]) -> str:
-    return ", ".join(f"{measure.merge}({measure.column}) AS {measure.column}" for measure in measures)
+def merged(aggregates: Iterable[Aggregate]) -> str:
+    return ", ".join(f"{each.merge}({each.column}) AS {each.column}" for each in aggregates)
 
 
 def floor_to(step_ms: int) -> str:

@@ -1,16 +1,18 @@
 """The little that differs between SQLite and PostgreSQL. All other SQL is written once, with `?` for parameters."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
+import orjson
+
+from nodetide_consumers.model.arithmetic import LARGEST_INTEGER as LARGEST_INTEGER
 from nodetide_schemas.errors import NodetideError
 
 Row = tuple[Any, ...]
 
 DAY_MS = 86_400_000
-LARGEST_INTEGER = 2**63 - 1
 
 RAW_TABLES = ("node_samples", "job_samples", "gpu_samples")
 ROLLUP_TABLES = ("node_rollups", "job_rollups", "user_rollups")
@@ -29,11 +31,29 @@ def storable(text: str) -> str:
     return text.replace("\0", "\ufffd")
 
 
+def json_parameter(values: Sequence[Any]) -> str:
+    """Return many values or rows as one parameter of a statement."""
+    try:
+        return orjson.dumps(values).decode()
+    except orjson.JSONEncodeError as error:  # text that is not Unicode, or an integer of over 64 bits
+        raise DataRefused(f"a value cannot be stored: {error}") from error
+
+
 class Database(ABC):
     """One connection, made again after a failure. Every statement runs inside `transaction` or `snapshot`."""
 
     row_lock: ClassVar[str]
     """What a SELECT ends with to keep other writers off its rows."""
+    lacking_columns: Mapping[str, Mapping[str, str]] = {}
+    """By table, the columns and their types that a reader's older store does not have yet."""
+
+    def table(self, name: str) -> str:
+        """Return what follows FROM to read a table. Any column that an older store lacks is NULL in it."""
+        lacking = self.lacking_columns.get(name)
+        if not lacking:
+            return name
+        nulls = ", ".join(f"CAST(NULL AS {kind}) AS {column}" for column, kind in lacking.items())
+        return f"(SELECT *, {nulls} FROM {name}) AS {name}"
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
@@ -55,8 +75,8 @@ class Database(ABC):
         """Yield a query's rows, `size` at a time."""
 
     @abstractmethod
-    def append(self, table: str, rows: Sequence[Row]) -> None:
-        """Add whole rows that are known to be new, in the fastest way."""
+    def append(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        """Add rows that are known to be new, in the fastest way."""
 
     @abstractmethod
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
@@ -67,7 +87,7 @@ class Database(ABC):
         """Set `columns` in the rows found by `keys`. Each row gives the keys and then the columns."""
 
     @abstractmethod
-    def new_batch(self, cluster: str, first_taken: int, row_count: int) -> int:
+    def new_batch(self, cluster: str, first_taken: int, row_count: int, tables_version: int) -> int:
         """Add a row to `pending_batches`, and return its number, which is never used again."""
 
     @abstractmethod
@@ -75,8 +95,11 @@ class Database(ABC):
         """Return SQL that follows a column and tests it against any number of values, and its one parameter."""
 
     @abstractmethod
-    def lock(self, name: str, *, wait: bool = True) -> bool:
-        """Take a named lock until the transaction ends. Return whether it was taken."""
+    def lock(self, name: str, *, wait: bool = True, shared: bool = False) -> bool:
+        """Take a named lock until the transaction ends. Return whether it was taken.
+
+        Any number of transactions may hold it `shared`, while none holds it otherwise.
+        """
 
     @abstractmethod
     def columns(self, table: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """PostgreSQL: COPY, and tables cut by time."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from string import Template
@@ -11,13 +12,16 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 
-from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable
+from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable, json_parameter
 from nodetide_consumers.store.postgres_time import Hypertables, Partitions
 from nodetide_runtime.secrets import redact, remember_secret
-from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError
 
-_DIALECT = {"serial_key": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "often_updated": "WITH (fillfactor = 50)"}
+_DIALECT = {
+    "serial_key": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+    "often_updated": "WITH (fillfactor = 50)",
+    "postgresql_only": "",
+}
 # A server that has gone without closing the connection is noticed within a minute. The URL may override these.
 _CONNECTION_DEFAULTS = {
     "application_name": "nodetide",
@@ -33,6 +37,10 @@ _WRITER_SESSION = (
     "SET idle_in_transaction_session_timeout = '60s'; SET default_transaction_isolation = 'read committed';"
     # Offsets move after each commit, so a commit must survive a crash.
     " SELECT set_config('synchronous_commit', 'local', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
+_READERS_OF_RUNS = (
+    "SELECT DISTINCT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
+    " FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass('runs') AND privilege_type = 'SELECT'"
 )
 _REFUSALS = (psycopg.DataError, psycopg.IntegrityError, errors.ProgramLimitExceeded, UnicodeEncodeError)
 
@@ -118,12 +126,12 @@ class PostgresDatabase(Database):
             while rows := cursor.fetchmany(size):
                 yield rows
 
-    def append(self, table: str, rows: Sequence[Row]) -> None:
+    def append(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
         if not rows:
             return
-        types = list(self._column_types(table).values())
-        with self._db.cursor().copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:
-            copy.set_types(types)
+        types = self._column_types(table)
+        with self._db.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types([types[name] for name in columns])
             for row in rows:
                 copy.write_row(row)
 
@@ -162,16 +170,16 @@ class PostgresDatabase(Database):
             self._types[table] = self.columns(table)
         return self._types[table]
 
-    def new_batch(self, cluster: str, first_taken: int, row_count: int) -> int:
-        sql = "INSERT INTO pending_batches (cluster, first_taken, row_count) VALUES (?, ?, ?) RETURNING batch"
-        return int(self.query(sql, (cluster, first_taken, row_count))[0][0])
+    def new_batch(self, cluster: str, first_taken: int, row_count: int, tables_version: int) -> int:
+        sql = "INSERT INTO pending_batches (cluster, first_taken, row_count, tables_version) VALUES (?, ?, ?, ?)"
+        return int(self.query(f"{sql} RETURNING batch", (cluster, first_taken, row_count, tables_version))[0][0])
 
     def one_of(self, values: Collection[str]) -> tuple[str, Any]:
         quoted = (value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
         return "= ANY(?::text[])", "{" + ",".join(f'"{value}"' for value in quoted) + "}"
 
-    def lock(self, name: str, *, wait: bool = True) -> bool:
-        function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+    def lock(self, name: str, *, wait: bool = True, shared: bool = False) -> bool:
+        function = f"pg_{'' if wait else 'try_'}advisory_xact_lock{'_shared' if shared else ''}"
         return self.query(f"SELECT {function}(hashtextextended(?, 0))", (f"nodetide {name}",))[0][0] is not False
 
     def columns(self, table: str) -> dict[str, str]:
@@ -187,6 +195,11 @@ class PostgresDatabase(Database):
         layout = self._time_layout()
         self._db.execute(Template(script).substitute(_DIALECT, by_time=layout.table_clause))
         layout.adopt_tables()
+        self._types = {}
+        for table in re.findall(r"^CREATE TABLE (\w+)", script, re.MULTILINE):
+            # Without this, an upgrade would lock out each reader that was given SELECT on the tables of its day.
+            for (reader,) in self.query(_READERS_OF_RUNS):
+                self.execute(f"GRANT SELECT ON {table} TO {reader}")
 
     def _time_layout(self) -> Partitions | Hypertables:
         if self._layout is None:
@@ -225,7 +238,7 @@ def _bind(sql: str, parameters: Sequence[Any]) -> tuple[str, Sequence[Any] | Non
 
 
 def _as_json(rows: Sequence[Row]) -> tuple[str]:
-    return (encode(rows).decode(),)
+    return (json_parameter(rows),)
 
 
 def _first_line(error: BaseException) -> str:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import ROLLUP_TABLES, Database
+from nodetide_consumers.store.migrate import write_transaction
 from nodetide_consumers.store.runs import reconcile_runs
 
 _ROWS_AT_ONCE = 3_000_000
-_JOB_AND_LIFE = list(dict.fromkeys(m.JOB_MEASURES + m.LIFE_MEASURES))
+_JOB_AND_LIFE = list(dict.fromkeys(m.JOB_AGGREGATES + m.LIFE_AGGREGATES))
 
 
 def roll_up(db: Database, cluster: str, before: int) -> bool:
@@ -22,7 +23,7 @@ def roll_up(db: Database, cluster: str, before: int) -> bool:
             return False
         days = db.query(f"SELECT DISTINCT {m.floor_to(86_400_000)} FROM node_samples WHERE {_among(batches)}")
     db.make_room(ROLLUP_TABLES, [day for (day,) in days])
-    with db.transaction():
+    with write_transaction(db):
         if not db.lock(f"rollup {cluster}", wait=False):
             return False
         # Another sink may have done some of them meanwhile.
@@ -49,30 +50,30 @@ def _among(batches: Sequence[int]) -> str:
 
 def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
     five_minutes, minute = m.floor_to(m.ROLLUP_MS), m.floor_to(m.USER_ROLLUP_MS)
-    nodes = f"SELECT ?, node, {five_minutes}, {m.of_raw(m.NODE_MEASURES)} FROM node_samples WHERE {batches}"
-    _merge(db, cluster, "node_rollups", "node, taken", m.NODE_MEASURES, f"{nodes} GROUP BY 2, 3")
-    users = f"SELECT ?, {m.OWNER}, {minute}, {m.of_raw(m.USER_MEASURES)} FROM job_samples WHERE {batches}"
+    nodes = f"SELECT ?, node, {five_minutes}, {m.of_raw(m.NODE_AGGREGATES)} FROM node_samples WHERE {batches}"
+    _merge(db, cluster, "node_rollups", "node, taken", m.NODE_AGGREGATES, f"{nodes} GROUP BY 2, 3")
+    users = f"SELECT ?, {m.OWNER}, {minute}, {m.of_raw(m.USER_AGGREGATES)} FROM job_samples WHERE {batches}"
     users += f" AND {m.OWNER} IS NOT NULL GROUP BY 2, 3"
-    _merge(db, cluster, "user_rollups", "user_name, taken", m.USER_MEASURES, users)
+    _merge(db, cluster, "user_rollups", "user_name, taken", m.USER_AGGREGATES, users)
 
     # One pass over the job samples serves both of their tables.
     db.execute(
         f"CREATE TEMPORARY TABLE rolled AS SELECT job, node, since, {five_minutes} AS period,"
         f" {m.of_raw(_JOB_AND_LIFE)} FROM job_samples WHERE {batches} GROUP BY 1, 2, 3, 4"
     )
-    jobs = f"SELECT ?, job, period, node, since, {m.names(m.JOB_MEASURES)} FROM rolled WHERE true"
-    _merge(db, cluster, "job_rollups", "job, taken, node, since", m.JOB_MEASURES, jobs)
-    lives = f"SELECT ?, job, node, since, {m.merged(m.LIFE_MEASURES)} FROM rolled GROUP BY 2, 3, 4"
-    _merge(db, cluster, "job_lives", "job, node, since", m.LIFE_MEASURES, lives)
+    jobs = f"SELECT ?, job, period, node, since, {m.names(m.JOB_AGGREGATES)} FROM rolled WHERE true"
+    _merge(db, cluster, "job_rollups", "job, taken, node, since", m.JOB_AGGREGATES, jobs)
+    lives = f"SELECT ?, job, node, since, {m.merged(m.LIFE_AGGREGATES)} FROM rolled GROUP BY 2, 3, 4"
+    _merge(db, cluster, "job_lives", "job, node, since", m.LIFE_AGGREGATES, lives)
     job_ids = [job for (job,) in db.query("SELECT DISTINCT job FROM rolled")]
     db.execute("DROP TABLE rolled")
     db.execute(f"DELETE FROM pending_batches WHERE {batches}")
     reconcile_runs(db, cluster, job_ids)
 
 
-def _merge(db: Database, cluster: str, table: str, keys: str, measures: list[m.Aggregate], select: str) -> None:
+def _merge(db: Database, cluster: str, table: str, keys: str, aggregates: list[m.Aggregate], select: str) -> None:
     db.execute(
-        f"INSERT INTO {table} (cluster, {keys}, {m.names(measures)}) {select} ON CONFLICT (cluster, {keys})"
-        f" DO UPDATE SET {', '.join(measure.merged_into(table) for measure in measures)}",
+        f"INSERT INTO {table} (cluster, {keys}, {m.names(aggregates)}) {select} ON CONFLICT (cluster, {keys})"
+        f" DO UPDATE SET {', '.join(aggregate.merged_into(table) for aggregate in aggregates)}",
         (cluster,),
     )

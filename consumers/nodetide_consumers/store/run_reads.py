@@ -3,23 +3,24 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from nodetide_consumers.model.job_ids import first_process_of
+from nodetide_consumers.model.lives import Life, join_lives, split_unjoined, total_usage, usage_by_node
 from nodetide_consumers.store.database import Database, Row
-from nodetide_consumers.store.lives import Life, join_lives, read_lives, split_unjoined, total_usage, usage_by_node
-from nodetide_consumers.store.run_rows import COLUMNS, RUN_CPU_S, job_from_row
+from nodetide_consumers.store.lives import read_lives
+from nodetide_consumers.store.node_hosts import NodeHosts
+from nodetide_consumers.store.run_rows import COLUMNS, job_from_row
 from nodetide_schemas.history import Run
 from nodetide_schemas.scheduler import Job
 
 _SOURCE = COLUMNS.index("source")
-_SELECTED = ", ".join(RUN_CPU_S if column == "cpu_s" else column for column in COLUMNS)
 
 
 def resolve_job(db: Database, cluster: str, name: str, *, whole_array: bool) -> list[str]:
     """Return the canonical ids that a user may mean by `name`."""
     columns = ("display_id", "array_id", "het_id") if whole_array else ("display_id",)
     sql = " UNION ".join(f"SELECT job FROM runs WHERE cluster = ? AND {column} = ?" for column in columns)
-    # HTCondor's users say `2` for the only job of cluster 2, which is `2.0`.
     sql += " UNION SELECT job FROM runs WHERE cluster = ? AND job = ? AND array_id IS NULL"
-    found = db.query(sql, (*(cluster, name) * len(columns), cluster, f"{name}.0"))
+    found = db.query(sql, (*(cluster, name) * len(columns), cluster, first_process_of(name)))
     return sorted({name} | {job for (job,) in found})
 
 
@@ -27,7 +28,8 @@ def read_runs(db: Database, cluster: str, job_ids: Collection[str]) -> list[tupl
     """Return every run of these ids with its lives, oldest first."""
     wanted, ids = db.one_of(job_ids)
     rows: dict[str, list[Row]] = defaultdict(list)
-    for row in db.query(f"SELECT {_SELECTED} FROM runs WHERE cluster = ? AND job {wanted}", (cluster, ids)):
+    sql = f"SELECT {', '.join(COLUMNS)} FROM {db.table('runs')} WHERE cluster = ? AND job {wanted}"
+    for row in db.query(sql, (cluster, ids)):
         rows[row[1]].append(row)
     lives = read_lives(db, cluster, job_ids)
     runs = []
@@ -37,7 +39,20 @@ def read_runs(db: Database, cluster: str, job_ids: Collection[str]) -> list[tupl
         for index, (job, row) in enumerate(zip(jobs, rows[job_id], strict=True)):
             runs.append((_run(job_id, row[_SOURCE], job, joined.get(index, [])), joined.get(index, [])))
         runs += [(_run(job_id, "samples", None, group), group) for group in split_unjoined(joined.get(None, ()))]
+    _add_node_names(db, cluster, [run for run, _ in runs])
     return sorted(runs, key=lambda pair: (began(pair[0]), pair[0].id))
+
+
+def _add_node_names(db: Database, cluster: str, runs: list[Run]) -> None:
+    unmatched = [
+        (run, run.job.allocations)
+        for run in runs
+        if run.job and run.by_node.keys() - {held.node for held in run.job.allocations}
+    ]
+    hosts = NodeHosts(db, cluster, {held.node for _, allocations in unmatched for held in allocations})
+    for run, allocations in unmatched:
+        names = hosts.names_in(allocations)
+        run.node_names = {host: node for host in run.by_node if (node := names.find(host)) and node != host}
 
 
 def began(run: Run) -> int:

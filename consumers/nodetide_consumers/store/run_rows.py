@@ -1,10 +1,12 @@
 """A job as a row of `runs`, and back."""
 
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
+from nodetide_consumers.model.run_figures import node_count
 from nodetide_consumers.store.database import LARGEST_INTEGER, Row, storable
 from nodetide_schemas.codec import encode
 from nodetide_schemas.limits import MAX_NAME_LENGTH
@@ -21,23 +23,19 @@ _TEXTS = (
     "state", "array_id", "het_id", "name", "account", "qos", "reason", "failed_step", "failed_node", "cancelled_by",
     "admin_comment", "node_list",
 )  # fmt: skip
-_JSON: dict[str, Any] = {"gpu_models": dict[str, int], "tres": dict[str, float], "allocations": list[Allocation]}
-_OTHERS = ("ended", "task_count", "exit_code", "user_name", "display_id", "queue")
+_JSON: dict[str, Any] = {
+    "gpu_models": dict[str, int],
+    "tres": dict[str, float],
+    "allocations": list[Allocation],
+    "array_ranges": list[tuple[int, int, int]],
+}
+_OTHERS = ("ended", "task_count", "exit_code", "user_name", "display_id", "queue", "node_count")
 
 COLUMNS = (*KEYS, "source", "recorded", "scheduler", *_OTHERS, *_AS_IS, *_TEXTS, *_JSON)
 
-RUN_CPU_S = (
-    "CASE WHEN ended IS NOT NULL AND measured_cpu_s > cpu_s AND (source = 'snapshot' OR scheduler = 'htcondor')"
-    " THEN measured_cpu_s ELSE cpu_s END"
-)
-"""SQL for a run's CPU time by its scheduler, or by the agents where the scheduler's figure is bound to fall short.
-
-A snapshot's figure is from before the run's end. HTCondor counts whole seconds, and without cgroups it misses
-processes that end between its looks at them.
-"""
-
 _as_is, _texts, _json = attrgetter(*_AS_IS), attrgetter(*_TEXTS), attrgetter(*_JSON)
 _DECODERS = {name: msgspec.json.Decoder(kind).decode for name, kind in _JSON.items()}
+decode_allocations: Callable[[str], list[Allocation]] = _DECODERS["allocations"]
 
 
 def run_row(cluster: str, job: Job, source: str, recorded: int, scheduler: str) -> Row:
@@ -46,6 +44,7 @@ def run_row(cluster: str, job: Job, source: str, recorded: int, scheduler: str) 
         cluster, storable(job.id), job.submit or 0, job.start or 0, source, recorded, storable(scheduler),
         job.end, job.count, exit_code, job.user and storable(job.user),
         job.display_id and storable(job.display_id[:MAX_NAME_LENGTH]), storable(",".join(job.queues)) or None,
+        node_count(job),
         *_as_is(job),
         *[text and storable(text) for text in _texts(job)],
         *[encode(value).decode() if value else None for value in _json(job)],

@@ -1,31 +1,36 @@
 """Writes `runs`: finished ones from accounting, and the others from the scheduler's snapshots."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from nodetide_consumers.model.lives import join_lives, measured_in
+from nodetide_consumers.model.run_figures import MeasuredRun
 from nodetide_consumers.store.database import Database, Row, storable
 from nodetide_consumers.store.duplicate_runs import drop_duplicate_runs
-from nodetide_consumers.store.lives import Life, join_lives, read_lives
+from nodetide_consumers.store.lives import read_lives
 from nodetide_consumers.store.run_rows import COLUMNS, KEYS, run_row
-from nodetide_consumers.store.sample_rows import total
 from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job
 
 # A job's start is not final while its nodes boot.
 _NOT_STARTED = ("pending", "configuring")
 _WATCHED = ("state", "cpus", "mem", "gpus", "nodes", "time_limit", "time_suspended")
-_MEASURED = tuple(f"measured_{name}" for name in ("until", "nodes", "cpu_s", "mem_peak", "gpu_s", "energy_j"))
+_MEASURED = tuple(f"measured_{name}" for name in MeasuredRun._fields)
 _REFRESH_USAGE_MS = 300_000
 _START_TOLERANCE_MS = 600_000
-_NO_LAST_WORD = ACTIVE_STATES | {"unknown"}
+_NOT_FINAL = ACTIVE_STATES | {"unknown"}
 _JOBS_AT_ONCE = 5000
 _DISPLAY_ID = COLUMNS.index("display_id")
 
-# Slurm's accounting has no GPUs or models unless the site tracks them, and sacct prints exit status 137 as 9.
+# What a snapshot knew better than accounting does. Slurm's accounting has no GPUs or models unless the site tracks
+# them, it does not say what a job held on each node, and sacct prints exit status 137 as 9.
+_SAYS_CPUS = """LIKE '%"cpus":%'"""
 _KEPT = {
+    "allocations": f"CASE WHEN runs.allocations {_SAYS_CPUS} AND runs.node_count = excluded.node_count"
+    f" AND NOT COALESCE(excluded.allocations, '') {_SAYS_CPUS} THEN runs.allocations ELSE excluded.allocations END",
     "gpus": "COALESCE(NULLIF(excluded.gpus, 0), runs.gpus, excluded.gpus)",
     "gpu_models": "COALESCE(excluded.gpu_models, runs.gpu_models)",
     "exit_code": "CASE WHEN runs.exit_code BETWEEN 128 AND 255 AND runs.exit_code % 128 = excluded.exit_code"
@@ -85,7 +90,7 @@ def _estimated_end(run: FinishedRun) -> int:
 
 
 def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str, seen: int, seen_before: int) -> None:
-    """Store the runs of a whole snapshot. A run that has left it with no last word ends when it was last seen."""
+    """Store the runs of a whole snapshot. A run that has left it without a final state ends when it was last seen."""
     db.lock(f"runs {cluster}")
     sql = (
         f"SELECT job, submitted, started, recorded, {', '.join(_WATCHED)} FROM runs WHERE cluster = ? AND ended IS NULL"
@@ -140,7 +145,7 @@ def reconcile_runs(db: Database, cluster: str, job_ids: Collection[str]) -> None
             kept = _drop_superseded(db, stored, seen) if len(stored) > 1 else stored
             joined = join_lives(lives.get(job, ()), [(run.started, run.ended) for run in kept])
             for index, run in enumerate(kept):
-                if (measured := _measure(joined.get(index, ()))) != run.measured:
+                if (measured := measured_in(joined.get(index, ()))) != run.measured:
                     updates.append(run.key + measured)
         db.update("runs", KEYS, _MEASURED, updates)
 
@@ -176,24 +181,4 @@ def _same_run(listed: _Stored, record: _Stored, seen: int) -> bool:
     # A short run's two starts may be further apart than its length, as when a prolog comes between them.
     same_submit = listed.key[2] == record.key[2]
     near = 0 <= record.started - listed.started <= _START_TOLERANCE_MS
-    return listed.started == record.started or (same_submit and near and listed.state in _NO_LAST_WORD)
-
-
-def _measure(lives: Sequence[Life]) -> Row:
-    if not lives:
-        return (None,) * len(_MEASURED)
-    if len(lives) == 1:
-        life = lives[0]
-        return life.last_taken, 1, life.cpu_s, life.mem_peak, life.gpu_s, life.energy_j
-    peaks: dict[str, int] = {}
-    for life in lives:
-        if life.mem_peak is not None:
-            peaks[life.node] = max(life.mem_peak, peaks.get(life.node, 0))
-    return (
-        max(life.last_taken for life in lives),
-        len({life.node for life in lives}),
-        total(life.cpu_s for life in lives),
-        total(peaks.values()),
-        total(life.gpu_s for life in lives),
-        total(life.energy_j for life in lives),
-    )
+    return listed.started == record.started or (same_submit and near and listed.state in _NOT_FINAL)

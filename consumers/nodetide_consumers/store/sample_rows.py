@@ -1,20 +1,62 @@
-"""A sample as rows of `node_samples`, `job_samples` and `gpu_samples`, in the order of their columns."""
+"""A sample as rows of `node_samples`, `job_samples` and `gpu_samples`."""
 
-from collections.abc import Iterable
-from typing import TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
 
+from nodetide_consumers.model.arithmetic import storable_total
+from nodetide_consumers.model.gpus import UNKNOWN_GPU_USE, GpuUse, whole_gpus
+from nodetide_consumers.model.measures import MEASURES, mem_needed
 from nodetide_consumers.model.timing import taken_at
 from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Row, storable
-from nodetide_schemas.sample import Gpu, JobGpu, JobSample, Pressure, Sample, Traffic
-
-_Number = TypeVar("_Number", int, float)
+from nodetide_schemas.sample import Pressure, Sample, Traffic
 
 _TRUSTED_SKEW_MS = 30_000
 _LONGEST_BACKLOG_MS = 366 * DAY_MS
 _SHORTEST_INTERVAL_S = 0.001
 _NO_TRAFFIC = Traffic()
 _NO_PRESSURE = Pressure()
-_NO_GPUS = (None, None, None)
+
+
+def _fields_by_record() -> dict[str, dict[str, str]]:
+    """Return the measures that are stored just as they are sent: by the record that holds them, each column's field."""
+    records: dict[str, dict[str, str]] = defaultdict(dict)
+    for measure in MEASURES:
+        if measure.field and measure.name != "mem":
+            record, _, field = measure.field.rpartition(".")
+            records[record][measure.name] = field
+    return records
+
+
+def _getter(fields: Sequence[str]) -> Callable[[Any], Row]:
+    get = attrgetter(*fields)
+    return get if len(fields) > 1 else lambda record: (get(record),)
+
+
+_INNER_FIELDS = _fields_by_record()
+_OWN_FIELDS = _INNER_FIELDS.pop("")
+_own_values = _getter(list(_OWN_FIELDS.values()))
+_INNER = [(record, _getter(list(fields.values())), (None,) * len(fields)) for record, fields in _INNER_FIELDS.items()]
+
+_HEAD = ("cluster", "node", "epoch", "seq", "ts", "taken", "batch", "interval_s")
+NODE_COLUMNS = (
+    *_HEAD, "uptime", "cpus", "cpu_s", "cpu_busy", "cpu_user", "cpu_system", "cpu_iowait", "cpu_steal",
+    "load1", "load5", "load15",
+    "mem_total", "mem_available", "mem_free", "mem_cache", "swap_total", "swap_used",
+    "oom_kills", "pressure_cpu", "pressure_mem", "pressure_io",
+    *(f"{of}_{way}_rate" for of in ("swap", "net", "disk", "infiniband", "lustre", "nfs") for way in ("read", "write")),
+    "net_errors", "infiniband_errors", "energy_j", "power_w",
+    "gpus", "gpu_util", "gpu_mem", "gpu_power_w", "jobs", "stray_procs",
+)  # fmt: skip
+JOB_COLUMNS = (
+    *_HEAD, "job", "user_name", "name", "since", "uid", "mem", *_OWN_FIELDS, "gpus", "gpus_used", "gpu_mem",
+    *(column for fields in _INNER_FIELDS.values() for column in fields),
+)  # fmt: skip
+GPU_COLUMNS = (
+    *_HEAD[:6], "uuid", "parent", "model", "throttled",
+    "minor", "util", "mem_used", "mem_total", "power_w", "power_limit_w", "temperature_c", "errors",
+)  # fmt: skip
 
 
 def place_in_time(sample: Sample, appended: int) -> int:
@@ -43,30 +85,24 @@ def node_row(head: Row, s: Sample) -> Row:
         swap.read_rate, swap.write_rate, net.read_rate, net.write_rate, disk.read_rate, disk.write_rate,
         infiniband.read_rate, infiniband.write_rate, lustre.read_rate, lustre.write_rate, nfs.read_rate, nfs.write_rate,
         net.errors, infiniband.errors, s.energy_j, s.power_w,
-        *(_node_gpus(s.gpus) if s.gpus else (None, None, None, None)),
+        *(_node_gpus(s) if s.gpus else (None, None, None, None)),
         None if s.jobs is None else min(len(s.jobs) + s.jobs_omitted, LARGEST_INTEGER),
         None if s.strays is None else min(sum(stray.procs for stray in s.strays), LARGEST_INTEGER),
     )  # fmt: skip
 
 
-def job_rows(head: Row, sample: Sample) -> Iterable[Row]:
+def job_rows(head: Row, sample: Sample, gpus: Mapping[str, GpuUse]) -> Iterable[Row]:
     """Return a row for each life of a job. Of a life that is listed twice, the last entry counts."""
     rows = {}
     for j in sample.jobs or ():
-        io, pressure, job = j.io or _NO_TRAFFIC, j.pressure or _NO_PRESSURE, storable(j.id)
-        rows[job, j.since] = head + (
-            job, j.user and storable(j.user), j.name and storable(j.name), j.since, j.uid,
-            j.cpus, j.cpu_s, j.cpus_used,
-            mem_needed(j), j.mem_shared, j.mem_cache, j.mem_charged, j.mem_limit, j.mem_kernel_peak,
-            j.oom_kills, j.procs, j.power_w, j.energy_j,
-            io.read, io.write, io.read_rate, io.write_rate, pressure.cpu, pressure.mem, pressure.io,
-        ) + (_job_gpus(j.gpus) if j.gpus else _NO_GPUS)  # fmt: skip
+        job = storable(j.id)
+        row = (*head, job, j.user and storable(j.user), j.name and storable(j.name), j.since, j.uid, mem_needed(j))
+        row += _own_values(j) + gpus.get(j.id, UNKNOWN_GPU_USE)
+        for name, values, unknown in _INNER:
+            record = getattr(j, name)
+            row += unknown if record is None else values(record)
+        rows[job, j.since] = row
     return rows.values()
-
-
-def mem_needed(job: JobSample) -> int | None:
-    """Return the memory that a job needs. What is in swap would be in memory if there were room for it."""
-    return None if job.mem is None else min(job.mem + (job.mem_swap or 0), LARGEST_INTEGER)
 
 
 def gpu_rows(head: Row, sample: Sample) -> Iterable[Row]:
@@ -81,18 +117,8 @@ def gpu_rows(head: Row, sample: Sample) -> Iterable[Row]:
     return rows.values()
 
 
-def total(values: Iterable[_Number | None]) -> _Number | None:
-    """Return the sum of what is known, or None if nothing is. A sum of integers still fits its column."""
-    known = [value for value in values if value is not None]
-    return min(sum(known), LARGEST_INTEGER) if known else None
-
-
-def _node_gpus(devices: list[Gpu]) -> Row:
-    whole = [gpu for gpu in devices if gpu.parent is None]  # a MIG device's memory is also its parent's
+def _node_gpus(sample: Sample) -> Row:
+    whole = whole_gpus(sample)
     shares = [gpu.util for gpu in whole if gpu.util is not None]
     util = sum(shares) / len(shares) if shares else None
-    return len(whole), util, total(gpu.mem_used for gpu in whole), total(gpu.power_w for gpu in whole)
-
-
-def _job_gpus(gpus: list[JobGpu]) -> Row:
-    return len(gpus), total(gpu.util for gpu in gpus), total(gpu.mem for gpu in gpus)
+    return len(whole), util, storable_total(gpu.mem_used for gpu in whole), storable_total(gpu.power_w for gpu in whole)

@@ -2,15 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from nodetide_consumers.model.arithmetic import storable_total
+from nodetide_consumers.model.lives import Life
+from nodetide_consumers.model.measures import MEASURES
 from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import DAY_MS, Database, Row
-from nodetide_consumers.store.lives import Life
-from nodetide_consumers.store.sample_rows import total
 from nodetide_consumers.store.snapshots import USER_COLUMNS
-from nodetide_schemas.history import Columns, History
+from nodetide_schemas.history import Columns, History, Run
 
 MAX_POINTS = 2000
 MAX_NODES_SHOWN = 64
@@ -20,7 +21,7 @@ _STEPS_S = (1, 2, 5, 10, 20, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 
 _MAX_RAW_ROWS = 150_000
 _MAX_CELLS = 50_000
 _SETTLING_MS = 15_000
-_USER_RATES = {"cpu_s": "cpus_used", "mem_byte_s": "mem", "gpu_s": "gpus_used", "energy_j": "power_w"}
+_USER_RATES = {measure.user: measure.name for measure in MEASURES if measure.user}
 
 
 class Steps(NamedTuple):
@@ -57,15 +58,15 @@ def node_history(
     sql = "SELECT MAX(interval_s) FROM agent_epochs WHERE cluster = ? AND node = ? AND last_taken >= ?"
     interval_ms = (db.query(sql, (cluster, node, since))[0][0] or 0) * 1000
     steps = Steps.covering(since, until, points, max(interval_ms, _shortest_step(db, cluster, since)))
-    rows = _read_steps(db, cluster, "node", "node = ?", (node,), m.NODE_MEASURES, steps)
-    values = _columns(rows, m.NODE_MEASURES, steps)
+    rows = _read_steps(db, cluster, "node", "node = ?", (node,), m.NODE_AGGREGATES, steps)
+    values = _columns(rows, m.NODE_AGGREGATES, steps)
     allocated = ("available", "cpus_alloc", "mem_alloc", "gpus_alloc")
     scheduled = _scheduler_values(db, cluster, "node_states", "node", scheduled_as, allocated, steps)
     return steps.history(values | scheduled)
 
 
 def job_history(
-    db: Database, cluster: str, lives: Sequence[Life], since: int | None, until: int | None, points: int
+    db: Database, cluster: str, run: Run, lives: Sequence[Life], since: int | None, until: int | None, points: int
 ) -> History:
     """Return the history of one run, given its lives."""
     first, last = min(life.first_taken for life in lives), max(life.last_taken for life in lives)
@@ -78,11 +79,16 @@ def job_history(
     steps = Steps.covering(since, until, min(points, max(30, _MAX_CELLS // nodes)), shortest)
     where = f"job = ? AND since IN ({', '.join({str(life.since) for life in lives})})"
     rows: dict[str, list[Row]] = defaultdict(list)
-    for row in _read_steps(db, cluster, "job", where, (lives[0].job,), m.JOB_MEASURES, steps):
+    for row in _read_steps(db, cluster, "job", where, (lives[0].job,), m.JOB_AGGREGATES, steps):
         rows[row[0]].append(row)
-    by_node = {node: _columns(rows[node], m.JOB_MEASURES, steps) for node in sorted(rows)}
+    by_node = {node: _columns(rows[node], m.JOB_AGGREGATES, steps) for node in sorted(rows)}
+    if not (run.job and run.job.gpus):
+        _drop_idle_gpus(by_node.values())
     values: Columns = {
-        name: [total(step) for step in zip(*(node[name] for node in by_node.values() if name in node), strict=True)]
+        name: [
+            storable_total(step)
+            for step in zip(*(node[name] for node in by_node.values() if name in node), strict=True)
+        ]
         for name in sorted({name for columns in by_node.values() for name in columns})
     }
     reported: list[float | None] = steps.blank()
@@ -103,10 +109,10 @@ def user_history(db: Database, cluster: str, user: str, since: int, until: int, 
     # Job samples have no index by user, so the pending ones are found by their batch alone.
     pending = f"batch >= {first_batch} AND {m.PENDING} AND taken >= {oldest_pending}" if first_batch else "false"
     rows = db.query(
-        f"SELECT step, {m.merged(m.USER_MEASURES)} FROM ("
-        f"SELECT {index} AS step, {m.names(m.USER_MEASURES)} FROM user_rollups"
+        f"SELECT step, {m.merged(m.USER_AGGREGATES)} FROM ("
+        f"SELECT {index} AS step, {m.names(m.USER_AGGREGATES)} FROM {db.table('user_rollups')}"
         f" WHERE cluster = ? AND user_name = ? AND {period}"
-        f" UNION ALL SELECT {index}, {m.of_raw(m.USER_MEASURES)} FROM job_samples"
+        f" UNION ALL SELECT {index}, {m.of_raw(m.USER_AGGREGATES)} FROM {db.table('job_samples')}"
         f" WHERE {pending} AND cluster || '' = ? AND {m.OWNER} = ? AND {period} GROUP BY 1"
         ") AS parts GROUP BY step",
         (cluster, user) * 2,
@@ -114,13 +120,22 @@ def user_history(db: Database, cluster: str, user: str, since: int, until: int, 
     values: Columns = defaultdict(steps.blank)
     for step, *amounts in rows:
         seconds = min(steps.length, settled - steps.first - step * steps.length) / 1000
-        for measure, amount in zip(m.USER_MEASURES, amounts, strict=True):
+        for aggregate, amount in zip(m.USER_AGGREGATES, amounts, strict=True):
             if amount is not None:
-                values[_USER_RATES[measure.column]][step] = amount / seconds
+                values[_USER_RATES[aggregate.column]][step] = amount / seconds
     allocated = _scheduler_values(
         db, cluster, "user_allocations", "user_name", user, USER_COLUMNS, steps, no_row_is_zero=True
     )
+    if not any(allocated.get("gpus_alloc", ())):
+        _drop_idle_gpus([values])
     return steps.history(dict(values) | allocated)
+
+
+def _drop_idle_gpus(histories: Collection[Columns]) -> None:
+    """Every job on a node with GPUs is stored with its use of them. For one that holds none, zeros are not news."""
+    if not any(any(columns.get("gpus_used", ())) or "gpu_mem" in columns for columns in histories):
+        for columns in histories:
+            columns.pop("gpus_used", None)
 
 
 def _shortest_step(db: Database, cluster: str, since: int) -> int:
@@ -133,36 +148,37 @@ def _step_index(steps: Steps) -> str:
 
 
 def _read_steps(
-    db: Database, cluster: str, kind: str, where: str, parameters: Row, measures: list[m.Aggregate], steps: Steps
+    db: Database, cluster: str, kind: str, where: str, parameters: Row, aggregates: list[m.Aggregate], steps: Steps
 ) -> list[Row]:
-    """Return the node, the step's index and the measures, for each node and step that has samples."""
+    """Return the node, the step's index and the aggregates, for each node and step that has samples."""
     where = f"cluster = ? AND {where} AND taken >= ? AND taken < ?"
-    raw = f"SELECT node, {_step_index(steps)} AS step, {m.of_raw(measures)} FROM {kind}_samples WHERE {where}"
+    samples, rollups = db.table(f"{kind}_samples"), db.table(f"{kind}_rollups")
+    raw = f"SELECT node, {_step_index(steps)} AS step, {m.of_raw(aggregates)} FROM {samples} WHERE {where}"
     whole = (cluster, *parameters, steps.first, steps.end)
     if steps.length < m.ROLLUP_MS:
         return db.query(f"{raw} GROUP BY 1, 2", whole)
     sql = "SELECT COALESCE(MIN(first_taken), ?) FROM pending_batches WHERE cluster = ?"
     oldest_pending = db.query(sql, (steps.end, cluster))[0][0]
     return db.query(
-        f"SELECT node, step, {m.merged(measures)} FROM ({raw} AND {m.PENDING} GROUP BY 1, 2"
-        f" UNION ALL SELECT node, {_step_index(steps)}, {m.names(measures)} FROM {kind}_rollups WHERE {where}"
+        f"SELECT node, step, {m.merged(aggregates)} FROM ({raw} AND {m.PENDING} GROUP BY 1, 2"
+        f" UNION ALL SELECT node, {_step_index(steps)}, {m.names(aggregates)} FROM {rollups} WHERE {where}"
         ") AS parts GROUP BY 1, 2",
         (cluster, *parameters, max(steps.first, oldest_pending), steps.end, *whole),
     )
 
 
-def _columns(rows: Sequence[Row], measures: list[m.Aggregate], steps: Steps) -> Columns:
+def _columns(rows: Sequence[Row], aggregates: list[m.Aggregate], steps: Steps) -> Columns:
     columns: Columns = {}
-    for position, measure in enumerate(measures, 2):
-        if measure.column == "samples" or measure.column.endswith("_n"):
+    for position, aggregate in enumerate(aggregates, 2):
+        if aggregate.column == "samples" or aggregate.column.endswith("_n"):
             continue
-        is_mean = measure.column.endswith("_sum")  # its count comes next
+        is_mean = aggregate.column.endswith("_sum")  # its count comes next
         values = steps.blank()
         for row in rows:
             if (value := row[position]) is not None:
                 values[row[1]] = value / row[position + 1] if is_mean else value
         if values.count(None) < steps.number:
-            columns[measure.column.removesuffix("_sum")] = values
+            columns[aggregate.column.removesuffix("_sum")] = values
     return columns
 
 
@@ -214,7 +230,7 @@ def _telling_nodes(by_node: dict[str, Columns]) -> dict[str, Columns]:
     """Keep the nodes that explain a job's trouble: the least busy, and those nearest to running out of memory."""
     if len(by_node) <= MAX_NODES_SHOWN:
         return by_node
-    least_busy = sorted(by_node, key=lambda node: total(by_node[node].get("cpus_used", ())) or 0)
+    least_busy = sorted(by_node, key=lambda node: storable_total(by_node[node].get("cpus_used", ())) or 0)
     rest = least_busy[MAX_NODES_SHOWN // 2 :]
     rest.sort(key=lambda node: -max(filter(None, by_node[node].get("mem_peak", ())), default=0))
     return {node: by_node[node] for node in sorted(least_busy[: MAX_NODES_SHOWN // 2] + rest[: MAX_NODES_SHOWN // 2])}

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from nodetide_consumers.model.arithmetic import storable_total
 from nodetide_consumers.store.database import LARGEST_INTEGER, Database, Row, storable
+from nodetide_consumers.store.node_hosts import write_hosts
 from nodetide_consumers.store.runs import write_listed
-from nodetide_consumers.store.sample_rows import total
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node, Snapshot
 
 _NODE_COLUMNS = (
@@ -34,6 +35,7 @@ def write_snapshot(db: Database, cluster: str, snapshot: Snapshot, taken: int) -
     if is_fresh(snapshot, "nodes"):
         states = {storable(node.name): _node_state(node) for node in snapshot.nodes}
         _write_changes(db, cluster, "node_states", "node", _NODE_COLUMNS, states, taken)
+        write_hosts(db, cluster, snapshot.nodes)
     if is_fresh(snapshot, "jobs"):
         db.execute("UPDATE clusters SET jobs_seen = ? WHERE cluster = ?", (taken, cluster))
         write_listed(db, cluster, snapshot.jobs, snapshot.scheduler, taken, seen_before or taken)
@@ -57,7 +59,7 @@ def _by_user(jobs: Iterable[Job]) -> dict[str, Row]:
 
 
 def _allocation(active: list[Job], pending: int) -> Row:
-    held = [total(getattr(job, name) for job in active) if active else 0 for name in ("cpus", "mem", "gpus")]
+    held = [storable_total(getattr(job, name) for job in active) if active else 0 for name in ("cpus", "mem", "gpus")]
     return len(active), min(pending, LARGEST_INTEGER), *held
 
 

@@ -8,11 +8,15 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable
-from nodetide_schemas.codec import encode
+from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable, json_parameter
 from nodetide_schemas.errors import NodetideError
 
-_DIALECT = {"serial_key": "INTEGER PRIMARY KEY AUTOINCREMENT", "by_time": "", "often_updated": "WITHOUT ROWID"}
+_DIALECT = {
+    "serial_key": "INTEGER PRIMARY KEY AUTOINCREMENT",
+    "by_time": "",
+    "often_updated": "WITHOUT ROWID",
+    "postgresql_only": "--",
+}
 _BUSY_TIMEOUT_S = 30.0
 _EXPIRED_AT_ONCE = 50_000
 
@@ -96,9 +100,8 @@ class SqliteDatabase(Database):
         while rows := cursor.fetchmany(size):
             yield rows
 
-    def append(self, table: str, rows: Sequence[Row]) -> None:
-        if rows:
-            self._db.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
+    def append(self, table: str, columns: Sequence[str], rows: Sequence[Row]) -> None:
+        self.insert(table, columns, rows)
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
         sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({','.join('?' * len(columns))}) {on_conflict}"
@@ -110,14 +113,14 @@ class SqliteDatabase(Database):
         split = len(keys)
         self._db.executemany(f"UPDATE {table} SET {changes} WHERE {match}", [row[split:] + row[:split] for row in rows])
 
-    def new_batch(self, cluster: str, first_taken: int, row_count: int) -> int:
-        sql = "INSERT INTO pending_batches (cluster, first_taken, row_count) VALUES (?, ?, ?)"
-        return self._db.execute(sql, (cluster, first_taken, row_count)).lastrowid or 0
+    def new_batch(self, cluster: str, first_taken: int, row_count: int, tables_version: int) -> int:
+        sql = "INSERT INTO pending_batches (cluster, first_taken, row_count, tables_version) VALUES (?, ?, ?, ?)"
+        return self._db.execute(sql, (cluster, first_taken, row_count, tables_version)).lastrowid or 0
 
     def one_of(self, values: Collection[str]) -> tuple[str, Any]:
-        return "IN (SELECT value FROM json_each(?))", encode(list(values)).decode()
+        return "IN (SELECT value FROM json_each(?))", json_parameter(list(values))
 
-    def lock(self, name: str, *, wait: bool = True) -> bool:
+    def lock(self, name: str, *, wait: bool = True, shared: bool = False) -> bool:
         return True  # the transaction already excludes every other writer
 
     def columns(self, table: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from nodetide_consumers.store import findings, retention, rollups, runs, series, snapshots
 from nodetide_consumers.store.database import LARGEST_INTEGER, RAW_TABLES, Database, Row, storable
-from nodetide_consumers.store.migrate import migrate, require_current
+from nodetide_consumers.store.migrate import current_version, migrate, prepare_reading, write_transaction
 from nodetide_consumers.store.run_reads import began, read_runs, resolve_job
 from nodetide_consumers.store.sample_rows import place_in_time
 from nodetide_consumers.store.samples import Written, write_samples
@@ -26,14 +26,20 @@ class Store:
     """Any thread may call it, one at a time. Times are Unix milliseconds.
 
     Each write is durable when it returns, and doing it again changes nothing. A call raises StoreUnavailable while the
-    database is away, and a later call connects again.
+    database is away, and a later call connects again. A write raises NodetideError, and changes nothing, once a
+    newer release has upgraded the tables.
     """
 
     def __init__(self, db: Database, cluster: str, *, read_only: bool) -> None:
         self.cluster = cluster
         self._db = db
         self._lock = threading.RLock()
-        identity = require_current(db) if read_only else migrate(db)
+        if read_only:
+            with db.snapshot():
+                identity = prepare_reading(db)
+        else:
+            identity = migrate(db)
+        self._is_older = identity.version < current_version()
         self.id = identity.id
         """Tells this store from every other."""
         self._created = identity.created
@@ -53,12 +59,14 @@ class Store:
 
     @contextmanager
     def _writing(self) -> Iterator[Database]:
-        with self._lock, self._db.transaction():
+        with self._lock, write_transaction(self._db):
             yield self._db
 
     @contextmanager
     def _reading(self) -> Iterator[Database]:
         with self._lock, self._db.snapshot():
+            if self._is_older:  # a sink may upgrade the tables at any time
+                self._is_older = prepare_reading(self._db).version < current_version()
             yield self._db
 
     def write_samples(self, samples: Iterable[tuple[Sample, int]]) -> Written:
@@ -130,7 +138,7 @@ class Store:
             job_ids = resolve_job(db, self.cluster, storable(job), whole_array=False)
             for run, lives in reversed(read_runs(db, self.cluster, job_ids)):
                 if run.usage and run.usage.last_taken >= (since or 0) and (until is None or began(run) <= until):
-                    return series.job_history(db, self.cluster, lives, since, until, points)
+                    return series.job_history(db, self.cluster, run, lives, since, until, points)
         return History(step=0, times=[], values={})
 
     def job_runs(self, job: str) -> list[Run]:
@@ -173,6 +181,11 @@ class Store:
         """Return a table's columns with their types: text, integer, bigint, double precision or boolean."""
         with self._reading() as db:
             return db.columns(table)
+
+    def table(self, name: str) -> str:
+        """Return what follows FROM in a query that uses columns which an older store may lack."""
+        with self._reading() as db:
+            return db.table(name)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         """Run a SELECT on the documented tables, with `?` for each parameter."""

@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from nodetide_consumers.advice.outcome import FAILED_STATES
-from nodetide_consumers.advice.use import highest
+from nodetide_consumers.model.arithmetic import highest
+from nodetide_consumers.model.job_totals import all_nodes_report
 from nodetide_consumers.terminal.cells import TableColumn, bar, number, plain, severity, table
 from nodetide_consumers.terminal.sparkline import sparkline
 from nodetide_consumers.terminal.views import JOB_COLUMNS
@@ -104,8 +105,8 @@ def _facts(detail: JobDetail) -> Iterator[RenderableType]:
     for line in lines:
         if facts := [Text.assemble((f"{name} ", "dim"), plain(value)) for name, value in line.items() if value]:
             yield Text("  ").join(facts)
-    if is_single and job.state == "running" and job.nodes_reporting < (job.nodes or 0):
-        yield Text(f"{job.nodes_reporting} of its {counted(job.nodes or 0, 'node')} report it now.", "yellow")
+    if is_single and job.state == "running" and job.nodes and not all_nodes_report(job):
+        yield Text(f"{job.nodes_reporting} of its {counted(job.nodes, 'node')} report it now.", "yellow")
 
 
 def _request(job: JobState) -> str:

@@ -54,7 +54,8 @@ class TrackedJob:
         self.life = life
         self.key = life_key(reader.cgroup, identity)
         uid = reader.cgroup.parts.get("uid")
-        self.sample = JobSample(id=identity.id, uid=int(uid) if uid else None, since=life.since)
+        kind = "pod" if reader.cgroup.scheduler == "kubernetes" else "batch"
+        self.sample = JobSample(id=identity.id, kind=kind, uid=int(uid) if uid else None, since=life.since)
         self.pids: Pids = {}
         self.rate = CpuRate()
         self.detail_reads = 0

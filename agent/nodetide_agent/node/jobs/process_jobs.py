@@ -26,6 +26,7 @@ class ProcessJobs:
         self, groups: Mapping[str, Sequence[Process]], now: float, node_cpus: int | None, *, sessions: bool
     ) -> list[JobSample]:
         before, self.followed = self.followed, {}
+        kind = "session" if sessions else "batch"
         jobs = []
         for job_id, members in groups.items():
             running = [process for process in members if not process.stat.is_zombie]
@@ -33,7 +34,7 @@ class ProcessJobs:
                 continue
             first = min(running, key=lambda process: (process.pid != process.stat.session, process.stat.start_ticks))
             followed = self.followed[job_id] = self._follow(job_id, members, before.get(job_id), sessions)
-            job = JobSample(id=job_id, since=followed.life.since, procs=len(running))
+            job = JobSample(id=job_id, kind=kind, since=followed.life.since, procs=len(running))
             if sessions:
                 busiest = max(running, key=lambda process: process.stat.own_ticks)
                 job.uid, job.name = first.status.uid, clean_text(busiest.stat.name)

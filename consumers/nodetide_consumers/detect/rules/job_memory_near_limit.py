@@ -1,7 +1,8 @@
 """A job close to its memory limit on some node."""
 
-from nodetide_consumers.detect.facts import JobFacts, memory_limit
+from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
+from nodetide_consumers.model.present_use import memory_limit
 from nodetide_consumers.wording import size
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import Share

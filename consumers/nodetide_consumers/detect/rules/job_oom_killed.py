@@ -2,9 +2,10 @@
 
 from math import inf
 
-from nodetide_consumers.detect.facts import JobFacts, memory_limit
+from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
 from nodetide_consumers.model.joined import JobPart
+from nodetide_consumers.model.present_use import memory_limit
 from nodetide_consumers.wording import counted
 from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.settings.detect import RuleSettings, Window

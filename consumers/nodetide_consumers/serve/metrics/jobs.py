@@ -5,23 +5,18 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.model.measures import MEASURES
 from nodetide_consumers.prometheus_text import Column, Field, MetricFamily, family, field_families, label, series
 from nodetide_schemas.state import WAIT_BOUNDS, GroupState, Waits
 
 _USE = (
     Field("cpus_allocated", "cpus_alloc", "CPUs allocated."),
-    Field("cpus_used", "cpus_used", "CPU seconds a second."),
-    Field("cpu_efficiency_ratio", "cpu_efficiency", "CPUs used over those allocated, of jobs that all nodes report."),
     Field("memory_allocated_bytes", "mem_alloc", "Memory allocated."),
-    Field("memory_bytes", "mem_used", "Memory in use that cannot be reclaimed."),
-    Field("memory_cache_bytes", "mem_cache", "Page cache."),
-    Field("memory_swap_bytes", "mem_swap", "Memory in swap."),
-    Field("memory_efficiency_ratio", "mem_efficiency", "Memory in use or in swap over that allocated, likewise."),
     Field("gpus_allocated", "gpus_alloc", "GPUs allocated."),
-    Field("gpus_used", "gpus_used", "The sum of the allocated GPUs' utilisation."),
+    *(Field(each.metric.name, each.live, each.metric.help) for each in MEASURES if each.metric and each.live),
+    Field("cpu_efficiency_ratio", "cpu_efficiency", "CPUs used over those allocated, of jobs that all nodes report."),
+    Field("memory_efficiency_ratio", "mem_efficiency", "Memory in use or in swap over that allocated, likewise."),
     Field("gpu_efficiency_ratio", "gpu_efficiency", "GPUs used over those allocated, likewise."),
-    Field("gpu_memory_bytes", "gpu_mem", "GPU memory held."),
-    Field("power_watts", "power_w", "The share of the nodes' power."),
 )
 _GROUP = (
     Field("jobs_running", "jobs_running", "Running jobs."),

@@ -1,17 +1,16 @@
 """The `jobs` of the LRMS description."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from nodetide_consumers.model.job_ids import JobIndex
+from nodetide_consumers.model.run_figures import elapsed
 from nodetide_schemas.lrms import Measured
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Snapshot
 
 _STATUS = {"pending": "Q", "configuring": "R", "running": "R", "suspended": "S", "requeued": "Q", "unknown": "O"}
 _MOST_TELLING_FIRST = ("R", "S", "Q", "H", "O", "E", "EXECUTED")
-_TASK_ID = re.compile(r"([0-9]+)[_.\[]([0-9]{1,10})\]?")
-_TASK_RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 
 
 def present(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,45 +22,9 @@ def kilobytes(size: int | None) -> int | None:
     return None if size is None else size // 1024
 
 
-class JobIndex:
-    """Finds jobs by any id that their batch system accepts."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._scheduler = snapshot.scheduler
-        self._by_id: dict[str, Job] = {}
-        self._arrays: defaultdict[str, list[Job]] = defaultdict(list)
-        for job in snapshot.jobs:
-            self._by_id[job.id] = self._by_id[job.display_id or job.id] = job
-            if job.array_id:
-                self._arrays[job.array_id].append(job)
-
-    def find(self, asked: str) -> list[Job]:
-        """Return the job, or all that is left of an array, or nothing."""
-        if self._scheduler == "pbs":
-            asked = asked.partition(".")[0].removesuffix("[]")
-        elif self._scheduler == "htcondor" and not asked.replace(".", "").isdecimal():
-            asked = asked.partition(".")[0]  # A-REX keeps a job's id as CLUSTER.HOSTNAME.
-        if asked in self._arrays:
-            return self._arrays[asked]
-        if job := self._by_id.get(asked) or (self._by_id.get(f"{asked}.0") if self._scheduler == "htcondor" else None):
-            return [job]
-        if self._scheduler == "fork":
-            return [job for job in self._by_id.values() if job.id.endswith(f":{asked}")]
-        task = _TASK_ID.fullmatch(asked)
-        return [job for job in self._arrays.get(task[1], []) if _stands_for(job, int(task[2]))] if task else []
-
-
-def _stands_for(folded: Job, task: int) -> bool:
-    """Say whether a folded array, shown as `21_[1-9:2%4]` or `21.1-9:2`, includes a task."""
-    if folded.array_task is not None:
-        return folded.array_task == task
-    ranges = _TASK_RANGE.findall((folded.display_id or "").removeprefix(folded.array_id or "").partition("%")[0])
-    return not ranges or any(task in range(int(a), int(b or a) + 1, int(step or 1)) for a, b, step in ranges)
-
-
 def describe_jobs(snapshot: Snapshot, asked: Mapping[str, str], measured: Mapping[str, Measured]) -> dict[str, Any]:
     """Describe the jobs whose ids are the values of `asked`, under its keys."""
-    index = JobIndex(snapshot)
+    index = JobIndex(snapshot.scheduler, snapshot.jobs)
     ranks = _ranks(snapshot.jobs)
     return {key: _describe(index.find(job_id), snapshot, ranks, measured) for key, job_id in asked.items()}
 
@@ -126,7 +89,7 @@ def _use(job: Job, measured: Mapping[str, Measured]) -> Measured:
 def _walltime(job: Job, snapshot: Snapshot) -> float | None:
     if job.time_used is not None or job.start is None:
         return job.time_used
-    return max(0.0, ((job.end or snapshot.ts) - job.start) / 1000 - (job.time_suspended or 0))
+    return elapsed(job, snapshot.ts)
 
 
 def _cpu_time_asked(job: Job, scheduler: str) -> float | None:

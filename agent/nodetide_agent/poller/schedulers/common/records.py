@@ -1,17 +1,19 @@
 """Turning raw entries into records, so that a damaged entry costs only itself."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from nodetide_agent.poller.schedulers.formats import BadRow
 from nodetide_agent.poller.schedulers.losses import Losses, current_losses
-from nodetide_schemas.scheduler import Allocation
+from nodetide_schemas.scheduler import Allocation, Job
 
 RawT = TypeVar("RawT")
 RecordT = TypeVar("RecordT")
 
 Fields = Mapping[str, str]
+
+_MOST_TASK_RANGES = 1000  # keeps a job's record small enough for one message
 
 
 class UnreadableState(ValueError):
@@ -110,3 +112,11 @@ def name_gpus(allocations: Iterable[Allocation], devices: Iterable[tuple[str, st
 
 def node_list(allocations: Iterable[Allocation]) -> str | None:
     return ",".join(allocation.node for allocation in allocations) or None
+
+
+def fold_tasks(job: Job, tasks: Sequence[range] | None) -> None:
+    """Make a record stand for these tasks of its array. Ranges that are unknown or empty leave it standing for one."""
+    if tasks and (count := sum(map(len, tasks))):
+        job.count = count
+        if len(tasks) <= _MOST_TASK_RANGES:
+            job.array_ranges = [(each.start, each.stop - 1, each.step) for each in tasks]

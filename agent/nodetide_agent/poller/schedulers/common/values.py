@@ -128,15 +128,19 @@ def seconds_between(earlier: int | None, later: int | None) -> float | None:
     return None if earlier is None or later is None else max(0, later - earlier) / 1000
 
 
-def count_indices(text: str) -> int:
-    """Count the members of a list of ranges such as `1-10:3,20`."""
-    members = 0
+def index_ranges(text: str) -> list[range]:
+    """Read a list of ranges such as `1-10:3,20`."""
+    ranges = []
     for part in text.split(","):
         match = _INDEX_RANGE.fullmatch(part.strip())
         if not match:
             raise ValueError(f"{part[:40]!r} is not a range of numbers")
-        members += len(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
-    return members
+        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return ranges
+
+
+def count_indices(text: str) -> int:
+    return sum(map(len, index_ranges(text)))
 
 
 def short_reason(text: str | None) -> str | None:

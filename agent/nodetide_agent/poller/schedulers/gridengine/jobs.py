@@ -13,6 +13,7 @@ from nodetide_agent.poller.schedulers.common.records import (
     Fields,
     UnreadableState,
     convert_each,
+    fold_tasks,
     merge_allocations,
     node_list,
     required,
@@ -90,7 +91,7 @@ def _listed_job(rows: list[QstatRow], zone: tzinfo | None, scopes: Scopes) -> Jo
     if tasks and not tasks.isdigit():
         job = new_job(number, None, state)
         job.array_id, job.display_id = number, f"{number}.{tasks}"
-        job.count = optional("tasks", values.count_indices, tasks) or 1
+        fold_tasks(job, optional("tasks", values.index_ranges, tasks))
     else:
         job = new_job(number, tasks, state)
     if not _STATE_LETTERS.fullmatch(letters):
@@ -197,7 +198,7 @@ def _detailed_job(element: Element, task: Element | None) -> Job:
     if is_array and task is None:
         first, last, step = (element.findtext(f"JB_ja_structure//RN_{end}", "1") for end in ("min", "max", "step"))
         job.array_id = job.id
-        job.count = optional("JB_ja_structure", values.count_indices, f"{first}-{last}:{step}") or 1
+        fold_tasks(job, optional("JB_ja_structure", values.index_ranges, f"{first}-{last}:{step}"))
     job.name = _name(fields.get("JB_job_name"))
     job.user = fields.get("JB_owner") or None
     granted = _pairs(task, "JG_qname", "JG_slots")

@@ -209,6 +209,7 @@ def _unmaterialized(ad: Fields) -> Job | None:
         display_id=f"{like.array_id}.{first}" + (f"-{total - 1}" if total - first > 1 else ""),
         array_task=None,
         count=total - first,
+        array_ranges=[(first, total - 1, 1)],
         held=held,
         reason="held" if held else "not materialized yet",
     )

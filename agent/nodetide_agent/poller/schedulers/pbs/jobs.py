@@ -9,6 +9,7 @@ from nodetide_agent.poller.schedulers.common.records import (
     Fields,
     UnreadableState,
     convert_each,
+    fold_tasks,
     merge_allocations,
     name_gpus,
     node_list,
@@ -71,9 +72,9 @@ def _folded_array(fields: Fields, zone: tzinfo | None) -> Job | None:
     indices = fields.get("array_indices_remaining") or fields.get("job_array_request", "").partition("%")[0]
     if indices == "-":
         return None
-    tasks = optional("the array's indices", values.count_indices, indices) if indices else None
-    job.count = 1 if tasks is None else tasks
-    return job if job.count else None
+    tasks = optional("the array's indices", values.index_ranges, indices) if indices else None
+    fold_tasks(job, tasks)
+    return job if tasks is None or any(tasks) else None
 
 
 def job_from(fields: Fields, zone: tzinfo | None) -> Job:

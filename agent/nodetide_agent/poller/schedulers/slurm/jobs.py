@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from nodetide_agent.poller.schedulers.common.records import UnreadableState
+from nodetide_agent.poller.schedulers.common.records import UnreadableState, fold_tasks
 from nodetide_agent.poller.schedulers.losses import optional
 from nodetide_agent.poller.schedulers.slurm import values
 from nodetide_agent.poller.schedulers.slurm.hostlist import expand_hosts
@@ -69,8 +69,8 @@ def set_array(job: Job, array_id: str, tasks: str) -> None:
     if tasks.isdecimal():
         job.array_task = int(tasks)
         job.display_id = f"{array_id}_{tasks}"
-    elif tasks and (count := optional("the array's tasks", values.task_count, tasks)):
-        job.count = count
+    elif tasks and (ranges := optional("the array's tasks", values.task_ranges, tasks)):
+        fold_tasks(job, ranges)
         job.display_id = f"{array_id}_[{tasks}]"
 
 

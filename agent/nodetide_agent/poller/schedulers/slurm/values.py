@@ -125,9 +125,9 @@ def ranges(value: str) -> list[range]:
     return found
 
 
-def task_count(tasks: str) -> int:
-    """Count the tasks of a folded array, such as `1-10:3,20%2`."""
-    return sum(map(len, ranges(tasks.partition("%")[0])))
+def task_ranges(tasks: str) -> list[range]:
+    """Read the tasks of a folded array, such as `1-10:3,20%2`."""
+    return ranges(tasks.partition("%")[0])
 
 
 def tasks_of_mask(mask: str) -> str:

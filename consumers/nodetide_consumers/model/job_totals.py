@@ -1,22 +1,17 @@
-"""A job's values, summed over its nodes."""
+"""A job's summary: its present while nodes report it, and its whole run once it is stored."""
 
 from nodetide_consumers.model.arithmetic import ratio, total
 from nodetide_consumers.model.joined import JobPart, LiveJob
+from nodetide_consumers.model.measures import MEASURES
+from nodetide_consumers.model.present_use import whole_use
+from nodetide_consumers.model.run_figures import MeasuredRun, are_all_nodes, elapsed, mean_cpus, node_count
+from nodetide_consumers.model.run_use import record_of, run_use
 from nodetide_schemas.history import Run
 from nodetide_schemas.sample import StrayUse
 from nodetide_schemas.scheduler import Allocation, Job
 from nodetide_schemas.state import JobState, PartState
 
-_SUMMED = {
-    "cpus_used": "cpus_used",
-    "cpu_s": "cpu_s",
-    "mem_used": "mem",
-    "mem_cache": "mem_cache",
-    "mem_swap": "mem_swap",
-    "power_w": "power_w",
-    "energy_j": "energy_j",
-    "oom_kills": "oom_kills",
-}
+_SUMMED = [(measure.live, measure.field) for measure in MEASURES if measure.live and measure.field]
 
 
 def job_state(job: LiveJob) -> JobState:
@@ -29,26 +24,25 @@ def job_state(job: LiveJob) -> JobState:
     return state
 
 
-def run_state(run: Run) -> JobState:
-    """Summarise a stored run. Accounting's CPU time wins over what agents measured."""
-    job, usage = run.job, run.usage
-    if job is not None:
-        state = _scheduled_state(job)
-    else:
-        state = JobState(id=run.id, name=run.name, state="unknown", nodes=len(run.by_node))
-    state.user = run.user
-    if usage is not None:
-        state.start = state.start or usage.first_taken
-        state.end = state.end if job else usage.last_taken
-        state.nodes_reporting, state.cpus_alloc = len(run.by_node), state.cpus_alloc or usage.cpus
-        state.cpus_used, state.cpu_s, state.mem_used = usage.cpus_used, usage.cpu_s, usage.mem_peak
+def run_state(run: Run, now: int) -> JobState:
+    """Summarise a stored run by the same figures as its review and the reports."""
+    job = record_of(run)
+    state, use = _scheduled_state(job), run_use(job, run, (), now)
+    state.user, state.nodes_reporting = run.user, len(run.by_node)
+    if job.start is not None:
+        state.cpus_alloc, state.cpus_used, state.cpu_s = use.cpus_alloc, use.cpus_used, use.cpu_s
+        state.cpu_efficiency = ratio(state.cpus_used, state.cpus_alloc)
+        state.mem_used = use.measured.mem_peak if use.mem_peak is None else use.mem_peak
+        state.mem_efficiency = ratio(use.mem_peak, use.mem_alloc)
+        state.gpus_alloc, state.gpus_used = use.gpus_alloc or job.gpus, use.gpus_used
+        state.gpu_efficiency = ratio(state.gpus_used, state.gpus_alloc)
+    if (usage := run.usage) is not None:
         state.gpu_mem, state.energy_j, state.oom_kills = usage.gpu_mem_peak, usage.energy_j, usage.oom_kills
-        if state.nodes_reporting >= (state.nodes or 1):
-            state.cpu_efficiency = ratio(state.cpus_used, state.cpus_alloc)
-            state.mem_efficiency = ratio(state.mem_used, state.mem_alloc)
-    if job is not None and job.cpu_s is not None:
-        _add_accounted(state, job)
     return state
+
+
+def all_nodes_report(state: JobState) -> bool:
+    return are_all_nodes(state.nodes_reporting, state.nodes)
 
 
 def part_state(part: JobPart, user: str | None) -> PartState:
@@ -61,6 +55,7 @@ def part_state(part: JobPart, user: str | None) -> PartState:
         cpu_efficiency=ratio(part.measured.cpus_used, part.cpus),
         mem_alloc=part.mem,
         gpus_alloc=(part.allocation and part.allocation.gpus) or len(gpus) or None,
+        gpus_used=part.gpus.used,
         gpus=gpus,
         measured=part.measured,
     )
@@ -92,7 +87,7 @@ def _scheduled_state(job: Job) -> JobState:
         start=job.start,
         end=job.end,
         time_limit=job.time_limit,
-        nodes=len(job.allocations) or job.nodes,
+        nodes=node_count(job),
         cpus_alloc=job.cpus,
         mem_alloc=job.mem,
         gpus_alloc=job.gpus,
@@ -107,35 +102,29 @@ def _unscheduled_state(job: LiveJob) -> JobState:
 
 
 def _add_accounted(state: JobState, job: Job) -> None:
-    state.cpu_s = job.cpu_s
-    state.cpu_efficiency = ratio(job.cpu_s, (job.cpus or 0) * (job.time_used or 0))
+    """Live state has forgotten what agents measured, so it cannot check a CPU time of 0, and leaves that out."""
+    if job.cpu_s:
+        state.cpu_s, state.cpus_used = job.cpu_s, mean_cpus(job, MeasuredRun(), elapsed(job, job.end or 0))
+        state.cpu_efficiency = ratio(state.cpus_used, job.cpus)
 
 
 def _add_measured(state: JobState, job: LiveJob) -> None:
     parts, whole = job.parts, job.is_whole
     if len(parts) == 1:  # most jobs, and several times faster than summing
         only = parts[0].measured
-        state.cpus_used, state.cpu_s, state.oom_kills = only.cpus_used, only.cpu_s, only.oom_kills
-        state.mem_used, state.mem_cache, state.mem_swap = only.mem, only.mem_cache, only.mem_swap
-        state.power_w, state.energy_j = only.power_w, only.energy_j
-        knows_cpus = knows_mem = whole
-        has_gpus = bool(only.gpus)
+        for name, field in _SUMMED:
+            setattr(state, name, getattr(only, field))
+        state.nodes_reporting, has_gpus = 1, bool(only.gpus)
     else:
         samples = [part.measured for part in parts]
-        for name, measured_name in _SUMMED.items():
-            setattr(state, name, total([getattr(sample, measured_name) for sample in samples]))
-        knows_cpus = whole and None not in [sample.cpus_used for sample in samples]
-        knows_mem = whole and None not in [sample.mem for sample in samples]
-        has_gpus = any(sample.gpus for sample in samples)
-    state.nodes_reporting = job.nodes_reporting
-    if whole and not state.cpus_alloc and None not in (cpus := [part.cpus for part in parts]):
-        state.cpus_alloc = total(cpus)
-    if whole and not state.mem_alloc and None not in (memory := [part.mem for part in parts]):
-        state.mem_alloc = total(memory)
-    if knows_cpus:
-        state.cpu_efficiency = ratio(state.cpus_used, state.cpus_alloc)
-    if knows_mem and state.mem_used is not None:
-        state.mem_efficiency = ratio(state.mem_used + (state.mem_swap or 0), state.mem_alloc)
+        for name, field in _SUMMED:
+            setattr(state, name, total([getattr(sample, field) for sample in samples]))
+        state.nodes_reporting, has_gpus = job.nodes_reporting, any(sample.gpus for sample in samples)
+    if whole:
+        state.cpus_alloc, cpus_used, _, state.mem_alloc, mem = whole_use(job)
+        state.cpu_efficiency = ratio(cpus_used, state.cpus_alloc)
+        if mem is not None:
+            state.mem_efficiency = ratio(mem + (state.mem_swap or 0), state.mem_alloc)
     if has_gpus or state.gpus_alloc:
         _add_gpus(state, parts, whole)
 

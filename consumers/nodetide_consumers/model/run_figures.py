@@ -1,0 +1,138 @@
+"""A run's CPU time, mean CPUs and peak memory, from its accounting and from what agents measured.
+
+Each rule is written twice, side by side: in Python for one run, and in SQL over the `runs` table, since reports sum
+millions of rows. tests/reports/test_one_model.py checks that the two agree.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nodetide_consumers.model.arithmetic import highest, storable_total
+from nodetide_schemas.scheduler import Job
+
+
+class MeasuredPart(NamedTuple):
+    """What one node measured of a run, in one life or in all of them."""
+
+    node: str
+    until: int
+    cpu_s: float | None
+    mem_peak: int | None
+    gpu_s: float | None
+    energy_j: float | None
+
+
+class MeasuredRun(NamedTuple):
+    """What agents measured of a run: the `measured_*` columns of `runs`."""
+
+    until: int | None = None
+    nodes: int | None = None
+    cpu_s: float | None = None
+    mem_peak: int | None = None
+    gpu_s: float | None = None
+    energy_j: float | None = None
+
+
+def measured_run(parts: Sequence[MeasuredPart]) -> MeasuredRun:
+    if len(parts) <= 1:
+        return MeasuredRun(parts[0].until, 1, *parts[0][2:]) if parts else MeasuredRun()
+    peaks: dict[str, int] = {}
+    for part in parts:
+        if part.mem_peak is not None:
+            peaks[part.node] = max(part.mem_peak, peaks.get(part.node, 0))
+    return MeasuredRun(
+        max(part.until for part in parts),
+        len({part.node for part in parts}),
+        storable_total(part.cpu_s for part in parts),
+        storable_total(peaks.values()),
+        storable_total(part.gpu_s for part in parts),
+        storable_total(part.energy_j for part in parts),
+    )
+
+
+def node_count(job: Job) -> int | None:
+    """Return how many nodes a job holds or asks for, if its scheduler says."""
+    return len(job.allocations) or job.nodes
+
+
+def are_all_nodes(reporting: int, count: int | None) -> bool:
+    """Tell whether that many nodes are all of a job's, given its `node_count`."""
+    return reporting >= (count or 1)
+
+
+# The runs that 0.1.0 stored have no `node_count`.
+_ALL_NODES_SQL = "measured_nodes >= COALESCE(node_count, nodes, 1)"
+
+
+def elapsed(job: Job, now: int) -> float:
+    """Return the seconds for which a run has run, without suspensions."""
+    if job.end is not None and job.time_used is not None:
+        return job.time_used
+    return 0.0 if job.start is None else max(0.0, _seconds_run(job, now if job.end is None else job.end))
+
+
+def elapsed_sql(stopped: str) -> str:
+    """`stopped` is SQL for when the run ended or was last seen. The result may be below zero."""
+    return f"COALESCE(time_used, {_seconds_run_sql(stopped)})"
+
+
+def _seconds_run(job: Job, until: int) -> float:
+    return (until - (job.start or 0)) / 1000 - (job.time_suspended or 0)
+
+
+def _seconds_run_sql(until: str) -> str:
+    return f"({until} - started) * 0.001 - COALESCE(time_suspended, 0)"
+
+
+def cpu_time(job: Job, measured: MeasuredRun) -> float | None:
+    """Return the larger of the two figures, since each can only miss CPU time. Neither is ever extrapolated."""
+    return highest((job.cpu_s, measured.cpu_s))
+
+
+CPU_TIME_SQL = "CASE WHEN cpu_s IS NULL OR measured_cpu_s > cpu_s THEN measured_cpu_s ELSE cpu_s END"
+
+
+def mean_cpus(job: Job, measured: MeasuredRun, seconds: float) -> float | None:
+    """Return the CPUs that a run used on average over `seconds`, which is its `elapsed`.
+
+    Accounting may be a little low, from rounding or because it was read before the end. Below half of what agents
+    measured it is not believed at all: some schedulers record nothing of a job that was killed.
+    """
+    is_believed = job.cpu_s is not None and job.cpu_s * 2 >= (measured.cpu_s or 0)
+    if not (is_believed and job.end is not None) and (mean := _measured_mean(job, measured)) is not None:
+        return mean
+    return (cpu_time(job, measured) or 0) / seconds if is_believed and seconds > 0 else None
+
+
+def _measured_mean(job: Job, measured: MeasuredRun) -> float | None:
+    if measured.cpu_s is None or measured.until is None or not job.start or not is_wholly_measured(job, measured):
+        return None
+    span = _seconds_run(job, measured.until if job.end is None else min(measured.until, job.end))
+    return measured.cpu_s / span if span > 0 else None
+
+
+def mean_cpus_sql(seconds: str) -> str:
+    is_believed = "cpu_s * 2 >= COALESCE(measured_cpu_s, 0)"
+    accounted = f"CASE WHEN {seconds} > 0 THEN {CPU_TIME_SQL} / ({seconds}) END"
+    span = _seconds_run_sql("CASE WHEN measured_until > ended THEN ended ELSE measured_until END")
+    return f"""CASE WHEN ended IS NOT NULL AND {is_believed} THEN {accounted}
+        WHEN measured_cpu_s IS NOT NULL AND started > 0 AND {_ALL_NODES_SQL} AND {span} > 0
+            THEN measured_cpu_s / ({span})
+        WHEN {is_believed} THEN {accounted} END"""
+
+
+def is_wholly_measured(job: Job, measured: MeasuredRun) -> bool:
+    return are_all_nodes(measured.nodes or 0, node_count(job))
+
+
+def sampled_peak_memory(job: Job, measured: MeasuredRun) -> int | None:
+    return measured.mem_peak if is_wholly_measured(job, measured) else None
+
+
+def peak_memory(job: Job, measured: MeasuredRun) -> int | None:
+    """Prefer the agents' peak, since accounting's may include page cache. Accounting's 0 means that it never looked."""
+    sampled = sampled_peak_memory(job, measured)
+    return (job.mem_peak or None) if sampled is None else sampled
+
+
+PEAK_MEMORY_SQL = f"COALESCE(CASE WHEN {_ALL_NODES_SQL} THEN measured_mem_peak END, NULLIF(mem_peak, 0))"

@@ -1,0 +1,23 @@
+-- A released migration never changes. docs/history.md describes every column.
+
+-- A sink of 0.1.0 checks the tables' version only when it starts, and copies samples in by position. Once job_samples
+-- has another column, PostgreSQL calls that bad data, and the sink would reject every sample. But it adds a row here
+-- first, and it takes a failed check to mean that the database is away. So it pauses, and logs the check's name.
+-- SQLite needs no check: its error about the number of columns already makes that sink pause.
+ALTER TABLE pending_batches ADD COLUMN tables_version INTEGER;
+$postgresql_only ALTER TABLE pending_batches ADD CONSTRAINT this_sink_is_older_than_the_tables_so_upgrade_nodetide CHECK (tables_version IS NOT NULL) NOT VALID;
+
+ALTER TABLE job_samples ADD COLUMN mem_swap BIGINT;
+ALTER TABLE job_rollups ADD COLUMN mem_swap_sum DOUBLE PRECISION;
+ALTER TABLE job_rollups ADD COLUMN mem_swap_n INTEGER;
+ALTER TABLE job_lives ADD COLUMN mem_swap_peak BIGINT;
+
+ALTER TABLE job_lives ADD COLUMN gpus_used_sum DOUBLE PRECISION;
+ALTER TABLE job_lives ADD COLUMN gpus_used_n INTEGER;
+
+ALTER TABLE runs ADD COLUMN node_count BIGINT;
+ALTER TABLE runs ADD COLUMN array_ranges TEXT;
+
+CREATE TABLE node_hosts (
+    cluster TEXT NOT NULL, node TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (cluster, node, host)
+);
