@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from nodetide_agent.simulator.fleet import Fleet, Message
+from nodetide_agent.simulator.fleet import Fleet, FleetMessage
 from nodetide_schemas.codec import encode
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Job, run_key
@@ -46,7 +46,7 @@ def fleet_messages(cluster: str, nodes: int, start_ms: int, seconds: float, **op
             yield Encoded(time_ms, topic, key.encode().replace(mark, label), copy)
 
 
-def _template(message: Message, cluster: str, time_ms: int, copies: int) -> tuple[Topic, str, list[bytes]]:
+def _template(message: FleetMessage, cluster: str, time_ms: int, copies: int) -> tuple[Topic, str, list[bytes]]:
     """Return the topic, the key and the values, with a mark wherever the copies differ."""
     if isinstance(message, Sample):
         jobs = message.jobs and [replace(job, id=_COPY + job.id, user=f"{_COPY}{job.user}") for job in message.jobs]

@@ -18,7 +18,7 @@ from benchmarks.measure import family_cpu_seconds, report, resident_mib
 from benchmarks.system_load import running_fleet, warm_up_broker
 from nodetide_consumers.sinks.run import sink_group
 from nodetide_consumers.store import open_store
-from nodetide_consumers.streams.lag import GroupLag
+from nodetide_runtime.transport import Reader, transport_for
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
 from nodetide_schemas.topics import ALL_TOPICS, SAMPLES, group_id
@@ -35,7 +35,7 @@ LOOK_EVERY_S = 3.7
 Series = dict[str, list[float]]
 
 
-def follow(pids: dict[str, int], lags: dict[str, GroupLag], minutes: int, minute_s: int) -> tuple[Series, ...]:
+def follow(pids: dict[str, int], lags: dict[str, Reader], minutes: int, minute_s: int) -> tuple[Series, ...]:
     """Return each minute's cores, highest MiB and median of uncommitted samples."""
     series: tuple[Series, ...] = tuple(defaultdict(list) for _ in range(3))
     cores, memory, behind = series
@@ -47,7 +47,7 @@ def follow(pids: dict[str, int], lags: dict[str, GroupLag], minutes: int, minute
             for name, pid in pids.items():
                 resident[name].append(resident_mib(pid))
             for name, lag in lags.items():
-                uncommitted[name].append(lag.position().behind)
+                uncommitted[name].append(lag.group_lag([SAMPLES]).behind)
         for name, pid in pids.items():
             cores[name].append((family_cpu_seconds(pid) - before[name]) / (time.monotonic() - began))
             memory[name].append(max(resident[name]))
@@ -68,8 +68,8 @@ def report_by_thirds(name: str, values: list[float], unit: str) -> None:
 
 
 def report_disk(folder: Path, settings: Settings) -> None:
-    with GroupLag(settings, "nobody", [SAMPLES]) as unread:
-        samples = unread.position().behind
+    with transport_for(settings, "benchmark").reader("nobody") as unread:
+        samples = unread.group_lag([SAMPLES]).behind
     for topic in ALL_TOPICS:
         size = sum(file.stat().st_size for file in folder.rglob(f"{topic.name(CLUSTER)}-*/*.log"))
         report(f"Kafka's disk for {topic.suffix}", [size / samples], "bytes a sample")
@@ -105,7 +105,7 @@ def main() -> None:
             return bool(summary["capacity"]["nodes_up"] > 0.9 * nodes)
 
         wait_until(fleet_is_up, 120, "the fleet", ignore=(httpx.HTTPError,))
-        lags = {name: enter(GroupLag(settings, group, [SAMPLES])) for name, group in groups.items()}
+        lags = {name: enter(transport_for(settings, "benchmark").reader(group)) for name, group in groups.items()}
         servers = {"kafka": kafka.brokers[0].process, "postgres": postgres.process, "prometheus": scraper.process}
         pids: dict[str, Any] = {
             name: process.pid for name, process in (roles | servers | {"fleet": load.process}).items()

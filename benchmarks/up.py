@@ -1,4 +1,4 @@
-"""`nodetide up --simulate 10000`: every role and the embedded broker on this machine, with whole snapshots."""
+"""`nodetide up --simulate 10000`: every role and the local log on this machine, with whole snapshots."""
 
 import time
 from typing import Any
@@ -7,7 +7,7 @@ import httpx
 import psutil
 
 from benchmarks.measure import parse_arguments, process_cpu_seconds, report, resident_mib
-from nodetide._store import embedded_store_url
+from nodetide._store import store_url_in
 from nodetide_consumers.store import open_store
 from tests.services.command import Nodetide
 from tests.services.processes import free_port, open_directory
@@ -40,7 +40,7 @@ def main() -> None:
         oldest = max(each["scheduler"]["age"] for each in summaries)
         report("the newest whole snapshot's greatest age", [oldest], "s", at_most=60)
         assert up.stop(timeout=60) == 0, up.output()
-        with open_store(embedded_store_url(str(data)), CLUSTER) as store:
+        with open_store(store_url_in(str(data)), CLUSTER) as store:
             ((stored,),) = store.query("SELECT COUNT(*) FROM node_samples")
             ((sent,),) = store.query("SELECT SUM(last_seq + 1) FROM agent_epochs")
             # Among so many users, some allocation changes at every poll.

@@ -5,10 +5,11 @@ import os
 import signal
 import threading
 from collections.abc import Mapping
+from functools import partial
 
 import click
 
-from nodetide._running_up import fill_from_running_up
+from nodetide._running_up import defaults_from_up
 from nodetide_runtime.secrets import redact
 from nodetide_runtime.settings import CONFIG_VARIABLE, load_settings
 from nodetide_schemas.settings import Settings
@@ -32,8 +33,10 @@ def settings_with_rules() -> type[Settings]:
 def read_settings(config: str | None, flags: Mapping[str, object] | None = None, *, find_up: bool = True) -> Settings:
     """Layer the file, the environment and `flags` (by dotted name), then fill the gaps from `nodetide up`."""
     path = config or os.environ.get(CONFIG_VARIABLE) or (SYSTEM_CONFIG if os.path.exists(SYSTEM_CONFIG) else None)
-    settings = load_settings(path, os.environ, flags or {}, extended=settings_with_rules)
-    return fill_from_running_up(settings) if find_up else settings
+    load = partial(load_settings, path, os.environ, flags or {}, extended=settings_with_rules)
+    settings = load()
+    defaults = defaults_from_up(settings) if find_up else None
+    return load(defaults=defaults) if defaults else settings
 
 
 def command_settings(

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 
 import msgspec
-from msgspec.structs import replace
 
 from nodetide_runtime.paths import state_directory
 from nodetide_schemas.settings import Settings
@@ -16,9 +15,10 @@ class _Note(msgspec.Struct):
     v: int
     cluster: str
     brokers: str | None
-    embedded: bool
     store: str | None
     server: str | None
+    log_file: str | None = None
+    log_mib: float | None = None
 
 
 def _note_path() -> str:
@@ -28,9 +28,9 @@ def _note_path() -> str:
 @contextlib.contextmanager
 def announce_up(settings: Settings) -> Iterator[None]:
     """Leave the note, locked for as long as `up` lives. The newest `up` is the one that is found."""
-    kafka = settings.kafka
-    note = _Note(1, settings.cluster, kafka.brokers, kafka.embedded, settings.store, settings.server)
-    os.makedirs(state_directory(), exist_ok=True)
+    log = settings.local_log
+    note = _Note(1, settings.cluster, settings.kafka.brokers, settings.store, settings.server, log.file, log.mib)
+    os.makedirs(state_directory(), 0o700, exist_ok=True)
     draft = f"{_note_path()}.{os.getpid()}"
     # The store's URL may hold a password.
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
@@ -41,22 +41,24 @@ def announce_up(settings: Settings) -> Iterator[None]:
         yield
 
 
-def fill_from_running_up(settings: Settings) -> Settings:
-    """Point what is unset at `up`. Its store outlives it, but its broker and server do not."""
+def defaults_from_up(settings: Settings) -> dict[str, object]:
+    """Return the settings that lead to `up`, by dotted name. Its store outlives it, but nothing else does."""
     try:
         with open(_note_path(), "rb") as file:
             note = msgspec.json.decode(file.read(), type=_Note)
             running = _is_locked(file.fileno())
     except (OSError, msgspec.DecodeError):
-        return settings
-    if settings.kafka.brokers not in (None, note.brokers) or settings.store not in (None, note.store):
-        return settings  # they describe another installation
-    cluster = note.cluster if settings.cluster == Settings().cluster else settings.cluster
-    settings = replace(settings, cluster=cluster, store=note.store)
-    if not running:
-        return settings
-    kafka = replace(settings.kafka, brokers=note.brokers, embedded=note.embedded)
-    return replace(settings, kafka=kafka, server=settings.server or note.server)
+        return {}
+    places = (
+        (settings.kafka.brokers, note.brokers),
+        (settings.store, note.store),
+        (settings.local_log.file, note.log_file),
+    )
+    if any(given not in (None, noted) for given, noted in places):
+        return {}  # the settings describe another installation
+    lasting: dict[str, object] = {"cluster": note.cluster, "store": note.store}
+    transport = {"kafka.brokers": note.brokers, "local_log.file": note.log_file, "local_log.mib": note.log_mib}
+    return {**lasting, **transport, "server": note.server} if running else lasting
 
 
 def _is_locked(descriptor: int) -> bool:

@@ -22,6 +22,7 @@ COMMANDS = {
     "detect": ("detect", "Find jobs and nodes that are going wrong."),
     "sink": ("sink", "Store history in a database."),
     "topics": ("topics", "Create the cluster's Kafka topics."),
+    "tail": ("tail", "Print a topic's messages."),
     "rejected": ("rejected", "List or replay unreadable messages."),
     "sample": ("sample", "Print one sample of this node."),
     "inspect": ("inspect", "Print what a scheduler's saved output holds."),

@@ -110,6 +110,17 @@ def env(nodetide, kafka, cluster):
     return env
 
 
+@pytest.fixture
+def local_settings(tmp_path, cluster):
+    """The settings of a new cluster on a local log, whose topics exist."""
+    from nodetide_runtime.settings import load_settings
+    from nodetide_runtime.transport import transport_for
+
+    settings = load_settings(None, {}, {"cluster": cluster, "local_log.file": str(tmp_path / "log.db")})
+    transport_for(settings, "test").create_topics()
+    return settings
+
+
 @pytest.fixture(scope="session")
 def slurm_lab():
     from tests.services.slurm import SlurmLab

@@ -1,5 +1,7 @@
 """Numbers and users' text, as people should see them."""
 
+import json
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that no name can move a terminal's cursor or forge a line."""
@@ -39,3 +41,11 @@ def amount(value: float) -> str:
 def counted(count: float, noun: str) -> str:
     number = amount(count)
     return f"{number} {noun}{'' if number == '1' else 's'}"
+
+
+def printable_json(encoded: bytes) -> str:
+    """Escape the control characters that JSON allows in its strings. The result decodes to the same values."""
+    text = encoded.decode()
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

@@ -13,7 +13,6 @@ from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
     AclPermissionType,
-    AdminClient,
     ResourcePatternType,
     ResourceType,
     ScramCredentialInfo,
@@ -24,7 +23,8 @@ from confluent_kafka.admin import (
 from nodetide._options import settings_with_rules
 from nodetide_runtime.secrets import read_secret
 from nodetide_runtime.settings import load_settings
-from nodetide_runtime.transport.kafka.connecting import connect, explained
+from nodetide_runtime.transport.kafka.admin import connect_admin
+from nodetide_runtime.transport.kafka.errors import translated
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import ALL_TOPICS, FINDINGS, JOBS, REJECTED, SAMPLES, SCHEDULER, STATE, Topic, group_id
@@ -81,14 +81,14 @@ def password_in(path: Path) -> str:
 
 
 def create_users(settings: Settings, folder: Path) -> None:
-    admin, _ = connect(AdminClient, settings, "admin")
+    admin, _ = connect_admin(settings, "admin")
     scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for role, needs in ROLES.items():
         user = f"{settings.cluster}-{role}"
         path = folder / f"{user}.password"
         credential = UserScramCredentialUpsertion(user, scram, password_in(path).encode())
-        with explained(settings):
+        with translated(settings.kafka.brokers or ""):
             admin.alter_user_scram_credentials([credential])[user].result()
             for future in admin.create_acls(acls(settings.cluster, user, needs)).values():
                 future.result()

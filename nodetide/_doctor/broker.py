@@ -1,4 +1,4 @@
-"""Whether Kafka can be reached, and has the cluster's topics."""
+"""Whether Kafka or the local log can be reached, and has the cluster's topics."""
 
 import re
 from collections.abc import Iterator
@@ -8,21 +8,24 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from nodetide._doctor.check import Check
-from nodetide_runtime.transport.kafka.connecting import TIMEOUT_S, connect
-from nodetide_runtime.transport.kafka.topics import differences
-from nodetide_runtime.transport.kafka.topics import read_configs as read_configs
+from nodetide_runtime.transport import Cause, TransportError, transport_for
+from nodetide_runtime.transport.kafka.admin import TIMEOUT_S, connect_admin
+from nodetide_runtime.transport.kafka.topics import differences, read_configs
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
-from nodetide_schemas.topics import ALL_TOPICS
+from nodetide_schemas.topics import ALL_TOPICS, group_id
 
 
 def check_broker(settings: Settings) -> Iterator[Check]:
+    if not settings.kafka.brokers and settings.local_log.file:
+        yield from _check_local_log(settings)
+        return
     if not settings.kafka.brokers:
         fix = "Start `nodetide up`, or give --kafka HOST:PORT or kafka.brokers."
         yield Check("kafka", "failed", "no broker is set, and `nodetide up` is not running", fix)
         return
     try:
-        admin, metadata = connect(AdminClient, settings, "doctor", {"allow.auto.create.topics": False})
+        admin, metadata = connect_admin(settings, "doctor")
     except NodetideError as error:
         yield Check("kafka", "failed", str(error), "Correct the [kafka] settings, or start the broker.")
         return
@@ -32,6 +35,21 @@ def check_broker(settings: Settings) -> Iterator[Check]:
         yield from _check_topics(settings, admin, list(metadata.topics))
     except KafkaException as error:
         yield Check("topics", "failed", error.args[0].str(), "Check that every broker's advertised address works here.")
+
+
+def _check_local_log(settings: Settings) -> Iterator[Check]:
+    transport = transport_for(settings, "doctor")
+    try:
+        transport.check()
+        yield Check("kafka", "ok", f"none is needed: {transport.location} can be read")
+        with transport.reader(group_id(settings.cluster, "client")) as reader:
+            for topic in ALL_TOPICS:
+                reader.partitions(topic)
+    except TransportError as error:
+        name = "topics" if error.cause is Cause.NO_TOPIC else "kafka"
+        yield Check(name, "failed", str(error), "Run this as the user of `nodetide up`, and with its cluster.")
+    else:
+        yield Check("topics", "ok", f"{len(ALL_TOPICS)} topics of cluster {settings.cluster} are in order")
 
 
 def _check_topics(settings: Settings, admin: AdminClient, every_topic: list[str]) -> Iterator[Check]:
@@ -63,7 +81,7 @@ def _faults(settings: Settings, admin: AdminClient, wanted: dict[str, Any], foun
         if any(partition.leader < 0 for partition in topic.partitions.values()):
             yield Check("topics", "failed", f"{name} has a partition with no leader", "Start every broker.")
     try:
-        configs = {} if settings.kafka.embedded else read_configs(admin, list(found))
+        configs = read_configs(admin, list(found))
     except KafkaException:
         return  # only an operator may read them
     for name, config in configs.items():

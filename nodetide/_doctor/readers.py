@@ -3,14 +3,12 @@
 import time
 from collections.abc import Iterator
 
-from confluent_kafka import KafkaException
-
 from nodetide._doctor.check import Check
 from nodetide_consumers.client.api import DEFAULT_SERVER, ApiClient
 from nodetide_consumers.sinks.run import sink_group
 from nodetide_consumers.store import open_store, url_scheme
-from nodetide_consumers.streams.lag import GroupLag
 from nodetide_consumers.wording import duration
+from nodetide_runtime.transport import TransportError, transport_for
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import SAMPLES
@@ -39,17 +37,17 @@ def check_store(settings: Settings, *, with_lag: bool) -> Iterator[Check]:
     if with_lag:
         try:
             yield _check_sink(settings, group)
-        except KafkaException as error:
-            yield Check("sink", "skipped", f"its offsets cannot be read as this user ({error.args[0].str()})")
+        except TransportError as error:
+            yield Check("sink", "skipped", f"its offsets cannot be read as this user ({error})")
 
 
 def _check_sink(settings: Settings, group: str) -> Check:
-    with GroupLag(settings, group, [SAMPLES]) as lag:
-        before = now = lag.position()
+    with transport_for(settings, "doctor").reader(group) as reader:
+        before = now = reader.group_lag([SAMPLES])
         deadline = time.monotonic() + _WATCH_THE_SINK_S
         while now.behind and now.done == before.done and time.monotonic() < deadline:
             time.sleep(0.5)
-            now = lag.position()
+            now = reader.group_lag([SAMPLES])
     if now.behind and now.done == before.done:
         fix = "Start `nodetide sink` for this store. If it is running, its log says what it waits for."
         return Check("sink", "failed", f"{now.behind:,} samples wait, and none is being stored", fix)

@@ -1,17 +1,12 @@
-"""What the newest messages in Kafka say about the agents and the poller."""
+"""What the newest messages say about the agents and the poller."""
 
-import contextlib
-import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
-
 from nodetide._doctor.check import UPGRADE_FOR_NEW_OUTPUT, Check
 from nodetide_consumers.model.timing import taken_at
-from nodetide_consumers.streams.leaders import ask_leader
 from nodetide_consumers.wording import duration
-from nodetide_runtime.transport.kafka.config import consumer_config, new_client
+from nodetide_runtime.transport import Cause, Message, TransportError, transport_for
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Sample
@@ -22,7 +17,6 @@ from nodetide_schemas.topics import SAMPLES, SCHEDULER, Topic, group_id
 MessageT = TypeVar("MessageT", Sample, SnapshotPart)
 
 _SAMPLES_PER_PARTITION = 1000
-_TIMEOUT_S = 15.0
 _WRONG_CLOCK_S = 30.0
 _SET_THE_CLOCK = "Start chrony or another NTP client there."
 
@@ -30,7 +24,7 @@ _SET_THE_CLOCK = "Start chrony or another NTP client there."
 def check_samples(settings: Settings) -> Iterator[Check]:
     try:
         read, junk = _newest(settings, SAMPLES, Sample, _SAMPLES_PER_PARTITION)
-    except KafkaException as error:
+    except TransportError as error:
         yield _cannot_read("samples", error)
         return
     if junk:
@@ -76,7 +70,7 @@ def _check_clocks(current: list[tuple[int, Sample]], newest_age: float) -> Check
 def check_snapshots(settings: Settings) -> Iterator[Check]:
     try:
         read, _ = _newest(settings, SCHEDULER, SnapshotPart, 1)
-    except KafkaException as error:
+    except TransportError as error:
         yield _cannot_read("poller", error)
         return
     start = "Start `nodetide poll` on one host that has the scheduler's commands."
@@ -102,10 +96,10 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(ordered[:5]) + (f" and {len(ordered) - 5} more" if len(ordered) > 5 else "")
 
 
-def _cannot_read(name: str, error: KafkaException) -> Check:
-    if "AUTHORIZATION" in error.args[0].name():
+def _cannot_read(name: str, error: TransportError) -> Check:
+    if error.cause is Cause.DENIED:
         return Check(name, "skipped", "this user's ACLs do not let it look")
-    return Check(name, "failed", error.args[0].str(), "Check that every broker's advertised address works here.")
+    return Check(name, "failed", str(error), "Check that every broker's advertised address works here.")
 
 
 def _newest(
@@ -114,36 +108,21 @@ def _newest(
     """Return the last messages with the times that they were taken, oldest first, and why any were unreadable."""
     decoder = MessageDecoder(kind, settings.cluster)
     read, junk = [], []
-    for message in _tail(settings, topic.name(settings.cluster), per_partition):
+    for message in _tail(settings, topic, per_partition):
         try:
-            content = decoder.decode(message.value())
+            content = decoder.decode(message.value)
         except UnreadableMessage as error:
             junk.append(str(error))
         else:
-            read.append((taken_at(content, message.timestamp()[1]), content))
+            read.append((taken_at(content, message.appended), content))
     return sorted(read, key=lambda pair: pair[0]), junk
 
 
-def _tail(settings: Settings, topic: str, per_partition: int) -> Iterator[Message]:
-    config = consumer_config(settings.kafka, "doctor", group_id(settings.cluster, "client"))
-    with contextlib.closing(new_client(Consumer, config)) as consumer:
-        metadata = consumer.list_topics(topic, _TIMEOUT_S).topics[topic]
-        if metadata.error:
-            raise KafkaException(metadata.error)
-        spans = {
-            n: ask_leader(consumer.get_watermark_offsets, TopicPartition(topic, n), _TIMEOUT_S)
-            for n in metadata.partitions
-        }
-        ends = {number: end for number, (first, end) in spans.items() if end > first}
-        consumer.assign([TopicPartition(topic, n, max(spans[n][0], end - per_partition)) for n, end in ends.items()])
-        deadline = time.monotonic() + _TIMEOUT_S
-        while ends and time.monotonic() < deadline:
-            message = consumer.poll(0.5)
-            if message is None:
-                continue
-            if (error := message.error()) is None:
-                yield message
-                if (message.offset() or 0) + 1 >= ends.get(message.partition() or 0, 0):
-                    ends.pop(message.partition() or 0, None)
-            elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # it joins no group
-                raise KafkaException(error)
+def _tail(settings: Settings, topic: Topic, per_partition: int) -> Iterator[Message]:
+    def raise_if_denied(error: TransportError) -> None:
+        if error.cause is Cause.DENIED:
+            raise error
+
+    transport = transport_for(settings, "doctor")
+    with transport.reader(group_id(settings.cluster, "client"), on_error=raise_if_denied) as reader:
+        yield from reader.read_spans({each: reader.span(each)[-per_partition:] for each in reader.partitions(topic)})

@@ -1,11 +1,14 @@
 """Runs each role in a process of its own, so that none waits for another's Python code."""
 
+import contextlib
+import fcntl
 import logging
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 
@@ -21,13 +24,26 @@ _STOP_WITHIN_S = 15.0
 
 
 class Children:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._processes: dict[str, BaseProcess] = {}
+    """Each role holds a shared lock in the data folder. So a new `up` can wait for the roles of one that was killed."""
 
-    def start(self, name: str, role: Role) -> None:
+    def __init__(self, data: str, stop: threading.Event) -> None:
+        self._lock_path = os.path.join(data, "roles.lock")
+        self._processes: dict[str, BaseProcess] = {}
+        self._wait_for_earlier_roles(stop)
+
+    def _wait_for_earlier_roles(self, stop: threading.Event) -> None:
+        deadline = time.monotonic() + 2 * _STOP_WITHIN_S
+        with open(os.open(self._lock_path, os.O_CREAT | os.O_RDWR, 0o600), "rb") as lock:
+            while time.monotonic() < deadline and not stop.is_set():
+                with contextlib.suppress(BlockingIOError):
+                    return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                time.sleep(0.1)
+        raise NodetideError(f"the roles of an earlier `nodetide up` are still running, and hold {self._lock_path}")
+
+    def start(self, name: str, role: Role, settings: Settings) -> None:
         # A forked child would inherit librdkafka's state without its threads.
-        process = multiprocessing.get_context("spawn").Process(target=_run_child, args=(name, role, self._settings))
+        arguments = name, role, settings, self._lock_path
+        process = multiprocessing.get_context("spawn").Process(target=_run_child, args=arguments)
         # Ctrl-C reaches the whole process group, but the roles must stop in order. Children inherit this mask.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
@@ -56,7 +72,8 @@ class Children:
                 process.join()
 
 
-def _run_child(name: str, role: Role, settings: Settings) -> None:
+def _run_child(name: str, role: Role, settings: Settings, lock_path: str) -> None:
+    fcntl.flock(os.open(lock_path, os.O_RDONLY), fcntl.LOCK_SH)
     start_logging(settings)
     stop = stop_on_signals()
     signal.signal(signal.SIGINT, signal.SIG_IGN)

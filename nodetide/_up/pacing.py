@@ -1,25 +1,26 @@
-"""Keeps the embedded broker, which holds little and forgets, from dropping what has not been read."""
+"""Waiting for the readers of `up`: the simulator for the slowest of them, and `up` itself for the sink as it stops."""
 
 import contextlib
-import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
-
-from confluent_kafka import KafkaException
+from collections.abc import Callable, Iterator, Sequence
 
 from nodetide._store import store_of
 from nodetide_consumers.sinks.run import sink_group
-from nodetide_consumers.streams.lag import GroupLag
+from nodetide_runtime.transport import Reader, TransportError, transport_for
 from nodetide_schemas.settings import Settings
-from nodetide_schemas.topics import FINDINGS, JOBS, SAMPLES, group_id
+from nodetide_schemas.topics import FINDINGS, JOBS, SAMPLES, Topic, group_id
 
-log = logging.getLogger(__name__)
-
-# The broker keeps 20 MiB of a topic, which is about 10,000 compressed samples of 8 jobs.
-_MOST_UNREAD = 5000
+# A sample is about 3 KiB, so this many are a small part of the log, which therefore never drops an unread one.
+_UNREAD_FOR_EACH_MIB = 20
+_MOST_UNREAD = 10_000
 _CHECK_EVERY_S = 0.1
+_ANSWER_WITHIN_S = 2.0
 _DRAIN_WITHIN_S = 10.0
+
+
+def _watch(settings: Settings, group: str) -> Reader:
+    return transport_for(settings, "up").reader(group, patience=_ANSWER_WITHIN_S)
 
 
 def _sink_group(settings: Settings) -> str:
@@ -31,16 +32,18 @@ def _sink_group(settings: Settings) -> str:
 def pacer(settings: Settings, stop: threading.Event) -> Iterator[Callable[[], None]]:
     """Yield a function that returns once the slowest reader is near enough."""
     groups = (_sink_group(settings), group_id(settings.cluster, "serve"), group_id(settings.cluster, "detect"))
+    allowed = min(_MOST_UNREAD, int(settings.local_log.mib * _UNREAD_FOR_EACH_MIB))
     with contextlib.ExitStack() as stack:
-        readers = [stack.enter_context(GroupLag(settings, group, [SAMPLES])) for group in groups]
+        watchers = [stack.enter_context(_watch(settings, group)) for group in groups]
         checked = 0.0
 
         def pace() -> None:
             nonlocal checked
-            if time.monotonic() - checked < _CHECK_EVERY_S:
+            # A small log could fill between two checks.
+            if allowed == _MOST_UNREAD and time.monotonic() - checked < _CHECK_EVERY_S:
                 return
-            for reader in readers:
-                while _is_behind(reader, _MOST_UNREAD) and not stop.wait(_CHECK_EVERY_S):
+            for watcher in watchers:
+                while _is_behind(watcher, [SAMPLES], allowed) and not stop.wait(_CHECK_EVERY_S):
                     pass
             checked = time.monotonic()
 
@@ -48,19 +51,15 @@ def pacer(settings: Settings, stop: threading.Event) -> Iterator[Callable[[], No
 
 
 def wait_until_stored(settings: Settings) -> None:
-    """Give the sink time to store all that was published, since it will be gone with the broker."""
+    """Give the sink a moment to finish, so that the history is whole. What it leaves waits for the next start."""
     deadline = time.monotonic() + _DRAIN_WITHIN_S
-    with GroupLag(settings, _sink_group(settings), [SAMPLES, JOBS, FINDINGS]) as sink:
-        while _is_behind(sink, 0):
-            if time.monotonic() > deadline:
-                with contextlib.suppress(KafkaException):
-                    log.warning("%d messages were not stored in time, and may be lost", sink.position().behind)
-                return
+    with _watch(settings, _sink_group(settings)) as sink:
+        while _is_behind(sink, [SAMPLES, JOBS, FINDINGS], 0) and time.monotonic() < deadline:
             time.sleep(_CHECK_EVERY_S)
 
 
-def _is_behind(reader: GroupLag, allowed: int) -> bool:
+def _is_behind(watcher: Reader, topics: Sequence[Topic], allowed: int) -> bool:
     try:
-        return reader.position().behind > allowed
-    except KafkaException:
+        return watcher.group_lag(topics).behind > allowed
+    except TransportError:
         return True

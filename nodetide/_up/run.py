@@ -10,15 +10,17 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from nodetide._running_up import announce_up
-from nodetide._store import embedded_store_url, store_of
+from nodetide._store import store_of, store_url_in
 from nodetide._up import roles
-from nodetide._up.broker import embedded_broker
 from nodetide._up.children import Children
 from nodetide._up.pacing import wait_until_stored
 from nodetide_agent.simulator.fleet import simulated_name
-from nodetide_runtime.transport.kafka.topics import create_topics
+from nodetide_runtime.addresses import Address
+from nodetide_runtime.transport import transport_for
+from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
+from nodetide_schemas.topics import FINDINGS
 
 _CONSUMERS = {"sink": roles.sink, "serve": roles.serve, "detect": roles.detect}
 
@@ -29,17 +31,13 @@ def run_up(
     producers = {"simulate": roles.simulate} if simulate else {"agent": roles.agent, "poll": roles.poll}
     with contextlib.ExitStack() as stack:
         stack.enter_context(_hold_folder(data))
+        children = Children(data, stop)
         address = _free_address(settings.serve.listen)
         settings = _settle(settings, data, address, simulate)
-        store_of(settings, read_only=False).close()  # makes the tables, which some roles read at their start
-        if not settings.kafka.brokers:
-            brokers = stack.enter_context(embedded_broker(settings.cluster))
-            settings = replace(settings, kafka=replace(settings.kafka, brokers=brokers, embedded=True))
-        create_topics(settings)
-        children = Children(settings)
+        _prepare(settings)
         try:
             for name, role in (_CONSUMERS | producers).items():
-                children.start(name, role)
+                children.start(name, role, settings)
             while not _answers(address) and not stop.wait(0.05):
                 children.raise_if_failed()
             stack.enter_context(announce_up(settings))
@@ -48,15 +46,26 @@ def run_up(
                 children.raise_if_failed()
         finally:
             children.stop(*producers, "detect", "serve")
-            if settings.kafka.embedded and children.is_running("sink"):
+            if children.is_running("sink"):
                 wait_until_stored(settings)
             children.stop("sink")
+
+
+def _prepare(settings: Settings) -> None:
+    """Make the tables and the topics, which some roles read at their start."""
+    transport = transport_for(settings, "up")
+    with store_of(settings, read_only=False) as store:
+        created = {topic.name for topic in transport.create_topics() if topic.created}
+        # The history may be older than the log. The detector can only resolve the findings that the topic holds.
+        if FINDINGS.name(settings.cluster) in created and (findings := store.open_findings()):
+            with contextlib.closing(transport.producer()) as producer:
+                producer.deliver(FINDINGS, ((finding.id, encode(finding)) for finding in findings))
 
 
 @contextlib.contextmanager
 def _hold_folder(data: str) -> Iterator[None]:
     try:
-        os.makedirs(data, exist_ok=True)
+        os.makedirs(data, 0o700, exist_ok=True)
         lock = os.open(os.path.join(data, "up.lock"), os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
         raise NodetideError(f"cannot keep data in {data}: {error.strerror}; give --data DIR") from None
@@ -70,40 +79,24 @@ def _hold_folder(data: str) -> Iterator[None]:
         os.close(lock)
 
 
-def _free_address(listen: str) -> tuple[str, int]:
+def _free_address(listen: str) -> Address:
     """Fail before anything starts if the address is taken, and turn port 0 into a real one."""
-    host, colon, port = listen.rpartition(":")
-    if not colon or not port.isdecimal():
-        raise NodetideError(f"cannot listen on {listen!r}: write HOST:PORT")
-    host = host.strip("[]")
-    try:
-        with socket.create_server(
-            (host, int(port)), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ) as probe:
-            return host, probe.getsockname()[1]
-    except (OSError, OverflowError) as error:
-        reason = str(getattr(error, "strerror", error)).partition(" (while")[0]
-        raise NodetideError(f"cannot listen on {listen}: {reason}; give --listen HOST:PORT") from None
+    address = Address.parse(listen, "the address to listen on")
+    with address.listen("give --listen HOST:PORT") as probe:
+        return address._replace(port=probe.getsockname()[1])
 
 
-def _local_host(host: str) -> str:
-    return {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-
-
-def _join(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _settle(settings: Settings, data: str, address: tuple[str, int], simulate: bool) -> Settings:
+def _settle(settings: Settings, data: str, address: Address, simulate: bool) -> Settings:
     """Fill in all that the roles must agree on."""
-    host, port = address
+    log_file = None if settings.kafka.brokers else settings.local_log.file or os.path.join(data, "log.db")
     return replace(
         settings,
         cluster=simulated_name(settings.cluster) if simulate else settings.cluster,
-        store=settings.store or embedded_store_url(data),
-        server=f"{'https' if settings.serve.tls_cert_file else 'http'}://{_join(_local_host(host), port)}",
+        store=settings.store or store_url_in(data),
+        server=f"{'https' if settings.serve.tls_cert_file else 'http'}://{address.from_here}",
         health_listen=None,  # three roles cannot share one port
-        serve=replace(settings.serve, listen=_join(host, port)),
+        serve=replace(settings.serve, listen=str(address)),
+        local_log=replace(settings.local_log, file=log_file and os.path.abspath(os.path.expanduser(log_file))),
         agent=replace(settings.agent, spool=settings.agent.spool or os.path.join(data, "spool", settings.cluster)),
         poll=replace(
             settings.poll,
@@ -112,9 +105,9 @@ def _settle(settings: Settings, data: str, address: tuple[str, int], simulate: b
     )
 
 
-def _answers(address: tuple[str, int]) -> bool:
+def _answers(address: Address) -> bool:
     try:
-        socket.create_connection((_local_host(address[0]), address[1]), timeout=1).close()
+        socket.create_connection(address.from_here, timeout=1).close()
     except OSError:
         return False
     return True

@@ -17,6 +17,7 @@ from nodetide_consumers.client.topic_reader import read_topic
 from nodetide_consumers.model.job_ids import JobIndex
 from nodetide_consumers.standins.lrms.describe import describe
 from nodetide_consumers.standins.lrms.measured import measured_by_serve, measured_in
+from nodetide_runtime.transport import has_transport, transport_for
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.lrms import LrmsOptions, Measured, options_from_query, parse_options, scheduler_named
@@ -84,12 +85,12 @@ def _measure(settings: Settings, jobs: list[Job]) -> dict[str, Measured]:
         return _measured_by_serve(settings, jobs)
     except NodetideError as error:
         failure = error
-    if settings.kafka.brokers:
+    if has_transport(settings):
         try:
             return measured_in(_current_samples(settings), jobs)
         except NodetideError as error:
             failure = error
-    if settings.server or settings.kafka.brokers:
+    if settings.server or has_transport(settings):
         log.warning("cputime and mem are the scheduler's, and not measured: %s", failure)
     return {}
 
@@ -106,8 +107,8 @@ def _measured_by_serve(settings: Settings, jobs: list[Job]) -> dict[str, Measure
 def _current_samples(settings: Settings) -> Iterator[Sample]:
     decoder = MessageDecoder(Sample, settings.cluster)
     since = now_ms() - round(3000 * settings.agent.interval)
-    for message in read_topic(settings, SAMPLES, since=since, group=None, follow=False):
+    for message in read_topic(transport_for(settings, "client"), SAMPLES, since=since):
         with contextlib.suppress(UnreadableMessage):
-            sample = decoder.decode(message.value())
+            sample = decoder.decode(message.value)
             if not sample.prior_boot and sample.age <= 3 * sample.interval:
                 yield sample

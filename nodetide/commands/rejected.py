@@ -8,6 +8,7 @@ import click
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option
 from nodetide_consumers.client.rejected import REPLAYED, UNREADABLE, Rejection, list_rejected, replay_rejected
 from nodetide_consumers.wording import printable
+from nodetide_runtime.transport import transport_for
 from nodetide_schemas.codec import encode
 
 
@@ -26,10 +27,11 @@ def command(config: str | None, kafka: str | None, cluster: str | None, replay: 
     if replay and as_json:
         raise click.UsageError("--json is for the list, so it cannot go with --replay")
     settings = command_settings(config, {"kafka.brokers": kafka, "cluster": cluster})
-    rejections = list_rejected(settings)
+    transport = transport_for(settings, "client")
+    rejections = list_rejected(transport)
     if replay:
         counts = Counter(rejection.status for rejection in rejections)
-        sent = replay_rejected(settings, rejections)
+        sent = replay_rejected(transport, rejections)
         click.echo(f"Replayed {sent}; {counts[REPLAYED]} replayed before; {counts[UNREADABLE]} still unreadable.")
         return
     for rejection in rejections:

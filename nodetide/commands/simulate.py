@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, stop_on_signals
 from nodetide_agent.simulator.fleet import simulated_name
 from nodetide_agent.simulator.run import run_simulator
-from nodetide_runtime.transport.kafka.topics import create_topics
+from nodetide_runtime.transport import has_transport, transport_for
 from nodetide_schemas.errors import NodetideError
 
 
@@ -36,9 +36,9 @@ def command(
     flags |= {"kafka.brokers": kafka, "cluster": cluster, "agent.interval": interval}
     settings = command_settings(config, flags)
     settings = replace(settings, cluster=simulated_name(settings.cluster))
-    if settings.kafka.brokers:
+    if has_transport(settings):
         try:
-            create_topics(settings)
+            transport_for(settings, "topics").create_topics()
         except NodetideError as error:
             logging.getLogger("nodetide.simulate").warning(
                 "could not create the topics, so waiting for them: %s", error

@@ -3,7 +3,7 @@
 import click
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option
-from nodetide_runtime.transport.kafka.topics import create_topics
+from nodetide_runtime.transport import transport_for
 
 
 @click.command("topics")
@@ -20,9 +20,7 @@ def command(config: str | None, kafka: str | None, cluster: str | None, replicas
     command says what to set and exits with 1.
     """
     settings = command_settings(config, {"kafka.brokers": kafka, "cluster": cluster})
-    if settings.kafka.embedded:
-        click.echo("The broker of `nodetide up` makes its topics by itself.")
-    statuses = create_topics(settings, replicas)
+    statuses = transport_for(settings, "topics").create_topics(replicas)
     for status in statuses:
         verb = "created" if status.created else "exists "
         click.echo(f"{verb} {status.name} (partitions: {status.partitions}, replicas: {status.replicas})")

@@ -13,11 +13,11 @@ from nodetide_schemas.settings import Settings
 
 @click.command("up")
 @config_option
-@click.option("--kafka", metavar="HOST:PORT[,...]", help="Use these brokers instead of the embedded one.")
+@click.option("--kafka", metavar="HOST:PORT[,...]", help="Use these brokers instead of a local log.")
 @cluster_option
 @store_option
 @click.option("--listen", metavar="ADDR", help="Where to serve.  [default: 127.0.0.1:8433]")
-@click.option("--data", metavar="DIR", help="Where history is kept.  [default: ~/.local/state/nodetide]")
+@click.option("--data", metavar="DIR", help="Where the log and history are kept.  [default: ~/.local/state/nodetide]")
 @click.option("--interval", metavar="SECONDS", type=float, help="The time between samples.  [default: 10]")
 @click.option("--simulate", metavar="NODES", type=int, help="Show a made-up fleet instead of this machine.")
 def command(
@@ -30,7 +30,7 @@ def command(
     interval: float | None,
     simulate: int | None,
 ) -> None:
-    """Run every role on this machine, on an embedded broker and SQLite, until Ctrl-C."""
+    """Run every role on this machine, on a local log and SQLite, until Ctrl-C."""
     stop = stop_on_signals()
     flags = {"kafka.brokers": kafka, "cluster": cluster, "store": store, "serve.listen": listen}
     settings = command_settings(
@@ -42,7 +42,7 @@ def command(
 
 
 def _say_where_to_look(settings: Settings) -> None:
-    broker = " (embedded, and open to this machine's other users)" if settings.kafka.embedded else ""
+    messages = f"Kafka      {settings.kafka.brokers}" if settings.kafka.brokers else "Messages   nodetide tail samples"
     text = f"""
 nodetide is up, as cluster {settings.cluster}. Ctrl-C stops it.
 
@@ -51,6 +51,6 @@ nodetide is up, as cluster {settings.cluster}. Ctrl-C stops it.
   API        {settings.server}/api/v1/nodes
   Terminal   nodetide top
   History    {settings.store}
-  Kafka      {settings.kafka.brokers}{broker}
+  {messages}
 """
     click.echo(redact(text))

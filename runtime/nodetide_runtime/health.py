@@ -1,6 +1,5 @@
 """Probes and counters for the roles that serve nothing else: poll, sink and detect."""
 
-import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import Self
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from nodetide_schemas.errors import NodetideError
+from nodetide_runtime.addresses import Address
 from nodetide_schemas.settings import Settings
 
 _STUCK_AFTER_S = 300.0
@@ -73,10 +72,6 @@ class HealthServer:
 
 
 def _listen(address: str, health: HealthServer) -> ThreadingHTTPServer:
-    host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal():
-        raise NodetideError(f"health_listen must be HOST:PORT, not {address!r}")
-
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -91,10 +86,8 @@ def _listen(address: str, health: HealthServer) -> ThreadingHTTPServer:
         def log_message(self, format: str, *args: object) -> None:
             """Probes come every few seconds, and would fill the log."""
 
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-    try:
-        return Server((host.strip("[]"), int(port)), Handler)
-    except (OSError, OverflowError) as error:
-        raise NodetideError(f"cannot listen on {address} (health_listen): {error}") from None
+    listener = Address.parse(address, "health_listen").listen("change health_listen")
+    server = ThreadingHTTPServer(listener.getsockname(), Handler, bind_and_activate=False)
+    server.socket.close()
+    server.socket = listener
+    return server

@@ -1,4 +1,4 @@
-"""The Kafka topics of one cluster."""
+"""The topics of one cluster."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,11 @@ class Topic(NamedTuple):
 
     def name(self, cluster: str) -> str:
         return f"nodetide.{cluster}.{self.suffix}"
+
+    @property
+    def is_compacted(self) -> bool:
+        """Only the latest message of each key is sure to be kept."""
+        return "compact" in self.config.get("cleanup.policy", "")
 
 
 def _topic(suffix: str, partitions: int, config: dict[str, object]) -> Topic:

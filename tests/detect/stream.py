@@ -1,12 +1,10 @@
-"""Plays a scene into real Kafka in real time, and reads the findings back."""
+"""Plays a scene into a transport in real time, and reads the findings back."""
 
 import threading
 
-from confluent_kafka import Producer
-
 from nodetide_consumers.client.topic_reader import read_topic
 from nodetide_consumers.detect.rules import RULE_NAMES
-from nodetide_runtime.transport.kafka.config import producer_config
+from nodetide_runtime.transport import transport_for
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms
@@ -30,7 +28,7 @@ class LiveScene(Scene):
         super().__init__(nodes, interval=2, start=now_ms(), cluster=settings.cluster)
         self.clock_error = 0
         self.lock = threading.Lock()
-        self._producer = Producer(producer_config(settings.kafka, "test"))
+        self._producer = transport_for(settings, "test").producer()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._send)
 
@@ -51,14 +49,10 @@ class LiveScene(Scene):
             with self.lock:
                 for message in self.messages():
                     if isinstance(message, Sample):
-                        self._producer.produce(
-                            SAMPLES.name(self.cluster), encode(message), message.node, timestamp=self.now
-                        )
+                        self._producer.send(SAMPLES, message.node, encode(message))
                     else:
                         for part in split_snapshot(message, self.cluster, "poller", self.seconds):
-                            self._producer.produce(
-                                SCHEDULER.name(self.cluster), encode(part), "poller", timestamp=self.now
-                            )
+                            self._producer.send(SCHEDULER, "poller", encode(part))
                 self.seconds += self.interval
             self._producer.flush(1)
             self._stop.wait(1)
@@ -66,4 +60,4 @@ class LiveScene(Scene):
 
 def published(settings):
     decoder = MessageDecoder(Finding)
-    return [decoder.decode(m.value()) for m in read_topic(settings, FINDINGS, since=0, group=None, follow=False)]
+    return [decoder.decode(each.value) for each in read_topic(transport_for(settings, "test"), FINDINGS, since=0)]

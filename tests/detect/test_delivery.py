@@ -3,19 +3,21 @@ from collections import Counter
 
 import httpx
 import pytest
-from confluent_kafka import Producer
 from msgspec.structs import replace
 
 from nodetide._options import settings_with_rules
-from nodetide_consumers.detect.publisher import FindingPublisher
 from nodetide_consumers.detect.run import run_detect
 from nodetide_consumers.notify.alertmanager import Alertmanager
 from nodetide_consumers.notify.webhook import Webhook
 from nodetide_runtime.settings import load_settings
+from nodetide_runtime.transport import transport_for
+from nodetide_runtime.transport.local import log_file
+from nodetide_schemas.codec import encode
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.detect import DetectSettings
+from nodetide_schemas.topics import FINDINGS
 from tests.detect.stream import LiveScene, published, short_windows
 from tests.services.kafka import KafkaCluster
 from tests.services.processes import free_port, wait_until
@@ -24,6 +26,10 @@ QUICK_TAKE_OVER = {
     "NODETIDE_KAFKA_PROPERTIES_SESSION_TIMEOUT_MS": 6000,
     "NODETIDE_KAFKA_PROPERTIES_HEARTBEAT_INTERVAL_MS": 500,
 }
+
+
+def publish(settings, *findings):
+    transport_for(settings, "test").producer().deliver(FINDINGS, [(each.id, encode(each)) for each in findings])
 
 
 def finding(name="job_idle:7@1-2", cluster="test", **fields):
@@ -74,9 +80,8 @@ def test_an_alert_ends_at_once_though_the_brokers_clock_was_ahead(alertmanager):
 
 
 def test_the_webhook_retries_in_order_and_drops_only_what_is_refused(settings, hook, caplog):
-    publisher, first = FindingPublisher(settings), finding(cluster=settings.cluster)
-    publisher.send([first, replace(first, resolved=now_ms()), replace(first, id="quiet", severity="info")])
-    assert publisher.flush(60)
+    first = finding(cluster=settings.cluster)
+    publish(settings, first, replace(first, resolved=now_ms()), replace(first, id="quiet", severity="info"))
     hook.status = 503
     sender = Webhook(settings, hook.url.replace("://", "://ana:pw@"))
     sender.start()
@@ -88,8 +93,7 @@ def test_the_webhook_retries_in_order_and_drops_only_what_is_refused(settings, h
     assert hook.headers[1]["Authorization"] == "Basic YW5hOnB3"
 
     hook.status = 400
-    publisher.send([replace(first, id="refused")])
-    assert publisher.flush(60)
+    publish(settings, replace(first, id="refused"))
     wait_until(lambda: sender.dropped == 1)
     sender.close(5)
     assert "answered HTTP 503" in caplog.text
@@ -156,41 +160,42 @@ def test_replicas_share_the_work_and_one_takes_over_when_the_other_dies(nodetide
 
 
 @pytest.fixture
-def embedded():
-    """The settings of a detector on an embedded broker, which keeps the senders' stamps."""
-    broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
-    (address,) = broker.list_topics(timeout=30).brokers.values()
-    flags = {"kafka.brokers": f"{address.host}:{address.port}", "kafka.embedded": True, "cluster": "test"}
-    yield load_settings(None, short_windows(job_stalled=3), flags, extended=settings_with_rules)
-    broker.flush(0)
+def on_local_log(local_settings):
+    flags = {"local_log.file": local_settings.local_log.file, "cluster": local_settings.cluster}
+    return load_settings(None, short_windows(job_stalled=3), flags, extended=settings_with_rules)
 
 
 @pytest.mark.full
-def test_a_running_detector_follows_a_broker_whose_clock_steps_back(embedded):
+def test_a_running_detector_follows_a_broker_whose_clock_steps_back(on_local_log, monkeypatch):
     stop = threading.Event()
-    detector = threading.Thread(target=run_detect, args=(embedded, stop))
-    with LiveScene(embedded) as scene:
+    detector = threading.Thread(target=run_detect, args=(on_local_log, stop))
+    with LiveScene(on_local_log) as scene:
         with scene.lock:
             scene.run("7", cpus_used=0.0, age=7200)
         detector.start()
         try:
-            wait_until(lambda: published(embedded))
+            wait_until(lambda: published(on_local_log))
             with scene.lock:
                 scene.clock_error = -3_600_000
+                monkeypatch.setattr(log_file, "now_ms", lambda: scene.now)
                 scene.end("7")
                 scene.run("8", cpus_used=0.0)
-            wait_until(lambda: len(published(embedded)) >= 3)
+            wait_until(lambda: len(published(on_local_log)) >= 3)
         finally:
             stop.set()
             detector.join()
-    events = sorted((event.job, event.resolved is not None) for event in published(embedded))
+    events = sorted((event.job, event.resolved is not None) for event in published(on_local_log))
     assert events == [("7", False), ("7", True), ("8", False)]
 
 
-def test_recovered_findings_are_kept_or_resolved_on_the_embedded_broker(embedded):
-    settings, stop = embedded, threading.Event()
-    still, cured = finding("job_stalled:7@1-2"), finding("job_stalled:8@1-2", job="8")
-    detector = threading.Thread(target=run_detect, args=(settings, stop, [still, cured]))
+def test_the_findings_that_were_open_at_the_start_are_kept_or_resolved(on_local_log):
+    settings, stop = on_local_log, threading.Event()
+    still, cured = (
+        finding("job_stalled:7@1-2", settings.cluster),
+        finding("job_stalled:8@1-2", settings.cluster, job="8"),
+    )
+    publish(settings, still, cured)
+    detector = threading.Thread(target=run_detect, args=(settings, stop))
     with LiveScene(settings) as scene:
         with scene.lock:
             scene.run("7", cpus_used=0.0)

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import httpx
 import pytest
-
 from nodetide_consumers.detect.publisher import FindingPublisher
+
 from nodetide_consumers.notify.alertmanager import Alertmanager
 from nodetide_schemas.settings.detect import DetectSettings
 from tests.detect.conftest import Hook

@@ -8,15 +8,18 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
+from msgspec.structs import replace
 
 from nodetide_consumers.sinks.run import run_sink, sink_group
 from nodetide_consumers.store import open_store
+from nodetide_runtime.transport import transport_for
 from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.scheduler import SnapshotPart
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
+from nodetide_schemas.topics import SAMPLES
 from tests.history.make import finding, finished, job, part, sample, snapshot
 from tests.history.test_bi_table import mysql
 from tests.history.test_monster import sql
@@ -212,15 +215,13 @@ def test_retention_passing_the_offset_is_counted(bench, sqlite):
     assert "retention removed 5 messages" in sink.output()
 
 
-def test_it_runs_in_a_thread_on_the_embedded_broker(sqlite, cluster):
-    producer = Producer({"test.mock.num.brokers": 1, "log_level": 0})
-    (broker,) = producer.list_topics(timeout=30).brokers.values()
-    kafka = KafkaSettings(brokers=f"{broker.host}:{broker.port}", embedded=True)
+def test_it_runs_in_a_thread_on_the_local_log(sqlite, cluster, local_settings):
+    producer = transport_for(local_settings, "test").producer()
     stop = threading.Event()
-    thread = threading.Thread(target=run_sink, args=(Settings(cluster=cluster, store=sqlite.url, kafka=kafka), stop))
+    thread = threading.Thread(target=run_sink, args=(replace(local_settings, store=sqlite.url), stop))
     thread.start()
     try:
-        producer.produce(f"nodetide.{cluster}.samples", encode(sample(0, cluster=cluster, jobs=[part()])))
+        producer.deliver(SAMPLES, [("n1", encode(sample(0, cluster=cluster, jobs=[part()])))])
         wait_until(lambda: count(sqlite.store) == 1)
     finally:
         stop.set()

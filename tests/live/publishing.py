@@ -1,13 +1,13 @@
 """Puts hand-made messages on a cluster's topics, and reads topics back."""
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from msgspec.structs import replace
 
-from nodetide_consumers.streams.leaders import ask_leader
 from nodetide_runtime.transport.kafka.config import consumer_config, producer_config
 from nodetide_schemas.codec import encode
 from nodetide_schemas.snapshot_parts import split_snapshot
 from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER
+from tests.services.processes import wait_until
 
 
 class Publisher:
@@ -39,7 +39,12 @@ class Publisher:
         name = topic.name(self.cluster)
         consumer = Consumer(consumer_config(self.settings.kafka, "test", "test", {"fetch.wait.max.ms": 20}))
         partitions = [TopicPartition(name, n, 0) for n in consumer.list_topics(name, 60).topics[name].partitions]
-        count = sum(ask_leader(consumer.get_watermark_offsets, partition, 60)[1] for partition in partitions)
+
+        def end_of(partition):
+            # A new partition is briefly without a leader.
+            return wait_until(lambda: consumer.get_watermark_offsets(partition, 60), ignore=(KafkaException,))[1]
+
+        count = sum(end_of(partition) for partition in partitions)
         consumer.assign(partitions)
         messages = consumer.consume(count, 60) if count else []
         consumer.close()

@@ -1,21 +1,20 @@
 import time
-from unittest.mock import MagicMock
 
 import msgspec
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
-from msgspec.structs import replace
 
 from nodetide_consumers.streams.clock import BrokerClock
 from nodetide_consumers.streams.feed import Feed
 from nodetide_consumers.streams.merge import TimeMerge
-from nodetide_runtime.transport.kafka.config import consumer_config
+from nodetide_runtime.transport import Message, transport_for
 from nodetide_runtime.transport.kafka.topics import create_topics
+from nodetide_schemas.codec import encode
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Job, SnapshotPart
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
+from nodetide_schemas.snapshot_parts import split_snapshot
 from nodetide_schemas.topics import FINDINGS, REJECTED, SAMPLES, SCHEDULER, group_id
 from tests.live.examples import finding, sample, snapshot
 from tests.live.publishing import Publisher
@@ -115,22 +114,20 @@ def test_a_feed_waits_for_topics_that_do_not_exist_yet(kafka, cluster):
 
 
 @pytest.mark.parametrize("ordered", [False, True])
-def test_the_embedded_broker_is_read_and_shown_the_progress(ordered):
-    broker = Producer({"test.mock.num.brokers": 1, "log_level": 0})
-    (address,) = (f"{each.host}:{each.port}" for each in broker.list_topics(timeout=60).brokers.values())
-    settings = replace(Settings(), kafka=KafkaSettings(brokers=address, embedded=True))
-    publisher = Publisher(settings)
-    publisher.snapshot(snapshot())
-    publisher.sample(*(sample(f"n{number}") for number in range(10)))
-    observer = Consumer(consumer_config(settings.kafka, "test", group_id("default", "test")))
-    partitions = [TopicPartition(SAMPLES.name("default"), number) for number in range(4)]
+def test_the_local_log_is_read_and_shown_the_progress(local_settings, ordered):
+    transport, cluster = transport_for(local_settings, "test"), local_settings.cluster
+    producer = transport.producer()
+    producer.deliver(SCHEDULER, [("p1", encode(part)) for part in split_snapshot(snapshot(), cluster, "p1", 0)])
+    producer.deliver(SAMPLES, [(None, encode(sample(f"n{number}", cluster=cluster))) for number in range(10)])
 
-    with Feed(settings, "test", lookback=600, ordered=ordered) as feed:
+    with (
+        Feed(local_settings, "test", lookback=600, ordered=ordered) as feed,
+        transport.reader(group_id(cluster, "test")) as observer,
+    ):
         assert len(backlog(feed)) == 11
-        read_until(feed, lambda _: sum(each.offset for each in observer.committed(partitions, 60)) == 10)
+        read_until(feed, lambda _: observer.group_lag([SAMPLES]) == (10, 0))
         assert feed.ownership.owns_fleet
         assert feed.ownership.owns("anything")
-    observer.close()
 
 
 class Ticks:
@@ -180,6 +177,6 @@ def test_a_stamp_from_before_the_clock_stepped_back_blocks_nothing():
     now, merge = 10**12, TimeMerge(reader=None)
     stamps = [now - 9000, now + 3_600_000, now - 5000, now]
     for stamp in stamps:
-        merge.add(MagicMock(topic=lambda: "t", partition=lambda: 0, timestamp=lambda stamp=stamp: (2, stamp)), now)
+        merge.add(Message("t", 0, 0, stamp, None, b""), now)
 
-    assert [message.timestamp()[1] for message in merge.release(now - 1000)] == stamps[:3]
+    assert [message.appended for message in merge.release(now - 1000)] == stamps[:3]

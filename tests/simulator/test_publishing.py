@@ -1,4 +1,4 @@
-"""The simulator on real Kafka, and on the embedded broker."""
+"""The simulator on real Kafka, and on the local log."""
 
 import json
 import threading
@@ -7,15 +7,20 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from msgspec.structs import replace
 
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_agent.simulator.run import run_simulator
+from nodetide_consumers.client import topic_reader
+from nodetide_runtime.transport import transport_for
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Snapshot
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
+from nodetide_schemas.settings.local_log import LocalLogSettings
 from nodetide_schemas.settings.simulate import SimulateSettings
+from nodetide_schemas.topics import SAMPLES
 from tests.services.kafka import KafkaCluster
 from tests.services.processes import free_port, wait_until
 
@@ -45,11 +50,15 @@ def in_memory(seconds, **settings):
 
 
 @pytest.fixture
-def embedded():
-    host = Producer({"test.mock.num.brokers": 1, "log_level": 3})
-    (broker,) = host.list_topics(timeout=30).brokers.values()
-    yield KafkaSettings(brokers=f"{broker.host}:{broker.port}", embedded=True)
-    del host
+def log(tmp_path):
+    settings = Settings(cluster="sim-default", local_log=LocalLogSettings(file=str(tmp_path / "log.db")))
+    transport_for(settings, "test").create_topics()
+    return settings
+
+
+def logged_samples(settings):
+    messages = topic_reader.read_topic(transport_for(settings, "test"), SAMPLES, since=0)
+    return [(message.appended, message.key, json.loads(message.value)) for message in messages]
 
 
 def test_the_command_replays_the_past_with_its_truth(nodetide, kafka, cluster, tmp_path):
@@ -75,36 +84,33 @@ def test_the_command_replays_the_past_with_its_truth(nodetide, kafka, cluster, t
     assert [(fault["kind"], fault["nodes"]) for fault in faults] == [(it.kind, it.nodes) for it in fleet.faults] != []
 
 
-def test_real_time_sends_nothing_early_and_stops_on_a_signal(nodetide, embedded):
-    arguments = ("simulate", "--kafka", embedded.brokers, "--nodes", "3", "--interval", "1")
-    process = nodetide.start(*arguments, env={"NODETIDE_KAFKA_EMBEDDED": "true"})
+def test_real_time_sends_nothing_early_and_stops_on_a_signal(nodetide, log):
+    arguments = ("simulate", "--nodes", "3", "--interval", "1")
+    process = nodetide.start(*arguments, env={"NODETIDE_LOCAL_LOG_FILE": log.local_log.file})
     process.wait_for_output("simulating 3 nodes as cluster sim-default")
-    process.wait_until(lambda: len(read_topic(embedded.brokers, "nodetide.sim-default.samples")) >= 6)
+    process.wait_until(lambda: len(logged_samples(log)) >= 6)
     assert process.stop() == 0
-    samples = read_topic(embedded.brokers, "nodetide.sim-default.samples")
+    samples = logged_samples(log)
     assert all(sample["ts"] < sent + 200 for sent, _, sample in samples)
     assert "published" in process.output()
 
 
-def test_pace_is_called_between_bounded_bursts(embedded):
+def test_pace_is_called_between_bounded_bursts(log):
     def stored():
-        return sum(
-            len(json.dumps(value, separators=",:"))
-            for _, _, value in read_topic(embedded.brokers, "nodetide.sim-default.samples")
-        )
+        return sum(len(json.dumps(value, separators=",:")) for _, _, value in logged_samples(log))
 
     sizes = [0]
     simulate = SimulateSettings(nodes=20, past=3600, duration=250)
-    run_simulator(Settings(kafka=embedded, simulate=simulate), threading.Event(), lambda: sizes.append(stored()))
+    run_simulator(replace(log, simulate=simulate), threading.Event(), lambda: sizes.append(stored()))
     assert len(sizes) > 3 and sizes[-1] == stored()
     assert max(after - before for before, after in pairwise(sizes)) < 2**20
 
 
-def test_speed_limits_the_catching_up(embedded):
+def test_speed_limits_the_catching_up(log):
     simulate = SimulateSettings(nodes=1, past=3600, duration=101, speed=100)
     began = time.time()
-    run_simulator(Settings(kafka=embedded, simulate=simulate), threading.Event())
-    samples = read_topic(embedded.brokers, "nodetide.sim-default.samples")
+    run_simulator(replace(log, simulate=simulate), threading.Event())
+    samples = logged_samples(log)
     assert len(samples) == 11
     assert all(sent + 1 >= began * 1000 + sample["seq"] * 100 for sent, _, sample in samples)
 
@@ -142,9 +148,7 @@ def test_a_broker_outage_loses_nothing(nodetide, tmp_path):
         (["--truth", "missing/truth.jsonl"], {}, "cannot write the truth file"),
     ],
 )
-def test_bad_input_names_its_cause(nodetide, embedded, flags, env, message):
-    result = nodetide.run(
-        "simulate", "--kafka", embedded.brokers, *flags, env={"NODETIDE_KAFKA_EMBEDDED": "true", **env}
-    )
+def test_bad_input_names_its_cause(nodetide, log, flags, env, message):
+    result = nodetide.run("simulate", *flags, env={"NODETIDE_LOCAL_LOG_FILE": log.local_log.file, **env})
     assert result.returncode == 1
     assert message in result.stderr

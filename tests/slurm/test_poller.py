@@ -13,7 +13,7 @@ from nodetide_agent.poller.schedulers.errors import UnreadableOutput
 from nodetide_agent.poller.schedulers.formats import BadRow
 from nodetide_agent.poller.schedulers.slurm.controller_cache import ControllerCache
 from nodetide_agent.poller.schedulers.slurm.privacy import Hidden
-from nodetide_agent.poller.sender import NotDelivered
+from nodetide_runtime.transport import Cause, TransportError
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job
 from nodetide_schemas.settings import Settings
@@ -54,7 +54,7 @@ def test_the_checkpoint_waits_for_kafka_and_for_hidden_jobs_and_late_rows_are_ca
 
     backend = SimpleNamespace(accounting_step_s=7200, finished_runs=finished_runs)
     publisher = RunPublisher(Settings(poll=PollSettings(checkpoint=str(path))), "slurm", backend, send)
-    for place, fault in (("read", Hidden("jobs", "ana")), ("send", NotDelivered("down"))):
+    for place, fault in (("read", Hidden("jobs", "ana")), ("send", TransportError("down", Cause.DISCONNECTED))):
         faults[place] = fault
         with pytest.raises(type(fault)):
             publisher.catch_up()

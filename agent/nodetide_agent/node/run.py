@@ -53,7 +53,7 @@ def run_agent(settings: Settings, stop: threading.Event, sampler: Sampler | None
         contextlib.closing(sampler or new_sampler(settings)) as source,
         contextlib.closing(DeliveryThread(settings, folder)) as delivery,
     ):
-        log.info("sampling %s every %g s for Kafka at %s; spool %s", node, interval, settings.kafka.brokers, folder)
+        log.info("sampling %s every %g s for %s; spool %s", node, interval, delivery.destination, folder)
         tick = time.monotonic() + first_pause(node, interval, time.time()) - interval
         seq = 0
         while True:

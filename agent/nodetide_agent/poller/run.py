@@ -5,16 +5,17 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from nodetide_agent.poller.accounting import BackfillProgress, RunPublisher
 from nodetide_agent.poller.poller import Poller
 from nodetide_agent.poller.schedulers.errors import NoAccounting
-from nodetide_agent.poller.sender import NotDelivered, Sender
 from nodetide_agent.poller.source_health import SourceMonitor
 from nodetide_runtime.health import HealthServer
+from nodetide_runtime.transport import Producer, TransportError, transport_for
 from nodetide_schemas.codec import encode
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Snapshot, SourceStatus
@@ -24,6 +25,7 @@ from nodetide_schemas.topics import JOBS, SCHEDULER
 
 log = logging.getLogger("nodetide.poller")
 
+_GIVE_UP_AFTER_S = 30.0
 _PUBLISHED = ("nodetide_poll_snapshots_total", "Snapshots that Kafka acknowledged.")
 _UNDELIVERED = ("nodetide_poll_snapshots_undelivered_total", "Snapshots that Kafka did not acknowledge.")
 _FAILED_SOURCES = ("nodetide_poll_failed_sources", "Sources whose latest read failed.")
@@ -35,20 +37,18 @@ def run_poller(
     stop: threading.Event,
     since: int | None = None,
     progress: BackfillProgress | None = None,
-    pace: Callable[[], None] | None = None,
 ) -> None:
     """Publish until `stop` is set.
 
-    `since` (Unix milliseconds) backfills finished runs from then, and `progress` follows it. `pace` is called between
-    bursts of about 1 MiB, and may block while readers are behind.
+    `since` (Unix milliseconds) backfills finished runs from then, and `progress` follows it.
     """
     poller = Poller(settings, stop)
-    sender = Sender(settings, SCHEDULER, stop, pace)
+    producer = _new_producer(settings)
     identity = f"{socket.gethostname()[:200]}-{secrets.token_hex(4)}"
     with HealthServer(settings, "poll", stuck_after=300 + 3 * settings.poll.interval) as health:
         for counter in (_PUBLISHED, _UNDELIVERED, _RUNS):
             health.count(*counter, 0)
-        accounting = _Accounting(settings, poller, stop, health, since, progress, pace)
+        accounting = _Accounting(settings, poller, stop, health, since, progress)
         log.info("polling %s every %g s for cluster %s", poller.scheduler, settings.poll.interval, settings.cluster)
         for number in _ticks(settings.poll.interval, stop):
             started = time.monotonic()
@@ -58,8 +58,10 @@ def run_poller(
             snapshot = accounting.follow(snapshot)
             health.gauge(*_FAILED_SOURCES, sum(bool(status.error) for status in snapshot.sources.values()))
             try:
-                sender.send(snapshot_messages(snapshot, settings.cluster, identity, number, started))
-            except NotDelivered as error:
+                producer.deliver(
+                    SCHEDULER, snapshot_messages(snapshot, settings.cluster, identity, number, started), stop
+                )
+            except TransportError as error:
                 log.warning("a snapshot was not published: %s", error)
                 health.count(*_UNDELIVERED)
                 health.ready = False
@@ -67,8 +69,12 @@ def run_poller(
                 health.count(*_PUBLISHED)
                 health.ready = True
             health.beat()
-        sender.close()
+        producer.close()
         accounting.join()
+
+
+def _new_producer(settings: Settings) -> Producer:
+    return transport_for(settings, "poll").producer(give_up_after=_GIVE_UP_AFTER_S)
 
 
 def snapshot_messages(
@@ -101,7 +107,6 @@ class _Accounting:
         health: HealthServer,
         since: int | None,
         progress: BackfillProgress | None,
-        pace: Callable[[], None] | None,
     ) -> None:
         self._status: SourceStatus | None = None
         self._backlog = False
@@ -109,9 +114,10 @@ class _Accounting:
         self._stop = stop
         self._health = health
         if settings.poll.accounting:
-            sender = Sender(settings, JOBS, stop, pace)
-            publisher = RunPublisher(settings, poller.scheduler, poller.backend, sender.send, since)
-            arguments = (publisher, sender, settings.poll.interval, progress)
+            producer = _new_producer(settings)
+            send = partial(producer.deliver, JOBS, stop=stop)
+            publisher = RunPublisher(settings, poller.scheduler, poller.backend, send, since)
+            arguments = (publisher, producer, settings.poll.interval, progress)
             self._thread = threading.Thread(target=self._run, args=arguments, name="poll-accounting", daemon=True)
 
     def follow(self, snapshot: Snapshot) -> Snapshot:
@@ -127,7 +133,9 @@ class _Accounting:
         if self._thread and self._thread.is_alive():
             self._thread.join(3)
 
-    def _run(self, publisher: RunPublisher, sender: Sender, interval: float, progress: BackfillProgress | None) -> None:
+    def _run(
+        self, publisher: RunPublisher, producer: Producer, interval: float, progress: BackfillProgress | None
+    ) -> None:
         monitor = SourceMonitor("accounting")
         for number in _ticks(interval, self._stop):
             started, published = now_ms(), publisher.published
@@ -146,4 +154,4 @@ class _Accounting:
                 self._status = monitor.status
                 progress = None
             self._health.count(*_RUNS, publisher.published - published)
-        sender.close()
+        producer.close()

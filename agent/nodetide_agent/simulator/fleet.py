@@ -19,7 +19,7 @@ from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Job, Snapshot
 from nodetide_schemas.settings.simulate import SimulateSettings
 
-Message = Sample | Snapshot | FinishedRun
+FleetMessage = Sample | Snapshot | FinishedRun
 
 CLUSTER_PREFIX = "sim-"
 DEFAULT_START_MS = 1_767_225_600_000  # the start of 2026
@@ -48,7 +48,7 @@ class Fleet:
         self._interval = interval
         self._poll_interval = poll_interval
         self._timeline = timeline = Timeline(start_ms / 1000)
-        self._ready: deque[tuple[int, Message]] = deque()
+        self._ready: deque[tuple[int, FleetMessage]] = deque()
         self._ended: list[Job] = []
         self._turn = 0
 
@@ -77,7 +77,7 @@ class Fleet:
         """Add one fault now, or return None if no job or node suits it. Some kinds have a healthy start first."""
         return self._injector.inject(kind)
 
-    def messages(self, seconds: float = inf) -> Iterator[tuple[int, Message]]:
+    def messages(self, seconds: float = inf) -> Iterator[tuple[int, FleetMessage]]:
         """Yield (true time in Unix milliseconds, message) in order, up to `seconds` from the start.
 
         A later call carries on from there. Messages share nested records, so callers may change only `age`.

@@ -8,10 +8,13 @@ from contextlib import nullcontext
 from math import inf
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from nodetide_agent.simulator.fleet import Fleet, simulated_name
 from nodetide_agent.simulator.injector import check_kinds
 from nodetide_agent.simulator.publisher import FleetPublisher
 from nodetide_agent.simulator.timeline import to_ms
+from nodetide_runtime.transport import transport_for
 from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
@@ -26,7 +29,8 @@ def run_simulator(settings: Settings, stop: threading.Event, pace: Callable[[], 
     """Publish until stopped, or for `simulate.duration`. `pace` is called between bursts, and may block."""
     options, cluster = settings.simulate, simulated_name(settings.cluster)
     check_kinds(options.faults)
-    publisher = FleetPublisher(settings, cluster, stop, pace)
+    transport = transport_for(replace(settings, cluster=cluster), "simulate")
+    publisher = FleetPublisher(transport, options.separate_batches, stop, pace)
     with _open_truth(options.truth) if options.truth else nullcontext() as truth:
         publisher.wait_for_topics()
         if stop.is_set():

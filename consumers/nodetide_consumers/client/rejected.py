@@ -5,18 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
-from confluent_kafka.admin import AdminClient
+import orjson
 
 from nodetide_consumers.client.topic_reader import read_topic
-from nodetide_runtime.transport.kafka.config import new_client, producer_config
-from nodetide_runtime.transport.kafka.connecting import TIMEOUT_S, connect, explained
+from nodetide_runtime.transport import Message, Transport
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage, encode
 from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, SnapshotPart
-from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import JOBS, REJECTED, SAMPLES, SCHEDULER
 
 REPLAYABLE, REPLAYED, UNREADABLE = "replayable", "replayed", "unreadable"
@@ -27,6 +24,7 @@ _REPLAYED_HEADER = "nodetide-replayed"
 _REPLAYED_TYPES = ((SAMPLES, Sample), (SCHEDULER, SnapshotPart), (JOBS, FinishedRun))
 _BYTES_PER_ROUND = 4 * MAX_MESSAGE_BYTES
 _PREVIEW_BYTES = 200
+_GIVE_UP_AFTER_S = 15.0
 
 _decode_record = msgspec.json.Decoder(Rejected).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -52,13 +50,13 @@ class Rejection(msgspec.Struct):
         return self.topic, self.partition, self.offset, self.appended
 
 
-def list_rejected(settings: Settings) -> list[Rejection]:
-    connect(AdminClient, settings, "client")  # fails with the cause, where a reader would only time out
+def list_rejected(transport: Transport) -> list[Rejection]:
+    transport.check()  # fails with the cause, where a reader would only time out
     decoders = {
-        topic.name(settings.cluster): MessageDecoder[Any](kind, settings.cluster) for topic, kind in _REPLAYED_TYPES
+        topic.name(transport.cluster): MessageDecoder[Any](kind, transport.cluster) for topic, kind in _REPLAYED_TYPES
     }
     found: dict[Origin, Rejection] = {}
-    for message, record in _records(settings):
+    for message, record in _records(transport):
         origin = _origin(record)
         if origin not in found:
             status = REPLAYABLE if _can_read(record, decoders.get(record.topic)) else UNREADABLE
@@ -66,44 +64,43 @@ def list_rejected(settings: Settings) -> list[Rejection]:
             found[origin] = Rejection(*origin, [], record.reason, status, preview)
         if record.reader not in found[origin].readers:
             found[origin].readers.append(record.reader)
-        if _REPLAYED_HEADER in dict(message.headers() or ()):
+        if _REPLAYED_HEADER in (message.headers or ()):
             found[origin].status = REPLAYED
     return list(found.values())
 
 
-def replay_rejected(settings: Settings, rejections: list[Rejection]) -> int:
+def replay_rejected(transport: Transport, rejections: list[Rejection]) -> int:
     """Send each replayable one back to its topic once, and return how many there were."""
     wanted = {rejection.origin: rejection for rejection in rejections if rejection.status == REPLAYABLE}
     count = len(wanted)
     if not wanted:
         return 0
-    with explained(settings):
-        replayer = _Replayer(settings)
-        batch: list[Keyed] = []
-        size = 0
-        for message, record in _records(settings):
-            if wanted.pop(_origin(record), None):
-                batch.append((message.key(), record))
-                size += len(record.value)
-            if size >= _BYTES_PER_ROUND:
-                replayer.replay(batch)
-                batch, size = [], 0
-        replayer.replay(batch)
+    replayer = _Replayer(transport)
+    batch: list[Keyed] = []
+    size = 0
+    for message, record in _records(transport):
+        if wanted.pop(_origin(record), None):
+            batch.append((message.key, record))
+            size += len(record.value)
+        if size >= _BYTES_PER_ROUND:
+            replayer.replay(batch)
+            batch, size = [], 0
+    replayer.replay(batch)
     return count - len(wanted)
 
 
 def aged(value: bytes, seconds: float) -> bytes:
     """Return a sample or snapshot part as it is to be sent `seconds` after it was first appended."""
-    fields = _decode_fields(value)
-    age = msgspec.json.decode(fields["age"]) if "age" in fields else 0.0
+    fields = _decode_fields(value)  # each stays as it was written, since it may be from a later release
+    age = orjson.loads(bytes(fields["age"])) if "age" in fields else 0.0
     fields.pop("delivery", None)  # it told of the spool at the first send
     return encode({**fields, "age": round(age + max(0.0, seconds), 3)})
 
 
-def _records(settings: Settings) -> Iterator[tuple[Message, Rejected]]:
-    for message in read_topic(settings, REJECTED, since=0, group=None, follow=False):
+def _records(transport: Transport) -> Iterator[tuple[Message, Rejected]]:
+    for message in read_topic(transport, REJECTED, since=0):
         try:
-            record = _decode_record(message.value() or b"")
+            record = _decode_record(message.value or b"")
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             continue  # not written by nodetide, and there is nowhere further to set it aside
         yield message, record
@@ -124,45 +121,25 @@ def _can_read(record: Rejected, decoder: MessageDecoder[Any] | None) -> bool:
 
 
 class _Replayer:
-    def __init__(self, settings: Settings) -> None:
-        self._cluster = settings.cluster
-        overrides = {"message.max.bytes": 2 * MAX_MESSAGE_BYTES, "message.timeout.ms": int(TIMEOUT_S * 1000)}
-        self._producer = new_client(Producer, producer_config(settings.kafka, "client", overrides))
-        self._errors: list[KafkaError] = []
-        self._last_appended = 0
+    def __init__(self, transport: Transport) -> None:
+        self._topics = {topic.name(transport.cluster): topic for topic, _ in _REPLAYED_TYPES}
+        self._producer = transport.producer(give_up_after=_GIVE_UP_AFTER_S)
         self._clock_offset: float | None = None
 
     def replay(self, batch: list[Keyed]) -> None:
         for key, record in batch:
-            waited = self._broker_time(key, record) - record.appended / 1000
-            has_age = record.topic != JOBS.name(self._cluster)
-            self._send(record.topic, key, aged(record.value, waited) if has_age else record.value)
+            topic, waited = self._topics[record.topic], self._broker_time(key, record) - record.appended / 1000
+            self._producer.send(topic, key, record.value if topic == JOBS else aged(record.value, waited))
         # Notes come last: a crash between the two repeats a replay, which storing ignores, rather than losing one.
-        self._flush()
+        self._producer.wait()
         for key, record in batch:
             note = encode(msgspec.structs.replace(record, value=b""))
-            self._send(REJECTED.name(self._cluster), key, note, {_REPLAYED_HEADER: b"1"})
-        self._flush()
+            self._producer.send(REJECTED, key, note, headers={_REPLAYED_HEADER: b"1"})
+        self._producer.wait()
 
     def _broker_time(self, key: bytes | None, record: Rejected) -> float:
         """Ages are by the broker's clock, which is read by appending a record. Rejections may repeat harmlessly."""
         if self._clock_offset is None:
-            self._send(REJECTED.name(self._cluster), key, encode(record))
-            self._flush()
-            self._clock_offset = self._last_appended / 1000 - time.monotonic()
+            self._producer.deliver(REJECTED, [(key, encode(record))])
+            self._clock_offset = self._producer.last_appended / 1000 - time.monotonic()
         return time.monotonic() + self._clock_offset
-
-    def _send(self, topic: str, key: bytes | None, value: bytes, headers: dict[str, Any] | None = None) -> None:
-        self._producer.produce(topic, value, key, on_delivery=self._on_delivery, headers=headers or {})
-
-    def _on_delivery(self, error: KafkaError | None, message: Message) -> None:
-        if error is None:
-            self._last_appended = message.timestamp()[1]
-        else:
-            self._errors.append(error)
-
-    def _flush(self) -> None:
-        if self._producer.flush(2 * TIMEOUT_S):
-            self._errors.append(KafkaError(KafkaError._MSG_TIMED_OUT))
-        if self._errors:
-            raise KafkaException(self._errors[0])

@@ -5,10 +5,9 @@ import logging
 from collections.abc import Iterator
 from typing import TypeVar
 
-from confluent_kafka import Message
-
 from nodetide_consumers.client.api import Moment, to_ms
 from nodetide_consumers.client.topic_reader import read_topic
+from nodetide_runtime.transport import Message, transport_for
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
@@ -23,7 +22,7 @@ RecordT = TypeVar("RecordT")
 
 
 class TopicStreams:
-    """Each method yields what Kafka received from `since` on, and waits for more unless `follow` is false.
+    """Each method yields what was appended from `since` on, and waits for more unless `follow` is false.
 
     With no `since` it starts from now, or from the start if it does not follow. Readers that name the same `group`
     share the work, and resume where the group stopped.
@@ -54,8 +53,8 @@ class TopicStreams:
         decoder = MessageDecoder(StateMessage)
         for message in self._messages(STATE, since, group, follow):
             with _skipping_unreadable(message):
-                key = (message.key() or b"").decode(errors="replace")
-                yield key, None if message.value() is None else decoder.decode(message.value())
+                key = (message.key or b"").decode(errors="replace")
+                yield key, None if message.value is None else decoder.decode(message.value)
 
     def _records(
         self, topic: Topic, record: type[RecordT], since: Moment | None, group: str | None, follow: bool
@@ -63,11 +62,11 @@ class TopicStreams:
         decoder = MessageDecoder(record, self._settings.cluster)
         for message in self._messages(topic, since, group, follow):
             with _skipping_unreadable(message):
-                yield decoder.decode(message.value())
+                yield decoder.decode(message.value)
 
     def _messages(self, topic: Topic, since: Moment | None, group: str | None, follow: bool) -> Iterator[Message]:
         start = 0 if since is None and not follow else to_ms(since)
-        return read_topic(self._settings, topic, since=start, group=group, follow=follow)
+        return read_topic(transport_for(self._settings, "client"), topic, since=start, group=group, follow=follow)
 
 
 @contextlib.contextmanager
@@ -75,4 +74,4 @@ def _skipping_unreadable(message: Message) -> Iterator[None]:
     try:
         yield
     except UnreadableMessage as error:
-        log.warning("skipped %s[%s] offset %s: %s", message.topic(), message.partition(), message.offset(), error)
+        log.warning("skipped %s[%s] offset %s: %s", message.topic, message.partition, message.offset, error)

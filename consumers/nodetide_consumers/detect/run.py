@@ -3,11 +3,10 @@
 import gc
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack
 
 from nodetide_consumers.detect.engine import Engine
-from nodetide_consumers.detect.publisher import FindingPublisher
 from nodetide_consumers.notify.alertmanager import Alertmanager
 from nodetide_consumers.notify.receiver import Receiver
 from nodetide_consumers.notify.webhook import Webhook
@@ -15,6 +14,9 @@ from nodetide_consumers.streams.feed import Feed
 from nodetide_consumers.wording import printable
 from nodetide_runtime.health import HealthServer
 from nodetide_runtime.secrets import read_secret
+from nodetide_runtime.transport import Outbox
+from nodetide_runtime.transport.errors import ignore_error
+from nodetide_schemas.codec import encode
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER
@@ -31,12 +33,12 @@ _QUIET_MS = int(_QUIET_POLLS * _POLL_S * 1000)
 _REPUBLISH_MS = 7 * 24 * 3_600_000
 
 
-def run_detect(settings: Settings, stop: threading.Event, recovered: Sequence[Finding] = ()) -> None:
-    """Detect until `stop`. `recovered` are the open findings of an earlier life, which the broker may have lost."""
+def run_detect(settings: Settings, stop: threading.Event) -> None:
+    """Detect until `stop`."""
     # Each evaluation makes a short-lived list for every job, and by default that sets off hundreds of collections.
     gc.set_threshold(200_000)
     with HealthServer(settings, "detect") as health, ExitStack() as cleanup:
-        detector = _Detector(settings, stop, health, recovered)
+        detector = _Detector(settings, stop, health)
         cleanup.callback(detector.close)
         log.info("watching cluster %s", settings.cluster)
         while not stop.is_set():
@@ -44,19 +46,17 @@ def run_detect(settings: Settings, stop: threading.Event, recovered: Sequence[Fi
 
 
 class _Detector:
-    def __init__(
-        self, settings: Settings, stop: threading.Event, health: HealthServer, recovered: Sequence[Finding]
-    ) -> None:
-        self._settings, self._stop, self._health, self._recovered = settings, stop, health, recovered
+    def __init__(self, settings: Settings, stop: threading.Event, health: HealthServer) -> None:
+        self._settings, self._stop, self._health = settings, stop, health
         detect = settings.detect
         self._engine = Engine(settings.cluster, detect)
         self._alertmanagers = [Alertmanager(detect, url) for url in detect.alertmanagers]
         webhook = read_secret("detect.webhook", detect.webhook, detect.webhook_file)
         self._receivers: list[Receiver] = [*self._alertmanagers, *([Webhook(settings, webhook)] if webhook else [])]
-        self._publisher = FindingPublisher(settings)
         # Until this replica is given partitions, the feed only finds the topics and joins the group.
         self._feed = Feed(settings, "detect", lookback=0, ordered=True, topics=(SAMPLES, SCHEDULER))
         self._ownership = self._feed.ownership
+        self._outbox = Outbox(self._feed.transport.producer(on_error=ignore_error), FINDINGS)
         self._share: tuple[int, frozenset[int]] = (0, frozenset())
         self._quiet_polls = 0
         self._counted: dict[str, int] = {}
@@ -64,7 +64,7 @@ class _Detector:
     def turn(self) -> None:
         self._report()
         # Nothing more is read while Kafka lacks a finding, so a replica that takes over finds all that came before.
-        if not self._publisher.flush(1.0):
+        if not self._outbox.flush(1.0):
             self._stop.wait(_POLL_S)
             return
         events = self._feed.poll(_POLL_S)
@@ -80,11 +80,11 @@ class _Detector:
         changes += self._advance_while_quiet(bool(events))
         self._publish(changes)
         if week and engine.now // _REPUBLISH_MS != week:
-            self._publisher.send(old for old in engine.open_findings if engine.now - old.opened > _REPUBLISH_MS)
+            self._send(old for old in engine.open_findings if engine.now - old.opened > _REPUBLISH_MS)
         self._health.count("nodetide_detect_messages", "Samples and snapshot parts read.", len(events))
 
     def close(self) -> None:
-        self._publisher.flush(1.5)
+        self._outbox.flush(1.5)
         for receiver in self._receivers:
             receiver.close(1.5 / len(self._receivers))
         self._feed.close()
@@ -119,10 +119,7 @@ class _Detector:
         published = self._load_findings(resolved_since=self._feed.now() - int(2 * lookback * 1000))
         if self._stop.is_set():
             return
-        lost = [finding for finding in self._recovered if finding.id not in published]
-        self._recovered = ()
-        self._publisher.send(lost)
-        engine.inherit([*published.values(), *lost], self._feed.now())
+        engine.inherit(published.values(), self._feed.now())
         log.info("took over %d open findings; replaying %.0f s", len(engine.open_findings), lookback)
         # Resolutions too, in case the last owner published them and then died.
         for alertmanager in self._alertmanagers:
@@ -136,20 +133,23 @@ class _Detector:
 
     def _load_findings(self, resolved_since: int) -> dict[str, Finding]:
         latest: dict[str, Finding] = {}
-        recovered = {finding.id for finding in self._recovered}
         with Feed(self._settings, "detect", lookback=0, topics=(FINDINGS,)) as feed:
             while not feed.caught_up and not self._stop.is_set():
                 self._health.beat()
                 for finding, _ in feed.poll(_POLL_S):
                     assert isinstance(finding, Finding)
-                    if finding.resolved is None or finding.resolved >= resolved_since or finding.id in recovered:
+                    if finding.resolved is None or finding.resolved >= resolved_since:
                         latest[finding.id] = finding
                     else:
                         latest.pop(finding.id, None)
         return latest
 
+    def _send(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self._outbox.send(finding.id, encode(finding))
+
     def _publish(self, changes: list[Finding]) -> None:
-        self._publisher.send(changes)
+        self._send(changes)
         for alertmanager in self._alertmanagers if changes else ():
             alertmanager.update(changes)
         for finding in changes:

@@ -1,7 +1,6 @@
 """Runs an aiohttp application in a thread of its own, on the addresses that the settings name."""
 
 import asyncio
-import ipaddress
 import logging
 import os
 import socket
@@ -12,23 +11,16 @@ from contextlib import contextmanager, suppress
 
 from aiohttp import web
 
+from nodetide_runtime.addresses import Address
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings.serve import ServeSettings
 
 log = logging.getLogger(__name__)
 
 
-def split_address(address: str) -> tuple[str | None, int]:
-    """Return the host and the port. No host, as in `:8080`, means every interface."""
-    host, colon, port = address.rpartition(":")
-    if not colon or not port.isascii() or not port.isdecimal() or not 0 < int(port) < 65536:
-        raise NodetideError(f"the address to listen on must be HOST:PORT, not {address!r}")
-    return host.strip("[]") or None, int(port)
-
-
 def check_exposure(settings: ServeSettings, authenticates: bool) -> None:
     """Refuse to show every job to the network unless the settings explicitly allow it."""
-    if _is_loopback(settings.listen) or settings.insecure:
+    if Address.parse(settings.listen, "serve.listen").is_loopback() or settings.insecure:
         return
     if not authenticates:
         raise NodetideError(
@@ -56,13 +48,13 @@ def listening(app: web.Application, settings: ServeSettings) -> Iterator[None]:
 
 
 async def _start(runner: web.AppRunner, settings: ServeSettings) -> None:
-    host, port = split_address(settings.listen)
+    address = Address.parse(settings.listen, "serve.listen")
     tls = _tls_context(settings)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port, ssl_context=tls).start()
+        await web.TCPSite(runner, address.host or None, address.port, ssl_context=tls).start()
     except OSError as error:
-        raise NodetideError(f"cannot listen on {settings.listen}: {error.strerror}") from None
+        raise address.cannot_listen(error, "choose another address") from None
     if settings.socket:
         try:
             _refuse_if_in_use(settings.socket)
@@ -70,7 +62,7 @@ async def _start(runner: web.AppRunner, settings: ServeSettings) -> None:
             os.chmod(settings.socket, 0o666)
         except OSError as error:
             raise NodetideError(f"cannot listen on serve.socket {settings.socket}: {error.strerror or error}") from None
-    log.info("listening on %s://%s", "https" if tls else "http", settings.listen)
+    log.info("listening on %s://%s", "https" if tls else "http", address._replace(port=runner.addresses[0][1]))
 
 
 def _refuse_if_in_use(path: str) -> None:
@@ -79,16 +71,6 @@ def _refuse_if_in_use(path: str) -> None:
         probe.settimeout(1)
         probe.connect(path)
         raise NodetideError(f"another server is listening on serve.socket {path}")
-
-
-def _is_loopback(address: str) -> bool:
-    host, port = split_address(address)
-    if host is None:
-        return False
-    try:
-        return all(ipaddress.ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(host, port))
-    except (OSError, UnicodeError) as error:
-        raise NodetideError(f"cannot listen on {address}: {error}") from None
 
 
 def _tls_context(settings: ServeSettings) -> ssl.SSLContext | None:

@@ -1,16 +1,13 @@
 """Keeps the compacted state topic equal to live state, for the keys that this replica owns."""
 
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import closing
-
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from functools import partial
 
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.serve.server_state import ServerState
-from nodetide_consumers.streams.starts import REQUEST_TIMEOUT_S, offset_range
-from nodetide_runtime.transport.kafka.config import ErrorReporter, consumer_config, new_client, producer_config
+from nodetide_runtime.transport import ErrorLog, Receipt, TransportError
+from nodetide_runtime.transport.errors import ignore_error
 from nodetide_schemas.codec import encode
 from nodetide_schemas.state import GroupState, JobState, NodeState, StateMessage
 from nodetide_schemas.topics import STATE, group_id
@@ -19,14 +16,10 @@ _UNKNOWN = 0
 """The digest of a key that is, or may be, in the topic with any value."""
 # Further behind than this, nodes look silent that are not.
 _MAX_LAG_S = 10.0
-_READ_TIMEOUT_S = 30.0
-_PRODUCER_TUNING = {
-    "linger.ms": 50,
-    "queue.buffering.max.kbytes": 16 * 1024,
-    "delivery.report.only.error": True,
-    # By then the key may be another replica's, whose value a late message would overwrite.
-    "message.timeout.ms": 15_000,
-}
+_READ_PATIENCE_S = 10.0
+# Later than this the key may be another replica's, whose value a late message would overwrite.
+_GIVE_UP_AFTER_S = 15.0
+_MOST_IN_FLIGHT = 10_000
 
 
 class StatePublisher:
@@ -35,10 +28,10 @@ class StatePublisher:
     def __init__(self, live: ServerState, stop: threading.Event) -> None:
         self._live, self._stop = live, stop
         self._settings, self._ownership = live.settings, live.feed.ownership
-        self._topic = STATE.name(live.settings.cluster)
-        self._report = ErrorReporter(live.settings.kafka.brokers or "")
-        tuning = {**_PRODUCER_TUNING, "on_delivery": self._on_delivery, "error_cb": lambda _: None}
-        self._producer = new_client(Producer, producer_config(live.settings.kafka, "serve", tuning))
+        self._transport = live.feed.transport
+        self._producer = self._transport.producer(give_up_after=_GIVE_UP_AFTER_S, on_error=ignore_error)
+        self._in_flight = 0
+        self._log_error = ErrorLog()
         self._digests: dict[str, int] = {}
         self._generation = 0
 
@@ -50,8 +43,8 @@ class StatePublisher:
                 pause = self._settings.serve.state_interval
                 try:
                     self._publish()
-                except KafkaException as failure:
-                    self._fail(failure.args[0])
+                except TransportError as error:
+                    self._fail(error)
         self._producer.flush(1.0)
 
     def _publish(self) -> None:
@@ -77,71 +70,44 @@ class StatePublisher:
                 return
             del self._digests[key]
             self._send(key, None)
-        while self._producer.flush(0.2) and not self._stop.is_set():
-            pass
+        self._wait_for_receipts()
 
     def _is_interrupted(self) -> bool:
         return self._stop.is_set() or self._ownership.generation != self._generation
 
     def _send(self, key: str, value: bytes | None) -> None:
-        while not self._stop.is_set():
-            try:
-                return self._producer.produce(self._topic, value, key)
-            except BufferError:
-                self._producer.poll(0.1)
-            except KafkaException:
-                self._digests[key] = _UNKNOWN
-                raise
+        self._producer.send(STATE, key, value, partial(self._on_receipt, key))
+        self._in_flight += 1
+        if self._in_flight >= _MOST_IN_FLIGHT:
+            self._wait_for_receipts()
 
-    def _on_delivery(self, error: KafkaError | None, message: Message) -> None:
-        if error is not None:
-            self._digests[(message.key() or b"").decode()] = _UNKNOWN
-            self._fail(error)
+    def _wait_for_receipts(self) -> None:
+        while not self._producer.flush(0.2) and not self._stop.is_set():
+            pass
+        self._in_flight = 0
 
-    def _fail(self, error: KafkaError) -> None:
+    def _on_receipt(self, key: str, receipt: Receipt) -> None:
+        if isinstance(receipt, TransportError):
+            self._digests[key] = _UNKNOWN
+            self._fail(receipt)
+
+    def _fail(self, error: TransportError) -> None:
         self._live.state_errors += 1
-        self._report(error)
+        self._log_error(error)
 
     def _keys_in_topic(self) -> set[str]:
-        tuning = {"enable.partition.eof": True, "fetch.wait.max.ms": 20, "fetch.queue.backoff.ms": 20}
-        config = consumer_config(self._settings.kafka, "serve", group_id(self._settings.cluster, "serve"), tuning)
         keys: set[str] = set()
-        with closing(new_client(Consumer, config)) as consumer:
-            ends = self._ends_of_own_partitions(consumer)
-            consumer.assign([TopicPartition(self._topic, number, 0) for number in ends])
-            deadline = time.monotonic() + _READ_TIMEOUT_S
-            while ends and not self._stop.is_set():
-                for message in consumer.consume(1000, 0.1):
-                    deadline = time.monotonic() + _READ_TIMEOUT_S
-                    _note(message, keys, ends)
-                if time.monotonic() > deadline:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+        with self._transport.reader(group_id(self._settings.cluster, "serve"), patience=_READ_PATIENCE_S) as reader:
+            partitions = reader.partitions(STATE)
+            # With as many partitions as the samples topic, a key is in the partition by which it is owned.
+            if len(partitions) == self._ownership.partition_count:
+                partitions = [partition for partition in partitions if partition[1] in self._ownership.partitions]
+            for message in reader.read_spans({partition: reader.span(partition) for partition in partitions}):
+                if self._stop.is_set():
+                    break
+                key = (message.key or b"").decode(errors="replace")
+                (keys.discard if message.value is None else keys.add)(key)
         return keys
-
-    def _ends_of_own_partitions(self, consumer: Consumer) -> dict[int, int]:
-        metadata = consumer.list_topics(self._topic, timeout=REQUEST_TIMEOUT_S).topics[self._topic]
-        if metadata.error is not None:
-            raise KafkaException(metadata.error)
-        # With as many partitions as the samples topic, a key is in the partition by which it is owned.
-        aligned = len(metadata.partitions) == self._ownership.partition_count
-        numbers = self._ownership.partitions if aligned else metadata.partitions
-        ranges = {number: offset_range(consumer, self._topic, number) for number in numbers}
-        return {number: end for number, (first, end) in ranges.items() if first < end}
-
-
-def _note(message: Message, keys: set[str], ends: dict[int, int]) -> None:
-    """Apply one message to the keys that exist, and strike its partition off once it is read."""
-    error, partition = message.error(), message.partition() or 0
-    if error is None:
-        key = (message.key() or b"").decode(errors="replace")
-        if message.value() is None:
-            keys.discard(key)
-        else:
-            keys.add(key)
-    elif error.code() != KafkaError._PARTITION_EOF:
-        raise KafkaException(error)
-    if error is not None or (message.offset() or 0) + 1 >= ends.get(partition, 0):
-        ends.pop(partition, None)
 
 
 def _subjects(view: ClusterView) -> Iterator[tuple[str, str, NodeState | JobState | GroupState]]:

@@ -1,20 +1,17 @@
-"""Gathers Kafka's messages into batches, each with the offsets that may be committed once it is stored."""
+"""Gathers messages into batches, each with the offsets that may be committed once it is stored."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from confluent_kafka import Message
-
 from nodetide_consumers.model.timing import taken_at
 from nodetide_consumers.store.target import Received
+from nodetide_runtime.transport import Message, Partition
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, SnapshotPart
 from nodetide_schemas.snapshot_parts import SnapshotAssembler
 from nodetide_schemas.topics import FINDINGS, JOBS, SAMPLES, SCHEDULER
-
-Partition = tuple[str, int]
 
 _MESSAGE_TYPES: list[tuple[Any, type]] = [
     (SAMPLES, Sample),
@@ -60,8 +57,9 @@ class BatchBuilder:
         self._assembler = SnapshotAssembler()
         self._beginnings: dict[str, _Beginning] = {}
 
-    def add(self, message: Message, partition: Partition, offset: int) -> None:
-        batch, value, appended = self.batch, message.value(), max(0, message.timestamp()[1])
+    def add(self, message: Message) -> None:
+        partition, offset = (message.topic, message.partition), message.offset
+        batch, value, appended = self.batch, message.value, max(0, message.appended)
         batch.offsets[partition] = offset + 1
         batch.size += len(value or b"")
         if value is None and partition[0] == self._findings_topic:

@@ -8,14 +8,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
-from confluent_kafka import Message
-
 from nodetide_consumers.sinks.batches import Batch
 from nodetide_consumers.sinks.counts import Counts
 from nodetide_consumers.store import DataRefused, StoreUnavailable
 from nodetide_consumers.store.samples import Written
 from nodetide_consumers.store.target import Received, Target
 from nodetide_consumers.streams.rejects import Rejecter
+from nodetide_runtime.transport import Message
 
 log = logging.getLogger(__name__)
 

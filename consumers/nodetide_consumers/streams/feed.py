@@ -6,19 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
-from confluent_kafka import Message
-
 from nodetide_consumers.streams.clock import BrokerClock
 from nodetide_consumers.streams.merge import TimeMerge
 from nodetide_consumers.streams.ownership import Ownership
-from nodetide_consumers.streams.partitions import PartitionReader, Position
+from nodetide_consumers.streams.partitions import TopicFollower
 from nodetide_consumers.streams.rejects import Rejecter
+from nodetide_runtime.transport import Message, Partition, Position, transport_for
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import SnapshotPart
 from nodetide_schemas.settings import Settings
-from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER, Topic
+from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER, Topic, group_id
 
 Event = tuple[Sample | SnapshotPart | Finding, int]
 """A message, and when the broker appended it."""
@@ -29,6 +28,8 @@ _MESSAGE_TYPES: dict[str, type] = {SAMPLES.suffix: Sample, SCHEDULER.suffix: Sna
 # How long a message may be on its way from a partition that seems to have nothing more.
 _IN_FLIGHT_MS = 1000
 _MAX_UNOWNED_REJECTS = 100
+# `nodetide up` holds its simulator back by these commits, so they set how fast it can catch up.
+_SHOW_PROGRESS_EVERY_S = 1.0
 _PARTS_AT_ONCE = 2
 _MAX_DEFERRED_PARTS = 100
 
@@ -55,19 +56,19 @@ class Feed:
         self._samples_topic, self._findings_topic = SAMPLES.name(cluster), FINDINGS.name(cluster)
         self._scheduler_topic = SCHEDULER.name(cluster)
         self._deferred_parts: deque[Message] = deque()
-        self._decoders: dict[str | None, Callable[[bytes | None], Any]] = {
+        self._decoders: dict[str, Callable[[bytes | None], Any]] = {
             topic.name(cluster): MessageDecoder[Any](_MESSAGE_TYPES[topic.suffix], cluster).decode for topic in topics
         }
         self._clock = BrokerClock()
-        self._open_reader = partial(PartitionReader, settings, role, topics, self._clock, replay=ordered)
-        self._reader = self._open_reader(self.now() - int(lookback * 1000))
-        self._merge = TimeMerge(self._reader) if ordered else None
-        # `nodetide up` paces its producers by these commits.
-        self._commit_every_s = 0.5 if settings.kafka.embedded else 5.0
+        self.transport = transport_for(settings, role)
+        group = group_id(cluster, role)
+        self._follow = partial(TopicFollower, self.transport, group, topics, self._clock, replay=ordered)
+        self._follower = self._follow(self.now() - int(lookback * 1000))
+        self._merge = TimeMerge(self._follower.reader) if ordered else None
         self._next_commit = 0.0
-        self._rejecter = Rejecter(settings, role)
+        self._rejecter = Rejecter(self.transport, role)
         self._to_reject: deque[tuple[Message, str]] = deque()
-        self.ownership = Ownership(settings, role)
+        self.ownership = Ownership(self.transport, group)
         self.caught_up = False
         """All that the topics held at the start has been returned. Only `rewind` makes it False again."""
         self.messages = 0
@@ -88,11 +89,11 @@ class Feed:
 
         A caller that lets go of each message before the next then reuses memory that is still in the CPU's cache.
         """
-        messages = self._reader.read(0 if self._deferred_parts else timeout)
+        messages = self._follower.read(0 if self._deferred_parts else timeout)
         due = self._samples_first(messages) if self._merge is None else self._in_order(self._merge, messages)
         yield from self._decode(due)
         self.caught_up = self.caught_up or self._has_caught_up()
-        if partition_count := self._reader.partition_counts.get(self._samples_topic):
+        if partition_count := self._follower.partition_counts.get(self._samples_topic):
             self.ownership.join(partition_count)
         self.ownership.poll()
         self._reject_own()
@@ -100,9 +101,9 @@ class Feed:
 
     def rewind(self, lookback: float) -> None:
         """Start again as if new, but without leaving the group."""
-        self._reader.close()
-        self._reader = self._open_reader(self.now() - int(lookback * 1000))
-        self._merge = self._merge and TimeMerge(self._reader)
+        self._follower.reader.close()
+        self._follower = self._follow(self.now() - int(lookback * 1000))
+        self._merge = self._merge and TimeMerge(self._follower.reader)
         self._deferred_parts.clear()
         self.caught_up = False
 
@@ -112,34 +113,40 @@ class Feed:
 
     @property
     def connected(self) -> bool:
-        return self._reader.connected
+        return self._follower.connected
 
     @property
     def errors(self) -> int:
-        return self._reader.errors
+        return self._follower.errors
 
     @property
     def lag_messages(self) -> int:
-        return sum(position.behind for position in self._reader.positions.values())
+        return sum(position.behind for position in self._follower.reader.positions.values())
 
     @property
     def lag_seconds(self) -> float:
         """The age of the last message read from the partition that is furthest behind, or 0 if none is behind."""
-        positions = self._timed_positions()
-        # A busy partition's next message is soon there, but a quiet one's last says nothing about lag.
-        stamps = [p.appended for p in positions if p.behind and p.appended and p.partition.topic == self._samples_topic]
+        # A busy partition's next message is soon there, but the last message of a quiet one says nothing about lag.
+        stamps = [at.appended for at in self._positions_in(self._samples_topic).values() if at.behind and at.appended]
         return max(0, self.now() - min(stamps)) / 1000 if stamps else 0.0
 
     def close(self) -> None:
         self._rejecter.flush(1.0)
         self.ownership.close()
-        self._reader.close()
+        self._follower.reader.close()
+
+    def _positions_in(self, topic: str) -> dict[Partition, Position]:
+        return {key: position for key, position in self._follower.reader.positions.items() if key[0] == topic}
 
     def _timed_positions(self) -> list[Position]:
-        return [position for (topic, _), position in self._reader.positions.items() if topic != self._findings_topic]
+        return [
+            position
+            for (topic, _), position in self._follower.reader.positions.items()
+            if topic != self._findings_topic
+        ]
 
     def _complete_until(self) -> int:
-        if not self._reader.has_all_topics:
+        if not self._follower.has_all_topics:
             return 0
         settled = self.now() - _IN_FLIGHT_MS
         behind = [position.appended for position in self._timed_positions() if position.behind]
@@ -148,7 +155,7 @@ class Feed:
     def _in_order(self, merge: TimeMerge, messages: list[Message]) -> list[Message]:
         findings, now = [], self.now()
         for message in messages:
-            if message.topic() == self._findings_topic:
+            if message.topic == self._findings_topic:
                 findings.append(message)
             else:
                 merge.add(message, now)
@@ -159,27 +166,27 @@ class Feed:
         deferred, scheduler = self._deferred_parts, self._scheduler_topic
         due: list[Message] = []
         for message in messages:
-            (deferred if message.topic() == scheduler else due).append(message)
+            (deferred if message.topic == scheduler else due).append(message)
         count = max(min(len(deferred), _PARTS_AT_ONCE), len(deferred) - _MAX_DEFERRED_PARTS)
         return due + [deferred.popleft() for _ in range(count)]
 
     def _has_caught_up(self) -> bool:
-        if self._deferred_parts or not self._reader.has_all_topics:
+        if self._deferred_parts or not self._follower.has_all_topics:
             return False
         return all(
             position.next_offset >= position.first_end
             and not (self._merge and self._merge.holds_before(place, position.first_end))
-            for place, position in self._reader.positions.items()
+            for place, position in self._follower.reader.positions.items()
         )
 
     def _decode(self, messages: list[Message]) -> Iterator[EncodedEvent]:
         decoders = self._decoders
         for message in messages:
-            value = message.value()
+            value = message.value
             try:
-                yield decoders[message.topic()](value), message.timestamp()[1], value
+                yield decoders[message.topic](value), message.appended, value
             except UnreadableMessage as error:
-                is_tombstone = value is None and message.topic() == self._findings_topic
+                is_tombstone = value is None and message.topic == self._findings_topic
                 if not is_tombstone:
                     self.unreadable += 1
                     self._to_reject.append((message, str(error)))
@@ -187,16 +194,16 @@ class Feed:
 
     def _show_progress(self) -> None:
         if self.connected and time.monotonic() >= self._next_commit:
-            self._next_commit = time.monotonic() + self._commit_every_s
-            samples = [p for (topic, _), p in self._reader.positions.items() if topic == self._samples_topic]
-            self.ownership.show_progress({p.partition.partition: p.next_offset for p in samples})
+            self._next_commit = time.monotonic() + _SHOW_PROGRESS_EVERY_S
+            samples = self._positions_in(self._samples_topic)
+            self.ownership.show_progress({partition: position.next_offset for partition, position in samples.items()})
 
     def _reject_own(self) -> None:
         """Set aside the unreadable messages of this replica's partitions. Until it has joined, a few wait."""
         ownership = self.ownership
         while len(self._to_reject) > (0 if ownership.generation else _MAX_UNOWNED_REJECTS):
             message, reason = self._to_reject.popleft()
-            from_samples = message.topic() == self._samples_topic
-            if (message.partition() in ownership.partitions) if from_samples else ownership.owns_fleet:
+            from_samples = message.topic == self._samples_topic
+            if (message.partition in ownership.partitions) if from_samples else ownership.owns_fleet:
                 self._rejecter.reject(message, reason)
         self._rejecter.flush(0)

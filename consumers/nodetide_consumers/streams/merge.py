@@ -3,9 +3,7 @@
 from collections import defaultdict, deque
 from operator import itemgetter
 
-from confluent_kafka import Message
-
-from nodetide_consumers.streams.partitions import PartitionReader, Place
+from nodetide_runtime.transport import Message, Partition, Reader
 
 _PAUSE_AT_BYTES = 8 * 2**20
 _RELEASE_ABOUT = 3000
@@ -15,24 +13,24 @@ _FAR_FUTURE_MS = 60_000
 class TimeMerge:
     """Holds each message until no partition can bring an earlier one. A partition that runs ahead is paused."""
 
-    def __init__(self, reader: PartitionReader) -> None:
+    def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._held: dict[Place, deque[tuple[int, Message]]] = defaultdict(deque)
-        self._held_bytes: dict[Place, int] = defaultdict(int)
-        self._paused: set[Place] = set()
+        self._held: dict[Partition, deque[tuple[int, Message]]] = defaultdict(deque)
+        self._held_bytes: dict[Partition, int] = defaultdict(int)
+        self._paused: set[Partition] = set()
 
     def add(self, message: Message, now: int) -> None:
-        place = message.topic(), message.partition()
-        held, stamp = self._held[place], message.timestamp()[1]
+        partition = message.topic, message.partition
+        held, stamp = self._held[partition], message.appended
         if stamp > now + _FAR_FUTURE_MS:
             # The broker's clock has stepped back since. Waiting for this stamp would block the partition for as long.
             stamp = held[-1][0] if held else 0
         held.append((stamp, message))
-        self._held_bytes[place] += len(message)
+        self._held_bytes[partition] += len(message.value or b"")
 
-    def holds_before(self, place: Place, offset: int) -> bool:
-        held = self._held.get(place)
-        return bool(held and (held[0][1].offset() or 0) < offset)
+    def holds_before(self, partition: Partition, offset: int) -> bool:
+        held = self._held.get(partition)
+        return bool(held and held[0][1].offset < offset)
 
     def release(self, until: int) -> list[Message]:
         """Return, in order, the earliest of the messages stamped up to `until`."""
@@ -41,18 +39,18 @@ class TimeMerge:
         share = _RELEASE_ABOUT // max(1, len(waiting))
         until = min([until, *(held[share][0] for held in waiting if len(held) > share)])
         released = []
-        for place, held in self._held.items():
+        for partition, held in self._held.items():
             while held and held[0][0] <= until:
                 released.append(held.popleft())
-                self._held_bytes[place] -= len(released[-1][1])
-            self._throttle(place)
+                self._held_bytes[partition] -= len(released[-1][1].value or b"")
+            self._throttle(partition)
         released.sort(key=itemgetter(0))
         return [message for _, message in released]
 
-    def _throttle(self, place: Place) -> None:
-        if place not in self._paused and self._held_bytes[place] > _PAUSE_AT_BYTES:
-            self._paused.add(place)
-            self._reader.pause(place)
-        elif place in self._paused and self._held_bytes[place] < _PAUSE_AT_BYTES / 2:
-            self._paused.remove(place)
-            self._reader.resume(place)
+    def _throttle(self, partition: Partition) -> None:
+        if partition not in self._paused and self._held_bytes[partition] > _PAUSE_AT_BYTES:
+            self._paused.add(partition)
+            self._reader.set_paused(partition, True)
+        elif partition in self._paused and self._held_bytes[partition] < _PAUSE_AT_BYTES / 2:
+            self._paused.remove(partition)
+            self._reader.set_paused(partition, False)

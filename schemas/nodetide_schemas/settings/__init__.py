@@ -9,6 +9,7 @@ from nodetide_schemas.settings.agent import AgentSettings
 from nodetide_schemas.settings.client import ClientSettings
 from nodetide_schemas.settings.detect import DetectSettings
 from nodetide_schemas.settings.kafka import KafkaSettings
+from nodetide_schemas.settings.local_log import LocalLogSettings
 from nodetide_schemas.settings.node import NodeSettings
 from nodetide_schemas.settings.poll import PollSettings
 from nodetide_schemas.settings.report import ReportSettings
@@ -31,11 +32,12 @@ class Settings(Section, frozen=True):
     """Where `serve` is: `http://HOST:PORT`, `https://...` or `unix:///PATH`. When unset, commands use that of a running
     `nodetide up`, or else port 8433 here."""
     health_listen: str | None = None
-    """`HOST:PORT` on which `poll`, `sink` or `detect` serves /healthz, /readyz and its own counters at /metrics.
-    These tell nothing of users or jobs, and ask for no credentials."""
+    """`HOST:PORT`, or `:PORT` for every interface, on which `poll`, `sink` or `detect` serves /healthz, /readyz
+    and its own counters at /metrics. These tell nothing of users or jobs, and ask for no credentials."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """How much is logged."""
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    local_log: LocalLogSettings = field(default_factory=LocalLogSettings)
     agent: AgentSettings = field(default_factory=AgentSettings)
     node: NodeSettings = field(default_factory=NodeSettings)
     poll: PollSettings = field(default_factory=PollSettings)

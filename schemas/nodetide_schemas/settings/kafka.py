@@ -7,7 +7,7 @@ class KafkaSettings(Section, frozen=True):
     """How every role reaches Kafka."""
 
     brokers: str | None = None
-    """`HOST:PORT[,...]`. When unset, commands use the broker of a running `nodetide up`."""
+    """`HOST:PORT[,...]`. When unset, commands use the log of a running `nodetide up`."""
     tls: bool = False
     """Use TLS. Setting `ca_file` or `cert_file` implies it."""
     ca_file: str | None = None
@@ -24,7 +24,5 @@ class KafkaSettings(Section, frozen=True):
     """A file that holds the SASL password."""
     sasl_mechanism: Literal["SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"] = "SCRAM-SHA-512"
     """The SASL mechanism."""
-    embedded: bool = False
-    """The brokers are those of `nodetide up`, which makes topics on first use. It is set for you."""
     properties: dict[str, str | int | float | bool] = {}
     """Any librdkafka property. These win over nodetide's own choices."""

@@ -9,9 +9,10 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from nodetide_agent.node.delivery.connection import Connection, can_never_be_sent
+from nodetide_agent.node.delivery.connection import Connection
 from nodetide_agent.node.delivery.entry import SpoolEntry
 from nodetide_agent.node.delivery.spool import Spool
+from nodetide_runtime.transport import Cause, transport_for
 from nodetide_schemas.sample import Delivery
 from nodetide_schemas.settings import Settings
 
@@ -37,9 +38,11 @@ class DeliveryThread:
     """Sends each fresh sample at once, and the backlog behind it, oldest first and at a limited rate."""
 
     def __init__(self, settings: Settings, folder: str) -> None:
+        transport = transport_for(settings, "agent")
+        self.destination = transport.location
         self._settings = settings
         self._folder = folder
-        self._link = Connection(settings)
+        self._connection = Connection(transport)
         self._memory_limit = int(settings.agent.spool_memory_mib * _MIB)
         self._replay_rate = settings.agent.replay_speed / settings.agent.interval
         self._replay_credit = 0.0
@@ -96,7 +99,7 @@ class DeliveryThread:
         dropped = self._last_dropped + self._overflowed - self._overflow_counted
         # The stuck spool cannot be asked, but the backlog must not read as empty while it may hold anything.
         backlog = 1 + sum(not held.delivered for held in waiting)
-        self._link.send_aside(entry, entry.message(Delivery(backlog=backlog, dropped=dropped, in_memory=True)))
+        self._connection.send_aside(entry, entry.message(Delivery(backlog=backlog, dropped=dropped, in_memory=True)))
 
     def _run(self) -> None:
         try:
@@ -110,37 +113,37 @@ class DeliveryThread:
         except BaseException as error:
             self._failure = error
         finally:
-            self._link.close(patience=_CLOSE_WAIT_S - _LAST_SEND_S)
+            self._connection.close(patience=_CLOSE_WAIT_S - _LAST_SEND_S)
             self._opened.set()
 
     def _deliver_until_closed(self, spool: Spool) -> None:
         while not self._closing:
             # When all is well, one wake-up a sample is enough: it collects the previous acknowledgement too.
-            settled = self._link.healthy and spool.pending <= len(spool.in_flight) <= 1 and not spool.in_memory
+            settled = self._connection.healthy and spool.pending <= len(spool.in_flight) <= 1 and not spool.in_memory
             self._busy_since = math.inf
             with contextlib.suppress(queue.Empty):
                 self._bell.get(timeout=_IDLE_WAKE_S if settled or not spool.pending else _BUSY_WAKE_S)
             self._busy_since = time.monotonic()
             self._step(spool)
         self._step(spool)
-        self._link.wait(_LAST_SEND_S)
+        self._connection.wait(_LAST_SEND_S)
         self._collect(spool)
 
     def _step(self, spool: Spool) -> None:
         self._collect(spool)
         self._take_arrivals(spool)
-        if self._link.is_open:
+        if self._connection.is_open:
             self._send_newest(spool)
             self._replay(spool)
         spool.save()
         self._last_dropped = spool.dropped
 
     def _collect(self, spool: Spool) -> None:
-        for entry, error in self._link.results():
+        for entry, error in self._connection.results():
             spool.in_flight.discard(entry)
             if error is None:
                 spool.remove(entry)
-            elif can_never_be_sent(error):
+            elif error.cause is Cause.TOO_LARGE:
                 spool.drop(entry)
 
     def _take_arrivals(self, spool: Spool) -> None:
@@ -171,7 +174,7 @@ class DeliveryThread:
         self._replayed_at = now
         room = _REPLAY_BYTES_IN_FLIGHT - _size(spool.in_flight - {self._newest})
         # Until Kafka is known to be there, one message is enough to find out.
-        while self._replay_credit >= 1 and room > 0 and (self._link.healthy or not spool.in_flight):
+        while self._replay_credit >= 1 and room > 0 and (self._connection.healthy or not spool.in_flight):
             entry = spool.oldest()
             if entry is None:
                 break
@@ -182,4 +185,4 @@ class DeliveryThread:
     def _send(self, spool: Spool, entry: SpoolEntry) -> None:
         spool.in_flight.add(entry)
         delivery = Delivery(backlog=spool.pending - 1, dropped=spool.dropped, in_memory=spool.in_memory)
-        self._link.send(entry, entry.message(delivery))
+        self._connection.send(entry, entry.message(delivery))

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
-from nodetide_runtime.transport.kafka.connecting import TIMEOUT_S, connect, explained
+from nodetide_runtime.transport.base import TopicStatus
+from nodetide_runtime.transport.kafka.admin import TIMEOUT_S, connect_admin
+from nodetide_runtime.transport.kafka.errors import translated
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 from nodetide_schemas.settings import Settings
@@ -16,28 +18,15 @@ from nodetide_schemas.topics import ALL_TOPICS, Topic
 _MOST_REPLICAS = 3
 
 
-class TopicStatus(NamedTuple):
-    name: str
-    created: bool
-    partitions: int
-    replicas: int
-    problems: list[str]
-    """How it differs from what nodetide needs."""
-    advice: list[str]
-    """How it could be safer."""
-
-
 def create_topics(settings: Settings, replicas: int | None = None) -> list[TopicStatus]:
     """Create the topics that are missing, and change none that exists."""
-    if settings.kafka.embedded:
-        return []
-    admin, metadata = connect(AdminClient, settings, "topics")
+    admin, metadata = connect_admin(settings, "topics")
     brokers = len(metadata.brokers)
     replicas = replicas or min(brokers, _MOST_REPLICAS)
     if replicas > brokers:
         raise NodetideError(f"{replicas} replicas need as many brokers, and Kafka has {brokers} running")
     topics = {topic.name(settings.cluster): topic for topic in ALL_TOPICS}
-    with explained(settings):
+    with translated(settings.kafka.brokers or ""):
         created = _create(admin, {name: topics[name] for name in topics.keys() - metadata.topics.keys()}, replicas)
         layouts = _wait_for_leaders(admin, list(topics))
         configs = read_configs(admin, [name for name in topics if name not in created])
@@ -56,8 +45,8 @@ def differences(topic: Topic, partitions: int, config: Mapping[str, str]) -> Ite
     if config["message.timestamp.type"] != "LogAppendTime":
         yield "set message.timestamp.type=LogAppendTime, or nodes with wrong clocks will look dead or be refused"
     policy = topic.config.get("cleanup.policy", "delete")
-    if ("compact" in policy) != ("compact" in config["cleanup.policy"]):
-        harm = "the latest values will expire" if "compact" in policy else "compaction will erase unread messages"
+    if topic.is_compacted != ("compact" in config["cleanup.policy"]):
+        harm = "the latest values will expire" if topic.is_compacted else "compaction will erase unread messages"
         yield f"set cleanup.policy={policy}, or {harm}"
     size = int(topic.config.get("max.message.bytes", MAX_MESSAGE_BYTES))
     if int(config["max.message.bytes"]) < size:

@@ -1,0 +1,34 @@
+"""Reaching Kafka from a command that runs once, and so must fail with the cause rather than keep trying."""
+
+import time
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
+
+from nodetide_runtime.transport.errors import Cause
+from nodetide_runtime.transport.kafka.config import client_config, new_client
+from nodetide_runtime.transport.kafka.errors import translate
+from nodetide_schemas.settings import Settings
+
+TIMEOUT_S = 15.0
+_FIRST_TRY_S = 1.0
+
+
+def connect_admin(settings: Settings, role: str) -> tuple[AdminClient, Any]:
+    """Return a client that has reached Kafka, and the cluster's metadata."""
+    errors: list[KafkaError] = []
+    client = new_client(AdminClient, {**client_config(settings.kafka, role), "error_cb": errors.append})
+    deadline = time.monotonic() + TIMEOUT_S
+    patience = _FIRST_TRY_S
+    while True:
+        try:
+            return client, client.list_topics(timeout=patience)
+        except KafkaException as failure:
+            # The call only says that it timed out. The reason comes through the callback.
+            client.poll(0)
+            reasons = [translate(error, settings.kafka.brokers or "") for error in (*errors, failure.args[0])]
+        refusal = next((reason for reason in reasons if reason.cause in (Cause.REFUSED, Cause.DENIED)), None)
+        patience = min(2 * patience, deadline - time.monotonic())
+        if refusal is not None or patience <= 0:
+            raise refusal or reasons[0]
