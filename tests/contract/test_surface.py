@@ -5,6 +5,7 @@ the changelog names it.
 """
 
 import os
+import re
 from pathlib import Path
 
 import httpx
@@ -20,6 +21,7 @@ from nodetide_consumers.standins.slurm_exporter import slurm_families
 from nodetide_consumers.store import open_store
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings.simulate import SimulateSettings
+from nodetide_schemas.version import __version__
 from tests.contract import surface
 from tests.live.serving import example_live
 from tests.services.processes import free_port, wait_until
@@ -96,3 +98,7 @@ def test_the_other_roles_metrics(nodetide, env, tmp_path):
 
     scrapes = [wait_until(lambda last=last: scrape(last), what=last, ignore=(httpx.HTTPError,)) for last in addresses]
     check("role-metrics", surface.metrics(scrapes))
+
+
+def test_the_changelog_begins_with_this_version():
+    assert re.search(r"(?m)^## (.*)", CHANGELOG.read_text())[1] == __version__
