@@ -10,7 +10,7 @@ from nodetide_agent.simulator.injector import FAULT_KINDS, Injector, check_kinds
 from nodetide_agent.simulator.machines import build_nodes
 from nodetide_agent.simulator.maintenance import Maintenance
 from nodetide_agent.simulator.node_faults import Scene
-from nodetide_agent.simulator.readings import Reader
+from nodetide_agent.simulator.readings import SimReader
 from nodetide_agent.simulator.snapshots import SCHEDULER, take_snapshot
 from nodetide_agent.simulator.timeline import Timeline, to_ms
 from nodetide_agent.simulator.truth import Fault
@@ -56,7 +56,7 @@ class Fleet:
         rng, self._noise = Random(f"events {settings.seed}"), Random(f"noise {settings.seed}")
         nodes = build_nodes(settings.nodes, settings.queues, timeline.now, rng)
         self._sampling_order = rng.sample(nodes, len(nodes))
-        self._reader = Reader(self.cluster, interval, self._noise)
+        self._reader = SimReader(self.cluster, interval, self._noise)
         workload = Workload(len(nodes), settings.job_length, rng)
         self._batch = BatchSystem(nodes, workload, timeline, rng, on_end=self._ended.append)
         maintenance = Maintenance(self._batch, timeline, rng)

@@ -45,7 +45,7 @@ class _Totals:
     gpus: dict[int, Gpu] = field(default_factory=dict)
 
 
-class Reader:
+class SimReader:
     """Moves a node's counters on by one interval, and returns its sample."""
 
     def __init__(self, cluster: str, interval: float, rng: Random) -> None:
