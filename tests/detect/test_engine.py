@@ -1,6 +1,7 @@
 import gc
 import inspect
 import re
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings.detect import Exemption
 from nodetide_schemas.settings.simulate import SimulateSettings
 from tests.detect.scene import GIB, START, Scene, rules
+from tests.services.processes import run_checked
 
 
 class Partitions:
@@ -222,6 +224,24 @@ def test_the_documented_rule_works_as_written():
     scene.run("7", procs=9000)
     scene.run("8")
     assert [finding.summary for finding in scene.play(700)] == ["Job 7 runs 9000 processes."]
+
+
+def test_the_documented_settings_class_becomes_a_table(tmp_path):
+    """Follows the manual in a new process, since the tables are built once, from RULE_TABLE."""
+    page = (Path(__file__).parents[2] / "docs/findings.md").read_text()
+    script = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    script += """
+from nodetide._options import read_settings
+from nodetide_consumers.detect import rules
+
+JobTooManyProcesses.defaults = JobTooManyProcessesSettings()
+rules.RULE_TABLE += (JobTooManyProcesses,)
+limits = JobTooManyProcesses(read_settings("nodetide.toml", find_up=False).detect).limits
+print(limits.procs, limits.window, limits.severity)
+"""
+    (tmp_path / "nodetide.toml").write_text("[detect.job_too_many_processes]\nprocs = 70\n")
+    env = {"NODETIDE_DETECT_JOB_TOO_MANY_PROCESSES_SEVERITY": "info"}
+    assert run_checked([sys.executable, "-c", script], cwd=tmp_path, env=env).stdout == "70 600.0 info\n"
 
 
 def test_a_broken_rule_costs_no_other_rule(caplog):
