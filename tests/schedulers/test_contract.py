@@ -64,7 +64,7 @@ def workload(request, site):
         lab = request.getfixturevalue("slurm")
         site.enter(kind, lab)
         script, finish = until_told(lab)
-        running = lab.sbatch(script, "-c2", "--mem=100", "-J", "a|b\n99|c", f"--export=KEY={SECRET},PATH")
+        running = lab.sbatch(script, "-c2", "--mem=100", "-J", "a|b\n99|c", f"--export=ALL,KEY={SECRET}")
         held = lab.sbatch("true", "--hold", user="bob")
         lab.wait_for_state(running, "RUNNING")
         yield Workload(running, "alice", 2, held, finish)

@@ -45,6 +45,19 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [lambda text: text.replace(" ", "\xa0"), lambda text: re.sub(r"(?m)^(.+)$", "\x1b[32m\\1\x1b[0m", text)],
+    ids=["from a web page", "from a terminal's log"],
+)
+@pytest.mark.parametrize("name", ["pbs/qstat-f.txt", "pbs/pbsnodes.txt", "pbs/qstat-Qf.txt", "cases/gpu-shards.txt"])
+def test_a_copied_listing_loses_no_value(read, name, damage):
+    clean = read_saved(DATA / name, "UTC")
+
+    assert clean.records
+    assert read(damage((DATA / name).read_text())) == clean
+
+
 def test_one_users_environment_does_not_spoil_pbs_json(read):
     saved = read('{"Jobs":{"7.srv":{"job_state":"R","Variable_List":{"RUN":0042}},"8.srv":{"job_state":"Q"}}}')
 

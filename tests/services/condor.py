@@ -56,6 +56,8 @@ class CondorLab(Lab):
         wait_until(lambda: not self.run("condor_q", "-allusers", "-af", "ProcId").stdout, 120, "the queue to empty")
         slots = ("condor_status", "-af", "State")
         wait_until(lambda: self.run(*slots).stdout.split() == ["Unclaimed"], 120, "the slots to be given back")
+        # The collector's news can be seconds old. A starter that is left would be a job to any agent on this machine.
+        wait_until(lambda: self.run("pgrep", "-x", "condor_starter", check=False).returncode == 1, 120, "no starter")
 
     @contextmanager
     def configured(self, **settings):

@@ -98,6 +98,8 @@ class Playback:
             return self.recorded["commands"][command]
         if argv[0] == "sacct":
             options = dict(word.partition("=")[::2] for word in argv)
+            if "--jobs" in options:
+                return "\n".join({row["JobIDRaw"] for row in self.recorded["sacct"]} & {*options["--jobs"].split(",")})
             marks = dict.fromkeys(options["--format"].split(","), options["--delimiter"])
         else:
             marks = dict(column.split(":") for column in argv[-1].split(","))

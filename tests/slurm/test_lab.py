@@ -171,7 +171,10 @@ def test_a_partition_s_users_and_preemption_from_the_commands_and_from_a_unix_so
     server = ("env", "SLURM_JWT=daemon", "/usr/sbin/slurmrestd", "-a", "rest_auth/jwt", f"unix:{socket}")
     slurm.run("scontrol", "update", "partition=gpu", "AllowGroups=bob,carol", "PreemptMode=REQUEUE")
     try:
-        assert slurm.run("sbatch", "--test-only", "-pgpu", "--wrap=true", user="alice", check=False).returncode
+        # Older releases refuse her job. 26.05 takes it, and never starts it.
+        tried = slurm.run("sbatch", "--parsable", "-pgpu", "--wrap=true", user="alice", check=False)
+        reason = ("squeue", "-ho%r", "-j", tried.stdout.strip())
+        wait_until(lambda: re.search("group (not )?permitted", tried.stderr or slurm.run(*reason).stdout), 30)
         with Process([*slurm.command_prefix("head", "carol"), *server], slurm.directory / "log/socket.out") as rest:
             rest.wait_until((slurm.home("carol") / socket.name).exists)
             for source in ({}, {"rest_url": f"unix://{socket}", "token": slurm.token()}):

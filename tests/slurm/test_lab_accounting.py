@@ -67,6 +67,9 @@ def test_a_reused_id_gives_two_runs_each_with_its_own_steps(slurm):
 def test_the_checkpoint_holds_while_private_data_in_slurmdbd_hides_jobs(slurm):
     conf, checkpoint = slurm.directory / "etc/slurmdbd.conf", slurm.home("alice") / "checkpoint"
     original, poll = conf.read_text(), {"checkpoint": str(slurm.inside / "home/alice/checkpoint")}
+    bobs = slurm.sbatch("sleep 300", user="bob")
+    # 26.05 does not show slurmdbd's PrivateData, so the poller looks for a job that has had time to be recorded.
+    wait_until(lambda: int(slurm.run("sacct", "-nXo", "ElapsedRaw", "-j", bobs).stdout or 0) > 15)
     assert "runs" in ask(slurm, "61001", poll=poll)
     held = through(checkpoint)
     try:

@@ -6,8 +6,10 @@ import re
 import msgspec
 import pytest
 
+from nodetide_agent.poller.schedulers.errors import SchedulerError
 from nodetide_agent.poller.schedulers.losses import counting
 from nodetide_agent.poller.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.slurm import sacct
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.standins.slurm_exporter import slurm_text
 from tests.slurm import workload
@@ -198,3 +200,16 @@ def test_a_mostly_unreadable_list_fails_its_source_alone_and_keeps_the_last_one(
     assert [name for name, status in after.sources.items() if status.error] == ["jobs"]
     assert f"cannot read {len(rows) // 2 + 1} of the {len(rows)} records from squeue" in after.sources["jobs"].error
     assert after.jobs == before.jobs
+
+
+def test_a_quiet_period_is_believed_only_if_accounting_shows_the_jobs_that_the_controller_lists(newest, monkeypatch):
+    """Slurm 26.05 says that slurmdbd keeps nothing private, whether or not it does."""
+    monkeypatch.setattr("os.geteuid", lambda: 61999)
+    monkeypatch.setattr(sacct, "now_ms", lambda: (newest.recorded["time"] + 60) * 1000)
+    poller, ended = newest.poller(), newest.recorded["sacct"]
+    poller.poll()
+    newest.recorded["sacct"] = []
+    with pytest.raises(SchedulerError, match="PrivateData hides other users' jobs from 61999"):
+        poller.backend.finished_runs(0, 1)
+    newest.recorded["sacct"] = [row | {"State": "RUNNING", "End": "Unknown"} for row in ended]
+    assert poller.backend.finished_runs(0, 1) == []

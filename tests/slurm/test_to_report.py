@@ -1,7 +1,6 @@
 """Known jobs on real Slurm, with every setting at its default, to /metrics, `job` and `report`."""
 
 import json
-import time
 
 from pytest import approx
 
@@ -21,7 +20,6 @@ while not os.path.exists("end-" + os.environ["SLURM_JOB_ID"]):
 
 
 def test_known_jobs_show_under_their_users(nodetide, env, slurm):
-    time.sleep(1)  # so that no earlier test's job ends in the second at which the report starts
     roles = Roles(nodetide, env, map(slurm.command_prefix, slurm.nodes), slurm.command_prefix("head"))
     for user in ("alice", "bob"):
         (slurm.home(user) / "task.py").write_text(TASK)

@@ -1,6 +1,7 @@
 """Every role, running on a scheduler's lab, and the questions that its users would ask."""
 
 import json
+import time
 from datetime import UTC, datetime
 
 import httpx
@@ -16,7 +17,8 @@ class Roles:
     def __init__(self, nodetide, env, agents, poller, *options):
         self.nodetide, self.database = nodetide, nodetide.directory / "history.db"
         self.env = env | {"NODETIDE_STORE": f"sqlite:///{self.database}"}
-        # The lab's accounting also has the jobs of earlier tests.
+        # The lab's accounting also has the jobs of earlier tests, and the last of them may have ended this very second.
+        time.sleep(1)
         self.since = datetime.now(UTC).replace(microsecond=0).isoformat()
         nodetide.start("sink", self.env["NODETIDE_STORE"], env=env)
         for role, prefix in (*(("agent", agent) for agent in agents), ("poll", poller)):

@@ -15,9 +15,8 @@ def main(name, cpus, mib):
     # It keeps to its own clock of CPU time, so it makes up for the moments in which it was kept waiting.
     start, used_at_start = time.monotonic(), time.process_time()
     while not Path(f"{name}.rest").exists():
-        while time.process_time() - used_at_start < float(cpus) * (time.monotonic() - start):
-            pass
-        time.sleep(0.2)
+        if time.process_time() - used_at_start >= float(cpus) * (time.monotonic() - start):
+            time.sleep(0.2)
     while not Path(f"{name}.end").exists():
         time.sleep(2)
     del held

@@ -31,7 +31,7 @@ class Htcondor:
         return task_cgroup.parent
 
     def seconds_run(self, site, job):
-        return float(site.run(f"condor_history -limit 1 -af RemoteWallClockTime {job}"))
+        return float(site.run(f"condor_history {job} -limit 1 -af RemoteWallClockTime"))
 
     def ad(self, site, job):
         (ad,) = json.loads(site.run(f"condor_q -json {job}"))

@@ -191,8 +191,9 @@ def test_a_persons_process_outside_a_job_is_a_stray_and_no_daemons_is(site):
 
 
 def test_a_pod_is_named_and_measured_although_its_logs_are_private(site):
-    site.run("cat >/etc/kubernetes/pods/train.json; systemctl start kubelet", input=json.dumps(POD).encode())
+    site.run("cat >/etc/kubernetes/pods/train.json", input=json.dumps(POD).encode())
     try:
+        site.run("systemctl start kubelet", timeout=900)  # emulated, containerd alone takes minutes to start
 
         def sample_with_the_pod():
             sample = site.sample()

@@ -40,3 +40,5 @@ class SavedFormat(NamedTuple):
 
     It raises SchedulerError if the file as a whole cannot be read.
     """
+    is_listing: bool = False
+    """It prints a name before each value, and its reader passes over lines and words in which it finds none."""

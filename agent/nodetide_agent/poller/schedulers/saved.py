@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import sys
 import zlib
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from nodetide_runtime.zones import find_zone
 from nodetide_schemas.errors import NodetideError
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 @dataclass
@@ -63,6 +65,8 @@ def read_saved(path: str | os.PathLike[str], timezone: str | None = None) -> Sav
     zone = find_zone(timezone) if timezone else None
     text = _read_text(path)
     saved_format = _recognise(path, text)
+    if saved_format.is_listing:
+        text = _as_printed(text)
     saved = SavedFile(saved_format.scheduler, saved_format.description)
     cluster = None
     try:
@@ -102,12 +106,17 @@ def _read_text(path: str | os.PathLike[str]) -> str:
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace").read()
 
 
+def _as_printed(text: str) -> str:
+    """Undo the colours that a terminal's log adds, and the no-break spaces of a mail or a web page."""
+    return _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+
+
 def _recognise(path: str | os.PathLike[str], text: str) -> SavedFormat:
     head = text[: 2 * HEAD_CHARACTERS].lstrip()[:HEAD_CHARACTERS]
     if not head:
         raise NodetideError(f"{path} is empty")
     for saved_format in SAVED_FORMATS:
-        if saved_format.recognise(head):
+        if saved_format.recognise(_as_printed(head) if saved_format.is_listing else head):
             return saved_format
     if "\0" in head:
         raise NodetideError(

@@ -35,6 +35,7 @@ GRIDENGINE_FORMATS = (
         "gridengine",
         lambda head: bool(_QACCT.match(head)),
         lambda text, zone: accounting.join_tasks(accounting.read_qacct(text, zone)),
+        is_listing=True,
     ),
     SavedFormat("qstat -xml", "gridengine", lambda head: xml_root_name(head) == "job_info", _read_listing),
     SavedFormat(

@@ -34,5 +34,6 @@ LSF_FORMATS = (
         "lsf",
         lambda head: bool(long_form.HEADING.search(head[:2000])),
         long_form.read_long_form,
+        is_listing=True,
     ),
 )

@@ -45,18 +45,21 @@ PBS_FORMATS = (
         "pbs",
         lambda head: head.startswith("Job Id: "),
         lambda text, zone: read_jobs(text_entries(text, listings.JOB_HEADING), zone),
+        is_listing=True,
     ),
     SavedFormat(
         "qstat -Q -f",
         "pbs",
         lambda head: head.startswith("Queue: ") and "queue_type" in head,
         lambda text, _: convert_each(text_entries(text, listings.QUEUE_HEADING), queue_from),
+        is_listing=True,
     ),
     SavedFormat(
         "pbsnodes -a",
         "pbs",
         lambda head: bool(_NODES.match(head)),
         lambda text, _: read_nodes(text_entries(text, listings.NODE_HEADING)),
+        is_listing=True,
     ),
     SavedFormat(
         "qstat -f, qstat -Q -f or pbsnodes -a, with -F json", "pbs", lambda h: bool(_JSON.match(h)), _read_json

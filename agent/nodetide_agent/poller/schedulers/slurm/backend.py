@@ -57,6 +57,8 @@ class SlurmBackend(Backend):
         def read_jobs() -> list[Job]:
             listed = sources.jobs()
             self._controller_cache.note(listed)
+            if isinstance(self._accounting, Sacct):
+                self._accounting.note(listed)
             return listed
 
         return sources._replace(jobs=read_jobs) if self.settings.poll.accounting else sources

@@ -1,5 +1,6 @@
 """Finished runs from sacct."""
 
+import heapq
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -9,8 +10,9 @@ from nodetide_agent.poller.schedulers.common.records import convert_each, skip_d
 from nodetide_agent.poller.schedulers.errors import NoAccounting, SchedulerError, UnreadableOutput
 from nodetide_agent.poller.schedulers.slurm.delimited import environment, new_mark, split_stream
 from nodetide_agent.poller.schedulers.slurm.fields import SlurmFields
-from nodetide_agent.poller.schedulers.slurm.privacy import Privacy, user_name
+from nodetide_agent.poller.schedulers.slurm.privacy import Hidden, Privacy, user_name
 from nodetide_agent.poller.schedulers.slurm.sacct_rows import RunCollector
+from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job
 
 COLUMNS = (
@@ -22,6 +24,9 @@ NEWER_COLUMNS = ("FailedNode", "Restarts")
 # Naming the states selects by end time. Without them, sacct leaves out jobs that never became eligible.
 _ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _DISABLED = ("accounting storage is disabled", "not running a supported accounting_storage plugin")
+# The controller tells slurmdbd of a job's start within a few seconds.
+_RECORDED_AFTER_MS = 15_000
+_KNOWN_JOBS = 20
 
 
 class Sacct:
@@ -29,12 +34,19 @@ class Sacct:
         self._commands = commands
         self._privacy = Privacy(self._run)
         self._columns: list[str] | None = None
+        self._others_jobs: list[str] = []
+
+    def note(self, listed: Iterable[Job]) -> None:
+        """Remember a few of other users' jobs that accounting must have by now. Any thread may call this."""
+        recorded_by, own = now_ms() - _RECORDED_AFTER_MS, user_name(os.geteuid())
+        started = ((job.start, job.id) for job in listed if job.start and job.start < recorded_by and job.user != own)
+        self._others_jobs = [job_id for _, job_id in heapq.nsmallest(_KNOWN_JOBS, started)] or self._others_jobs
 
     def finished_runs(self, since_s: int, until_s: int) -> list[Job]:
         try:
             runs = self._read(since_s, until_s)
             # Afterwards, so that a change while sacct ran cannot slip through.
-            self._check_privacy()
+            self._check_privacy(runs)
         except CommandFailed as error:
             self._columns = None  # Slurm may have been upgraded
             if any(words in error.stderr for words in _DISABLED):
@@ -45,12 +57,20 @@ class Sacct:
     def _run(self, argv: Sequence[str]) -> str:
         return self._commands.run(argv, environment())
 
-    def _check_privacy(self) -> None:
-        if os.geteuid() != 0:
-            self._privacy.read_config(self._run(["sacctmgr", "show", "config"]))
-            if self._privacy.level_matters:
-                self._privacy.read_level()
-            self._privacy.require("jobs")
+    def _check_privacy(self, runs: Sequence[Job]) -> None:
+        if os.geteuid() == 0:
+            return
+        self._privacy.read_config(self._run(["sacctmgr", "show", "config"]))
+        if self._privacy.level_matters:
+            self._privacy.read_level()
+        self._privacy.require("jobs")
+        # In 26.05, sacctmgr shows slurm.conf's PrivateData in place of slurmdbd's. So where no other user's run has
+        # ended, only asking for jobs that are known to exist tells a quiet cluster from a hidden one.
+        own = user_name(os.geteuid())
+        if (known := self._others_jobs) and all(run.user == own for run in runs):
+            argv = ["sacct", "--allusers", "--local", "-nX", "--format=JobIDRaw", f"--jobs={','.join(known)}"]
+            if not self._run(argv).strip():
+                raise Hidden("jobs", own)
 
     def _read(self, since_s: int, until_s: int) -> list[Job]:
         if self._columns is None:

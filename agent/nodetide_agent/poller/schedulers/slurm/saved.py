@@ -24,10 +24,16 @@ SLURM_FORMATS = (
         "JSON from squeue, sinfo, scontrol, sacct, sdiag or slurmrestd", "slurm", json_file.recognise, json_file.read
     ),
     SavedFormat(
-        "scontrol show node", "slurm", _starts_with(r"NodeName=\S+ (?:Arch|CoresPerSocket)="), scontrol.read_nodes
+        "scontrol show node",
+        "slurm",
+        _starts_with(r"NodeName=\S+ (?:Arch|CoresPerSocket)="),
+        scontrol.read_nodes,
+        is_listing=True,
     ),
-    SavedFormat("scontrol show job", "slurm", _starts_with(r"JobId=\d+ "), scontrol.read_jobs),
-    SavedFormat("scontrol show partition", "slurm", _starts_with(r"PartitionName=\S"), scontrol.read_partitions),
+    SavedFormat("scontrol show job", "slurm", _starts_with(r"JobId=\d+ "), scontrol.read_jobs, is_listing=True),
+    SavedFormat(
+        "scontrol show partition", "slurm", _starts_with(r"PartitionName=\S"), scontrol.read_partitions, is_listing=True
+    ),
     SavedFormat("sacct -P, with its header", "slurm", sacct_file.recognise, sacct_file.read),
-    SavedFormat("sdiag", "slurm", _starts_with("sdiag output at"), _read_sdiag),
+    SavedFormat("sdiag", "slurm", _starts_with("sdiag output at"), _read_sdiag, is_listing=True),
 )
