@@ -64,7 +64,9 @@ def workload(request, site):
         lab = request.getfixturevalue("slurm")
         site.enter(kind, lab)
         script, finish = until_told(lab)
-        running = lab.sbatch(script, "-c2", "--mem=100", "-J", "a|b\n99|c", f"--export=ALL,KEY={SECRET}")
+        # With --export, 26.05 logs in as the user to fetch an environment, and requeues the job if it cannot, as here.
+        request.getfixturevalue("monkeypatch").setenv("KEY", SECRET)
+        running = lab.sbatch(script, "-c2", "--mem=100", "-J", "a|b\n99|c")
         held = lab.sbatch("true", "--hold", user="bob")
         lab.wait_for_state(running, "RUNNING")
         yield Workload(running, "alice", 2, held, finish)

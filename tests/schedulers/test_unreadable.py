@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from nodetide.commands.inspect import command as inspect
 from nodetide_agent.poller.schedulers.saved import read_saved
+from nodetide_agent.poller.schedulers.slurm.resources import gpus_in_use
 from tests.schedulers.clusters import DATA, Site
 
 JUNK = "?junk"
@@ -100,6 +101,11 @@ def only_record(case):
 def test_no_gpu_is_free_while_all_its_shards_are_held():
     node = only_record("gpu-shards")
     assert (node.gpus, node.gpus_alloc) == (4, 4)
+
+
+def test_slurm_22_05_names_the_gpus_whose_shards_are_held():
+    assert gpus_in_use("gpu:a100:1(IDX:3),shard:a100:9(IDX:0-2)") == 4
+    assert gpus_in_use("gpu:a100:1(IDX:3),shard:a100:0(IDX:N/A)") == 1
 
 
 def test_a_sluid_is_no_part_of_a_name_and_a_group_may_have_a_space():

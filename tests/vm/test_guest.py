@@ -192,6 +192,9 @@ def test_a_persons_process_outside_a_job_is_a_stray_and_no_daemons_is(site):
 
 def test_a_pod_is_named_and_measured_although_its_logs_are_private(site):
     site.run("cat >/etc/kubernetes/pods/train.json", input=json.dumps(POD).encode())
+    # The emulated processor cannot carry a kubelet on top of all the rest.
+    others = "condor slurmctld slurmd nodetide-poll nodetide-detect nodetide-sink"
+    site.run(f"systemctl freeze {others}")
     try:
         site.run("systemctl start kubelet", timeout=900)  # emulated, containerd alone takes minutes to start
 
@@ -208,6 +211,7 @@ def test_a_pod_is_named_and_measured_although_its_logs_are_private(site):
         assert sample["sources"]["job_names"] == "ok"
     finally:
         site.run("systemctl stop kubelet kubepods.slice containerd")
+        site.run(f"systemctl thaw {others}")
 
 
 def test_no_role_has_crashed_or_been_stopped_by_its_sandbox(site):

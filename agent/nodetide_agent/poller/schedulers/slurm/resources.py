@@ -12,8 +12,8 @@ _TYPED_GPU = "gres/gpu:"
 _LARGEST_AMOUNT = 10**18
 _GRES_ENTRY = re.compile(r"(?:\([^()]*\)|[^,()])+")
 _GPU_ENTRY = re.compile(r"(?:gres[:/])?gpu(?:[:=](.*?))?(?:\((?:IDX:([^()]*)|CNT:(\d+)|[^()]*)\))*")
-# As in `shard:t4:5(4/4,1/4,0/4)`, which has the shards held of each GPU.
-_SHARDS = re.compile(r"(?:^|,)shard:[^(,]*(?:\(null\)[^(,]*)?\(([\d/,-]+)\)")
+# As in `shard:t4:5(4/4,1/4,0/4)`, which has the shards held of each GPU. 22.05 names the GPUs: `shard:t4:5(IDX:0-1)`.
+_SHARDS = re.compile(r"(?:^|,)shard:[^(,]*(?:\(null\)[^(,]*)?\((IDX:)?([\d/,-]+)\)")
 _MAX_GPU_INDICES = 4096
 
 
@@ -95,8 +95,13 @@ def parse_gpus(gres: str) -> Gpus:
 
 def gpus_in_use(gres_used: str) -> int:
     """Count the GPUs in a node's GresUsed. One with a shard in use counts, since no job can then have it whole."""
-    sharded = (shards.partition("/")[0] for listed in _SHARDS.findall(gres_used) for shards in listed.split(","))
-    return parse_gpus(gres_used).total + sum(held.isdecimal() and int(held) > 0 for held in sharded)
+    sharded = (len(_indices(each)) if named else _with_a_shard(each) for named, each in _SHARDS.findall(gres_used))
+    return parse_gpus(gres_used).total + sum(sharded)
+
+
+def _with_a_shard(listed: str) -> int:
+    amounts = (shards.partition("/")[0] for shards in listed.split(","))
+    return sum(held.isdecimal() and int(held) > 0 for held in amounts)
 
 
 def _indices(listed: str) -> list[int]:
