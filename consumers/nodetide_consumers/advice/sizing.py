@@ -88,6 +88,7 @@ def _is_sampled(run: RunUse) -> bool:
 
 
 def _is_telling(run: RunUse) -> bool:
+    """The run lasted long enough, and was measured well enough, to show what the job needs."""
     if not run.job.end:
         return _is_sampled(run) and run.elapsed >= _MIN_RUNNING_S
     ran_its_course = run.job.state in ("completed", "timeout")

@@ -17,7 +17,7 @@ from nodetide_schemas.settings.detect import Exemption
 
 
 class SubjectOwner(Protocol):
-    """The subjects that one replica speaks for."""
+    """Says which subjects this replica publishes findings for."""
 
     def owns(self, key: str) -> bool: ...
 
@@ -42,7 +42,7 @@ class Watch(Generic[FactsT]):
     """The scheduler had named it when its rules were chosen."""
     timers: dict[AnyRule, SymptomTimer] = field(default_factory=dict)
     turn_number: int = 0
-    """Decides its turn. It is the same in every replica, and for all tasks of an array."""
+    """Picks the evaluations at which it is checked. It is the same in every replica, and for an array's tasks."""
 
     def keep_only(self, rules: list[AnyRule]) -> None:
         for rule in set(self.rules) - set(rules):
@@ -116,7 +116,7 @@ class Subjects:
                 watch = self._watch_job(live)
             if watch.rules:
                 watch.facts.update(live, view)
-            else:  # or it would keep old samples alive
+            else:  # no rule reads it, but it must let go of old samples so that they can be freed
                 watch.facts.live, watch.facts.parts = live, live.parts
             jobs[live.id] = watch
 

@@ -36,7 +36,7 @@ class Schedule:
                     snapshot = replace(snapshot, **{name: getattr(previous.snapshot, name)})
         self.snapshot: Snapshot = snapshot
         self.is_batch_system = snapshot.scheduler != "fork"
-        """The `fork` scheduler is none. It only lists its own machine's sessions, and says nothing of other nodes."""
+        """False for `fork`, which only lists its own machine's sessions and says nothing of other nodes."""
 
     def knows(self, source: str) -> bool:
         """Tell an empty list from one that has never been read."""
@@ -110,7 +110,7 @@ class Schedule:
         """Tell whether a node that `node_for` cannot find is outside the cluster, as a login node is."""
         if not self.is_batch_system:
             return False
-        # With no list of nodes, the agent's word decides: it reports sessions only where no scheduler runs jobs.
+        # With no list of nodes, go by the sample: an agent reports sessions only where no scheduler runs jobs.
         return bool(self.nodes) or any(map(is_session, sample.jobs or ()))
 
     @cached_property

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import attrgetter
 
 from nodetide_consumers.model.arithmetic import ratio
 from nodetide_consumers.model.measures import MEASURES
 from nodetide_consumers.model.run_figures import are_all_nodes
+from nodetide_consumers.model.unrolled import unrolled
 from nodetide_schemas.scheduler import ACTIVE_STATES
 from nodetide_schemas.state import GroupState, JobState
 
 _SUMMED = [measure.live for measure in MEASURES if measure.live and measure.metric]
-_summed_values = attrgetter(*_SUMMED)
+_add_used = unrolled("sums, job", (f"if job.{name} is not None: sums[{name!r}] += job.{name}" for name in _SUMMED))
 _RUNNING_STATES = ACTIVE_STATES - {"suspended"}
 # Efficiency: (used, allocated)
 _EFFICIENCIES = {
@@ -34,9 +34,7 @@ def sum_jobs(jobs: Sequence[JobState]) -> GroupSums:
             _add_allocated(sums, job)
         elif job.state == "suspended":
             sums["jobs_suspended"] += 1
-    for name, values in zip(_SUMMED, zip(*map(_summed_values, jobs), strict=True), strict=False):
-        if (summed := sum(filter(None, values))) or 0 in values:
-            sums[name] = summed
+        _add_used(sums, job)
     return sums
 
 

@@ -6,12 +6,17 @@ from nodetide_consumers.model.measures import MEASURES
 from nodetide_consumers.model.present_use import whole_use
 from nodetide_consumers.model.run_figures import MeasuredRun, are_all_nodes, elapsed, mean_cpus, node_count
 from nodetide_consumers.model.run_use import record_of, run_use
+from nodetide_consumers.model.unrolled import reading, unrolled
 from nodetide_schemas.history import Run
 from nodetide_schemas.sample import StrayUse
 from nodetide_schemas.scheduler import Allocation, Job
 from nodetide_schemas.state import JobState, PartState
 
-_SUMMED = [(measure.live, measure.field) for measure in MEASURES if measure.live and measure.field]
+_LIVE = {each.live: reading("sample", each.field) for each in MEASURES if each.live and each.field}
+_copy_measures = unrolled("state, sample", (f"state.{name} = {value}" for name, value in _LIVE.items()))
+_sum_measures = unrolled(
+    "state, samples, total", (f"state.{name} = total([{value} for sample in samples])" for name, value in _LIVE.items())
+)
 
 
 def job_state(job: LiveJob) -> JobState:
@@ -112,13 +117,11 @@ def _add_measured(state: JobState, job: LiveJob) -> None:
     parts, whole = job.parts, job.is_whole
     if len(parts) == 1:  # most jobs, and several times faster than summing
         only = parts[0].measured
-        for name, field in _SUMMED:
-            setattr(state, name, getattr(only, field))
+        _copy_measures(state, only)
         state.nodes_reporting, has_gpus = 1, bool(only.gpus)
     else:
         samples = [part.measured for part in parts]
-        for name, field in _SUMMED:
-            setattr(state, name, total([getattr(sample, field) for sample in samples]))
+        _sum_measures(state, samples, total)
         state.nodes_reporting, has_gpus = job.nodes_reporting, any(sample.gpus for sample in samples)
     if whole:
         state.cpus_alloc, cpus_used, _, state.mem_alloc, mem = whole_use(job)

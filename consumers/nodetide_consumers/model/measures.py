@@ -37,7 +37,7 @@ class Measure(NamedTuple):
     field: str | None
     """Where it is in `JobSample`, such as `io.read`. None if it comes from the attribution of GPUs."""
     live: str | None = None
-    """The field of `JobState` that holds its sum over the job's nodes. `field` must then have no dot."""
+    """The field of `JobState` that holds its sum over the job's nodes."""
     metric: Metric | None = None
     """A measure that has one is also summed by user, account and queue, into the same field of `GroupState`."""
     plot: tuple[Summary, ...] = ()

@@ -1,4 +1,4 @@
-"""One run under two keys.
+"""Removes the second row of a run that was stored under two keys.
 
 Saved accounting often lacks the submit time, or an array task's canonical id. And 0.1.0 stored the run that follows a
 Slurm resize with the start of the run before it.

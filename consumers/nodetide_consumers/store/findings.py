@@ -12,7 +12,7 @@ from nodetide_schemas.findings import Finding
 
 _COLUMNS = ("cluster", "id", "opened", "resolved", "rule", "severity", "job", "user_name", "summary", "message")
 _SUBJECT_COLUMNS = ("cluster", "kind", "name", "id", "opened")
-# Replay may bring the opening again after the resolution.
+# When a topic is read again, a finding's opening message can follow its resolution. It must not reopen the finding.
 _UNLESS_REOPENING = (
     "ON CONFLICT (cluster, id, opened) DO UPDATE SET "
     + ", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[3:])

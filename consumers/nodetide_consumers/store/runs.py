@@ -65,7 +65,7 @@ def write_finished(db: Database, cluster: str, runs: Iterable[FinishedRun]) -> i
     db.lock(f"runs {cluster}")
     rows: dict[Row, list[Row]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.ts):
-        # Whatever else it lacks, a finished run must not pass for a running one.
+        # A row with no end counts as running, so estimate the end if accounting gives none.
         job = run.job if run.job.end is not None else replace(run.job, end=_estimated_end(run))
         row = run_row(cluster, job, "accounting", run.ts, run.scheduler)
         rows[row[:4]].append(row)
@@ -101,7 +101,7 @@ def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str
         for job in jobs
         if job.start and job.state not in _NOT_STARTED
     }
-    # A scheduler lists an ended job for minutes, and each time would otherwise have its samples summed again.
+    # A scheduler keeps listing an ended job for minutes. Skip it, or each snapshot would sum its samples again.
     settled = _settled(db, cluster, {key: job.state for key, job in listed.items() if job.state not in ACTIVE_STATES})
     rows = []
     for key, job in listed.items():

@@ -1,14 +1,12 @@
 """A sample as rows of `node_samples`, `job_samples` and `gpu_samples`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from operator import attrgetter
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from nodetide_consumers.model.arithmetic import storable_total
 from nodetide_consumers.model.gpus import UNKNOWN_GPU_USE, GpuUse, whole_gpus
 from nodetide_consumers.model.measures import MEASURES, mem_needed
 from nodetide_consumers.model.timing import taken_at
+from nodetide_consumers.model.unrolled import reading, unrolled
 from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Row, storable
 from nodetide_schemas.sample import Pressure, Sample, Traffic
 
@@ -18,26 +16,9 @@ _SHORTEST_INTERVAL_S = 0.001
 _NO_TRAFFIC = Traffic()
 _NO_PRESSURE = Pressure()
 
-
-def _fields_by_record() -> dict[str, dict[str, str]]:
-    """Return the measures that are stored just as they are sent: by the record that holds them, each column's field."""
-    records: dict[str, dict[str, str]] = defaultdict(dict)
-    for measure in MEASURES:
-        if measure.field and measure.name != "mem":
-            record, _, field = measure.field.rpartition(".")
-            records[record][measure.name] = field
-    return records
-
-
-def _getter(fields: Sequence[str]) -> Callable[[Any], Row]:
-    get = attrgetter(*fields)
-    return get if len(fields) > 1 else lambda record: (get(record),)
-
-
-_INNER_FIELDS = _fields_by_record()
-_OWN_FIELDS = _INNER_FIELDS.pop("")
-_own_values = _getter(list(_OWN_FIELDS.values()))
-_INNER = [(record, _getter(list(fields.values())), (None,) * len(fields)) for record, fields in _INNER_FIELDS.items()]
+# The measures that are stored just as they are sent, by column.
+_AS_SENT = {each.name: reading("job", each.field) for each in MEASURES if each.field and each.name != "mem"}
+_values_as_sent = unrolled("job", [f"return {', '.join(_AS_SENT.values())}"])
 
 _HEAD = ("cluster", "node", "epoch", "seq", "ts", "taken", "batch", "interval_s")
 NODE_COLUMNS = (
@@ -49,10 +30,7 @@ NODE_COLUMNS = (
     "net_errors", "infiniband_errors", "energy_j", "power_w",
     "gpus", "gpu_util", "gpu_mem", "gpu_power_w", "jobs", "stray_procs",
 )  # fmt: skip
-JOB_COLUMNS = (
-    *_HEAD, "job", "user_name", "name", "since", "uid", "mem", *_OWN_FIELDS, "gpus", "gpus_used", "gpu_mem",
-    *(column for fields in _INNER_FIELDS.values() for column in fields),
-)  # fmt: skip
+JOB_COLUMNS = (*_HEAD, "job", "user_name", "name", "since", "uid", "mem", *_AS_SENT, "gpus", "gpus_used", "gpu_mem")
 GPU_COLUMNS = (
     *_HEAD[:6], "uuid", "parent", "model", "throttled",
     "minor", "util", "mem_used", "mem_total", "power_w", "power_limit_w", "temperature_c", "errors",
@@ -96,12 +74,8 @@ def job_rows(head: Row, sample: Sample, gpus: Mapping[str, GpuUse]) -> Iterable[
     rows = {}
     for j in sample.jobs or ():
         job = storable(j.id)
-        row = (*head, job, j.user and storable(j.user), j.name and storable(j.name), j.since, j.uid, mem_needed(j))
-        row += _own_values(j) + gpus.get(j.id, UNKNOWN_GPU_USE)
-        for name, values, unknown in _INNER:
-            record = getattr(j, name)
-            row += unknown if record is None else values(record)
-        rows[job, j.since] = row
+        first = job, j.user and storable(j.user), j.name and storable(j.name), j.since, j.uid, mem_needed(j)
+        rows[job, j.since] = head + first + _values_as_sent(j) + gpus.get(j.id, UNKNOWN_GPU_USE)
     return rows.values()
 
 

@@ -65,7 +65,10 @@ def write_samples(db: Database, cluster: str, samples: Sequence[Placed], store_c
 
 
 def _give_up_on_holes(epochs: dict[EpochKey, Epoch], drained: dict[str, Sample]) -> list[Gap]:
-    """A node's samples share a partition, so all that it sent before a drained sample have been seen."""
+    """Count as lost the samples that are still missing once their node's spool is empty.
+
+    A node's samples arrive in order, so everything that it sent before then has been seen.
+    """
     gaps = []
     for (node, name), epoch in epochs.items():
         if epoch.missing and (sample := drained.get(node)):

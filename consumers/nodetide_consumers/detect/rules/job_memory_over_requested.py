@@ -2,6 +2,7 @@
 
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
+from nodetide_consumers.model.measures import mem_needed
 from nodetide_consumers.model.present_use import memory_limit
 from nodetide_consumers.wording import size
 from nodetide_schemas.findings import Severity
@@ -46,5 +47,5 @@ class JobMemoryOverRequested(JobRule[JobMemoryOverRequestedSettings]):
 
 def _share_with_swap(job: JobFacts, held: int) -> float:
     """The job needs what has been swapped out too, though its memory limit does not count that."""
-    needs = [((part.measured.mem or 0) + (part.measured.mem_swap or 0), memory_limit(part)) for part in job.parts]
+    needs = [(mem_needed(part.measured) or 0, memory_limit(part)) for part in job.parts]
     return max((need / limit for need, limit in needs if limit), default=sum(need for need, _ in needs) / held)
