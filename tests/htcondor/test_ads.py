@@ -168,6 +168,7 @@ def test_removing_a_held_job_weeks_later_changes_neither_its_runs_end_nor_its_ve
 def test_jobs_that_are_not_materialized_yet_are_counted(pool):
     tasks = [job for job in pool.poll(ads("waiting")).values() if job.array_id == "5"]
     assert [(task.display_id or task.id, task.count) for task in tasks] == [("5.0", 1), ("5.1", 1), ("5.2-49", 48)]
+    assert [task.array_ranges for task in tasks] == [None, None, [(2, 49, 1)]]
 
 
 def test_an_expression_is_evaluated_and_is_not_unreadable(pool):

@@ -306,7 +306,7 @@ def test_each_schedulers_layout(machine, path, job_id):
 def test_a_pod_is_named_by_its_log_folder(machine):
     machine.write(f"{CGROUP}/kubepods/pod{POD}", cpu(1))
     machine.write(f"var/log/pods/research_train-0_{POD}", {"log": ""})
-    assert machine.jobs()[POD].name == "research/train-0"
+    assert (machine.jobs()[POD].name, machine.jobs()[POD].kind) == ("research/train-0", "pod")
 
 
 def test_a_pod_is_named_by_the_link_to_its_log_once_its_container_has_started(machine):

@@ -23,6 +23,7 @@ def test_a_name_with_spaces_and_brackets_shifts_nothing(machine):
 def test_a_name_that_is_not_utf8_is_still_text(machine):
     machine.process(5, b"caf\xe9\n")
     assert machine.jobs()["cn1:5"].name == "caf\ufffd\n"
+    assert machine.jobs()["cn1:5"].kind == "session"
 
 
 @pytest.mark.parametrize("error", [FileNotFoundError, ProcessLookupError])

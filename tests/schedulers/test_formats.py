@@ -96,6 +96,7 @@ def test_a_pbs_array_counts_each_waiting_task_once(read):
     tasks = "Job Id: 5[1].srv\n    job_state = R\n\nJob Id: 5[3].srv\n    job_state = Q\n"
 
     assert [(job.id, job.state, job.count) for job in read(parent).records] == [("5", "pending", 5)]
+    assert read(parent).records[0].array_ranges == [(3, 9, 2), (20, 20, 1)]
     assert [(job.id, job.array_id, job.count) for job in read(parent + tasks).records] == [
         ("5[1]", "5", 1),
         ("5[3]", "5", 1),

@@ -132,7 +132,7 @@ def user_history(db: Database, cluster: str, user: str, since: int, until: int, 
 
 
 def _drop_idle_gpus(histories: Collection[Columns]) -> None:
-    """Every job on a node with GPUs is stored with its use of them. A job that holds none should get no plot of zeros."""
+    """Every job on a node with GPUs is stored with its use of them. One that holds none needs no plot of zeros."""
     if not any(any(columns.get("gpus_used", ())) or "gpu_mem" in columns for columns in histories):
         for columns in histories:
             columns.pop("gpus_used", None)
