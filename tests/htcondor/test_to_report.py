@@ -65,7 +65,7 @@ def test_an_evicted_and_then_held_job_keeps_each_runs_cpu_time(nodetide, env, co
 
     detail = json.loads(roles.job(worker.cluster, "--json"))
     truth = [sum(times) for times in worker.used]
-    assert [run["job"]["cpu_s"] for run in detail["runs"]] == pytest.approx(truth, abs=0.3)
+    assert [run["usage"]["cpu_s"] for run in detail["runs"]] == pytest.approx(truth, abs=0.3)
     assert "It is on hold because someone ran condor_hold." in detail["review"]["outcome"]
     assert "Before that, it ran for" in detail["review"]["outcome"]
     assert roles.report()["alice"]["cpu_hours_used"] * 3600 == pytest.approx(sum(truth), abs=0.5)
