@@ -210,7 +210,10 @@ def test_a_pod_is_named_and_measured_although_its_logs_are_private(site):
         assert (pod["user"], pod["mem_shared"]) == ("carol", approx(40 * MIB, rel=0.02))
         assert sample["sources"]["job_names"] == "ok"
     finally:
-        site.run("systemctl stop kubelet kubepods.slice containerd")
+        # A container's first process ignores SIGTERM.
+        site.run(
+            "systemctl stop kubelet; systemctl kill -s KILL kubepods.slice; systemctl stop containerd", check=False
+        )
         site.run(f"systemctl thaw {others}")
 
 
