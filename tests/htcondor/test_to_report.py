@@ -62,9 +62,11 @@ def test_an_evicted_and_then_held_job_keeps_each_runs_cpu_time(nodetide, env, co
     roles.wait_until_measured(worker.id, worker.wait_for_run(2), 2)
     condor.run("condor_hold", worker.id, user="alice")
     roles.wait_for_records({worker.id}, 2)
+    wait_until(lambda: "on hold" in " ".join(roles.job(worker.cluster).split()), what="a snapshot with the hold")
 
     detail = json.loads(roles.job(worker.cluster, "--json"))
     truth = [sum(times) for times in worker.used]
+    # Without cgroups, HTCondor's own records of these runs may say 0.
     assert [run["usage"]["cpu_s"] for run in detail["runs"]] == pytest.approx(truth, abs=0.3)
     assert "It is on hold because someone ran condor_hold." in detail["review"]["outcome"]
     assert "Before that, it ran for" in detail["review"]["outcome"]
