@@ -68,10 +68,11 @@ def test_accounting_has_each_listed_run_under_the_same_name(played):
     assert before["time_used"] + after["time_used"] == (after["end"] - before["start"]) / 1000
 
 
-def test_a_resized_job_is_billed_once_for_each_second(tmp_path):
+@pytest.mark.parametrize("submit", ["Submit", "Eligible"], ids=["with its submit time", "without"])
+def test_a_resized_job_is_billed_once_for_each_second(tmp_path, submit):
     # As Slurm 24.11 recorded two nodes for 20 s, and then one for 27 s.
     (tmp_path / "saved").write_text(
-        "JobID|State|Submit|Start|End|ElapsedRaw|CPUTimeRAW|AllocCPUS\n"
+        f"JobID|State|{submit}|Start|End|ElapsedRaw|CPUTimeRAW|AllocCPUS\n"
         "38|RESIZING|2026-12-29T03:18:54|2026-12-29T03:18:55|2026-12-29T03:19:15|20|40|2\n"
         "38|CANCELLED by 0|2026-12-29T03:19:15|2026-12-29T03:18:55|2026-12-29T03:19:42|47|47|1\n"
     )

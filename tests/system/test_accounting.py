@@ -53,6 +53,17 @@ def run_of(row):
     )
 
 
+def without_overlap(runs):
+    """A job's run cannot start before its last one ended, although 24.11 says so of the run after a resize."""
+    ended = {}
+    for run in sorted(runs, key=lambda run: (run.submit, run.end)):
+        if 0 < run.start < ended.get(run.id, 0):
+            run.elapsed -= ended[run.id] - run.start
+            run.start = ended[run.id]
+        ended[run.id] = run.end
+    return runs
+
+
 def stored_runs(store, cluster):
     with psycopg.connect(store, row_factory=dict_row) as connection:
         sql = "SELECT * FROM runs WHERE cluster = %s ORDER BY job, submitted, started"
@@ -147,7 +158,7 @@ def site(kafka, postgres_server, mariadb_server, tmp_path_factory):
         try:
             ids, since, until = run_workload(lab, start_pollers, has_stored)
             # Only by id does sacct list the jobs that never became eligible.
-            runs = sacct(lab, "-j", ",".join(map(str, range(1, 100))))
+            runs = without_overlap(sacct(lab, "-j", ",".join(map(str, range(1, 100)))))
             wait_until(lambda: all(map(has_arrived, clusters.values())), 120, "every run", ignore=(pymysql.Error,))
         except BaseException:
             print(tool.transcript())

@@ -50,6 +50,8 @@ class RunCollector:
         job = self._job(job_id, row)
         run = _Run(job, parse_tres(row["alloctres"]), parse_tres(row["reqtres"]), {}, row["cluster"])
         jobs.hosts_of(job)  # a bad list of nodes is counted here, where its line is known
+        if job.submit is None:
+            self._start_after_resizes(run.cluster, job)
         key = (run.cluster, job.id, job.submit, job.start)
         run.steps.update(self._runs[key].steps if key in self._runs else self._early_steps.pop(owner, {}))
         self._runs[key] = run
@@ -61,6 +63,16 @@ class RunCollector:
         for run in self._runs.values():
             settle_run(run.job, run.allocated, run.requested, list(run.steps.values()))
         return [(run.cluster, run.job) for run in self._runs.values()]
+
+    def _start_after_resizes(self, cluster: str, job: Job) -> None:
+        """Slurm 24.11 gives each run of a resized job the first one's start. With no submit time, go by their ends."""
+        while job.start and (earlier := self._runs.get((cluster, job.id, None, job.start))):
+            resized_at = earlier.job.end if earlier.job.state == "resized" else None
+            if not resized_at or resized_at <= job.start or (job.end and job.end <= resized_at):
+                return
+            if job.time_used is not None:
+                job.time_used = max(job.time_used - (resized_at - job.start) / 1000, 0.0)
+            job.start = resized_at
 
     def _moment(self, not_before: float | None = None) -> Callable[[str], int | None]:
         return lambda value: values.moment(value, self._zone, not_before)
