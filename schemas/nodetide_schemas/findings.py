@@ -8,7 +8,7 @@ Severity = Literal["info", "warning", "critical"]
 
 
 class Finding(Record, kw_only=True):
-    """A finding is published when it opens and again when it resolves, under the same id."""
+    """A finding is published under one id when it opens, whenever it is updated, and when it resolves."""
 
     v: Literal[1]
     """The format's version."""
@@ -22,6 +22,8 @@ class Finding(Record, kw_only=True):
     """`info`, `warning` or `critical`."""
     opened: Time
     """When it opened, in event time."""
+    revision: Count = 0
+    """Absent or 0 when it opens, and raised by each update. Of two messages, the higher revision is the newer."""
     resolved: Time | None = None
     """When it resolved. Absent while it is open."""
     job: Name | None = None
