@@ -6,12 +6,11 @@ from urllib.parse import quote
 
 import httpx
 import pytest
-from nodetide_consumers.detect.publisher import FindingPublisher
 
 from nodetide_consumers.notify.alertmanager import Alertmanager
 from nodetide_schemas.settings.detect import DetectSettings
 from tests.detect.conftest import Hook
-from tests.detect.test_delivery import detect, finding
+from tests.detect.test_delivery import detect, finding, publish
 from tests.services import prometheus
 from tests.services.processes import wait_until
 
@@ -61,9 +60,8 @@ def test_alertmanager_needs_a_trusted_certificate_and_the_right_password(tmp_pat
 
 @pytest.mark.full
 def test_a_secret_https_webhook_is_sent_to_only_once_it_is_trusted(nodetide, settings, certificate, tmp_path):
-    publisher, opened = FindingPublisher(settings), finding(cluster=settings.cluster)
-    publisher.send([opened])
-    assert publisher.flush(60)
+    opened = finding(cluster=settings.cluster)
+    publish(settings, opened)
     with Hook(certificate) as hook:
         (tmp_path / "url").write_bytes(with_password(hook.url).encode() + b"\r\n")
         env = {"NODETIDE_DETECT_WEBHOOK_FILE": str(tmp_path / "url")}
