@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 from collections.abc import Mapping
-from functools import partial
 
 import click
 
@@ -33,10 +32,8 @@ def settings_with_rules() -> type[Settings]:
 def read_settings(config: str | None, flags: Mapping[str, object] | None = None, *, find_up: bool = True) -> Settings:
     """Layer the file, the environment and `flags` (by dotted name), then fill the gaps from `nodetide up`."""
     path = config or os.environ.get(CONFIG_VARIABLE) or (SYSTEM_CONFIG if os.path.exists(SYSTEM_CONFIG) else None)
-    load = partial(load_settings, path, os.environ, flags or {}, extended=settings_with_rules)
-    settings = load()
-    defaults = defaults_from_up(settings) if find_up else None
-    return load(defaults=defaults) if defaults else settings
+    defaults = defaults_from_up if find_up else None
+    return load_settings(path, os.environ, flags or {}, defaults, extended=settings_with_rules)
 
 
 def command_settings(

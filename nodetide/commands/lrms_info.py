@@ -7,6 +7,7 @@ from typing import IO
 
 import click
 import msgspec
+import orjson
 from msgspec.structs import replace
 
 from nodetide._options import cluster_option, command_settings, config_option, kafka_option, server_option
@@ -74,8 +75,8 @@ def command(
 
 def _read_options(file: IO[bytes]) -> LrmsOptions:
     try:
-        return parse_options(msgspec.json.decode(file.read().decode("utf-8-sig")))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return parse_options(orjson.loads(file.read().decode("utf-8-sig")))
+    except (orjson.JSONDecodeError, UnicodeDecodeError) as error:
         raise NodetideError(f"the options are not JSON in UTF-8: {error}") from None
 
 

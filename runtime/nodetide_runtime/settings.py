@@ -32,15 +32,15 @@ def load_settings(
     path: str | None,
     environment: Mapping[str, str],
     flags: Mapping[str, object],
-    defaults: Mapping[str, object] | None = None,
+    defaults: Callable[[Settings], Mapping[str, object]] | None = None,
     *,
     extended: Callable[[], type[Settings]] | None = None,
 ) -> Settings:
     """Layer `defaults`, the file, the environment and `flags`, each overriding those before it.
 
-    `defaults` and `flags` are keyed by dotted name, and a value of None means that it was not given. `extended` returns
-    a subclass of `Settings` with more tables. It is called only for a name that `Settings` lacks, so that most
-    processes never import those tables.
+    `defaults` is given the settings that the other layers make. Its result and `flags` are keyed by dotted name, and a
+    value of None means that it was not given. `extended` returns a subclass of `Settings` with more tables. It is
+    called only for a name that `Settings` lacks, so that most processes never import those tables.
     """
     tree = _read_file(path) if path else {}
     kind = Settings
@@ -58,8 +58,8 @@ def load_settings(
     for name, flag in flags.items():
         if flag is not None:
             _put(tree, name.split("."), flag)
-    _convert(tree, kind, "on the command line")
-    for name, default in (defaults or {}).items():
+    given = _convert(tree, kind, "on the command line")
+    for name, default in defaults(given).items() if defaults else ():
         if default is not None:
             *tables, key = name.split(".")
             _table(tree, tables).setdefault(key, default)
@@ -169,9 +169,11 @@ def _parse_variable(variable: str, text: str, kind: inspect.Type) -> object:
         kind = kind.types[0]
     is_list = isinstance(kind, inspect.CollectionType)
     if isinstance(kind, inspect.DictType) or (is_list and text.startswith("[")):
+        import orjson  # an agent that is given no such variable need not hold it
+
         try:
-            return msgspec.json.decode(text)
-        except msgspec.DecodeError as error:
+            return orjson.loads(text)
+        except orjson.JSONDecodeError as error:
             raise SettingsError(f"{variable} must hold JSON: {error}") from None
     return [item.strip() for item in text.split(",")] if is_list else text
 

@@ -107,7 +107,7 @@ def test_defaults_fill_only_what_no_other_layer_sets(tmp_path):
         "log_level": None,
     }
 
-    settings = load_settings(str(path), {"NODETIDE_STORE": "sqlite:///b"}, {"server": "http://b"}, defaults)
+    settings = load_settings(str(path), {"NODETIDE_STORE": "sqlite:///b"}, {"server": "http://b"}, lambda _: defaults)
 
     assert (settings.cluster, settings.store, settings.server) == ("default", "sqlite:///b", "http://b")
     assert (settings.kafka.brokers, settings.log_level) == ("a:1", "info")
@@ -128,3 +128,14 @@ def test_the_rules_are_not_imported_for_settings_that_name_none():
         raise AssertionError("the rules were asked for")
 
     assert load_settings(None, {"NODETIDE_DETECT_INTERVAL": "5"}, {}, extended=refuse).detect.interval == 5
+
+
+def test_a_settings_file_that_can_be_read_only_once_is_enough(nodetide):
+    """A shell's `--config <(...)` is such a file. A note that `up` left makes the command look for defaults too."""
+    (nodetide.state_home / "nodetide").mkdir()
+    note = '{"v": 1, "cluster": "lab", "brokers": null, "store": null, "server": null}'
+    (nodetide.state_home / "nodetide" / "up.json").write_text(note)
+
+    result = nodetide.run("doctor", "detect", "--config", "/dev/stdin", input='cluster = "piped"\n')
+
+    assert "for cluster piped" in result.stdout

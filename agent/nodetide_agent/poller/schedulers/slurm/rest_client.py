@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 import msgspec
+import orjson
 
 from nodetide_agent.poller.schedulers.commands import Commands
 from nodetide_agent.poller.schedulers.errors import NotProvided, SchedulerError, TimedOut
@@ -126,9 +127,10 @@ class RestClient:
 def _claims(token: str) -> dict[str, Any]:
     """Read what a token says of itself. Only Slurm can tell whether that is true."""
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(token.split(".")[1] + "=="), type=dict[str, Any])
+        claims = orjson.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
     except (IndexError, ValueError):
         return {}
+    return claims if isinstance(claims, dict) else {}
 
 
 def _refusal(path: str, status: int, body: bytes) -> SchedulerError:
