@@ -7,6 +7,9 @@ import httpx
 import pytest
 from confluent_kafka import KafkaException, Producer
 
+from nodetide_runtime.settings import load_settings
+from nodetide_runtime.transport import transport_for
+from nodetide_schemas.topics import REJECTED
 from tests.delivery.helpers import Tap, publish, sample_json
 from tests.delivery.secure_kafka import DEPLOY, SecureKafka, make_certificate
 from tests.services.command import Nodetide
@@ -86,6 +89,18 @@ def test_a_node_can_write_nothing_but_samples(secure, topic):
     producer.flush(60)
 
     assert [error and error.name() for error in errors] == ["TOPIC_AUTHORIZATION_FAILED"]
+
+
+def test_a_role_that_may_write_nothing_is_told_so_for_each_message_and_goes_on(secure):
+    """The Kafka client takes this for a fatal error, and raises it from any later call."""
+    transport = transport_for(load_settings(None, secure.with_password("reader"), {}), "test")
+    receipts = []
+    with contextlib.closing(transport.producer()) as producer:
+        for sent in (1, 2):
+            producer.send(REJECTED, "key", b"{}", receipts.append)
+            wait_until(lambda: producer.flush(1) and len(receipts) == sent)  # noqa: B023
+
+    assert ["denied access" in str(receipt) for receipt in receipts] == [True, True]
 
 
 def test_a_node_cannot_read_samples(secure):

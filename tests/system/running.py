@@ -19,10 +19,15 @@ def query(database, sql, *parameters):
         return connection.execute(sql, parameters).fetchall()
 
 
-def start_up(nodetide, *options, env=None):
+def start_up(nodetide, *options, env=None, **process_options):
     """Start `up` on a free port, and return its process and the URL that it prints."""
     process = nodetide.start(
-        "up", "--listen", "127.0.0.1:0", *options, env={"NODETIDE_POLL_SCHEDULER": "fork", **(env or {})}
+        "up",
+        "--listen",
+        "127.0.0.1:0",
+        *options,
+        env={"NODETIDE_POLL_SCHEDULER": "fork", **(env or {})},
+        **process_options,
     )
     process.wait_for_output("Ctrl-C stops it")
     return process, re.search(r"Web page +(\S+)/", process.output())[1]

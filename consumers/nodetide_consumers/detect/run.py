@@ -163,7 +163,8 @@ class _Detector:
         health, feed = self._health, self._feed
         health.beat()
         # A spare replica, which has no partitions, is ready too.
-        health.ready = feed.connected and feed.caught_up and self._ownership.generation > 0
+        is_reading = feed.connected and feed.caught_up and self._ownership.generation > 0
+        health.ready = is_reading and not self._outbox.is_failing
         health.gauge("nodetide_detect_partitions", "Partitions whose keys this replica watches.", len(self._share[1]))
         health.gauge("nodetide_detect_lag_seconds", "How far reading is behind the samples topic.", feed.lag_seconds)
         failures = sum(receiver.failures for receiver in self._receivers)

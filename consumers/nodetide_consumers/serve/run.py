@@ -13,6 +13,7 @@ from nodetide_consumers.serve.state_topic import StatePublisher
 from nodetide_consumers.streams.feed import Feed
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS
 from nodetide_schemas.settings import Settings
+from nodetide_schemas.topics import FINDINGS
 
 _USUAL_INTERVAL_S = 10.0
 
@@ -30,7 +31,7 @@ def run_serve(settings: Settings, stop: threading.Event) -> None:
     check_exposure(settings.serve, gate.authenticates)
     # Nothing older can be current. Agents that are slower than these settings say appear with their next sample.
     lookback = CURRENT_FOR_INTERVALS * max(settings.agent.interval, _USUAL_INTERVAL_S)
-    with Feed(settings, "serve", lookback=lookback) as feed:
+    with Feed(settings, "serve", lookback=lookback, optional=(FINDINGS,)) as feed:
         live = ServerState(settings, feed)
         with listening(make_app(live, gate), settings.serve), ThreadPoolExecutor(1, "state") as background:
             done = threading.Event()

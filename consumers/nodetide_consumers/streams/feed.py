@@ -28,6 +28,8 @@ _MESSAGE_TYPES: dict[str, type] = {SAMPLES.suffix: Sample, SCHEDULER.suffix: Sna
 # How long a message may be on its way from a partition that seems to have nothing more.
 _IN_FLIGHT_MS = 1000
 _MAX_UNOWNED_REJECTS = 100
+# While the rejected topic takes nothing, further messages are only counted. A sink waits instead, and keeps them all.
+_MAX_UNSENT_REJECT_BYTES = 8 * 2**20
 # `nodetide up` holds its simulator back by these commits, so they set how fast it can catch up.
 _SHOW_PROGRESS_EVERY_S = 1.0
 _PARTS_AT_ONCE = 2
@@ -40,6 +42,7 @@ class Feed:
     Samples start `lookback` seconds ago, and findings at their beginning. With `ordered`, snapshots are replayed from
     the one then in force, and samples and snapshots come in the order of their append times, about a second late, so
     that a replay sees what a live reader saw. Without it, they come at once, from the last whole snapshot.
+    Those of `topics` that are `optional` may be missing or denied, and are read once they can be.
     Only `poll`, `stream` and `close` need to stay in one thread.
     """
 
@@ -51,6 +54,7 @@ class Feed:
         lookback: float,
         ordered: bool = False,
         topics: Sequence[Topic] = (SAMPLES, SCHEDULER, FINDINGS),
+        optional: Sequence[Topic] = (),
     ) -> None:
         cluster = settings.cluster
         self._samples_topic, self._findings_topic = SAMPLES.name(cluster), FINDINGS.name(cluster)
@@ -62,7 +66,9 @@ class Feed:
         self._clock = BrokerClock()
         self.transport = transport_for(settings, role)
         group = group_id(cluster, role)
-        self._follow = partial(TopicFollower, self.transport, group, topics, self._clock, replay=ordered)
+        self._follow = partial(
+            TopicFollower, self.transport, group, topics, self._clock, replay=ordered, optional=optional
+        )
         self._follower = self._follow(self.now() - int(lookback * 1000))
         self._merge = TimeMerge(self._follower.reader) if ordered else None
         self._next_commit = 0.0
@@ -177,6 +183,7 @@ class Feed:
             position.next_offset >= position.first_end
             and not (self._merge and self._merge.holds_before(place, position.first_end))
             for place, position in self._follower.reader.positions.items()
+            if place[0] not in self._follower.excused
         )
 
     def _decode(self, messages: list[Message]) -> Iterator[EncodedEvent]:
@@ -204,6 +211,7 @@ class Feed:
         while len(self._to_reject) > (0 if ownership.generation else _MAX_UNOWNED_REJECTS):
             message, reason = self._to_reject.popleft()
             from_samples = message.topic == self._samples_topic
-            if (message.partition in ownership.partitions) if from_samples else ownership.owns_fleet:
+            is_own = (message.partition in ownership.partitions) if from_samples else ownership.owns_fleet
+            if is_own and self._rejecter.unsent_bytes < _MAX_UNSENT_REJECT_BYTES:
                 self._rejecter.reject(message, reason)
         self._rejecter.flush(0)

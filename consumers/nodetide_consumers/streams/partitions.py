@@ -1,5 +1,6 @@
 """Follows every partition of some topics, outside any group, through outages and as the topics grow."""
 
+import logging
 import time
 from collections.abc import Sequence
 
@@ -7,6 +8,8 @@ from nodetide_consumers.streams.clock import BrokerClock
 from nodetide_consumers.streams.starts import last_whole_snapshot
 from nodetide_runtime.transport import Cause, ErrorLog, Message, Partition, Transport, TransportError
 from nodetide_schemas.topics import SAMPLES, SCHEDULER, Topic
+
+log = logging.getLogger(__name__)
 
 # So few that they are still in the CPU's cache when they are decoded.
 _BATCH = 250
@@ -24,11 +27,21 @@ class TopicFollower:
     """
 
     def __init__(
-        self, transport: Transport, group: str, topics: Sequence[Topic], clock: BrokerClock, since: int, replay: bool
+        self,
+        transport: Transport,
+        group: str,
+        topics: Sequence[Topic],
+        clock: BrokerClock,
+        since: int,
+        replay: bool,
+        optional: Sequence[Topic] = (),
     ) -> None:
         self._transport, self._group, self._topics = transport, group, topics
         self._since, self._replay = since, replay
         self._clock = clock
+        self._optional = {topic.name(transport.cluster) for topic in optional}
+        self.excused: set[str] = set()
+        """The optional topics that have been found missing or denied, which nothing should wait for."""
         self._log_error = ErrorLog()
         self._next_refresh = 0.0
         self.reader = transport.reader(group, busy=True, patience=_REQUEST_PATIENCE_S, on_error=self._on_error)
@@ -38,7 +51,7 @@ class TopicFollower:
 
     @property
     def has_all_topics(self) -> bool:
-        return len(self.partition_counts) == len(self._topics)
+        return len(self.excused.union(self.partition_counts)) == len(self._topics)
 
     def read(self, timeout: float) -> list[Message]:
         if time.monotonic() >= self._next_refresh:
@@ -57,14 +70,26 @@ class TopicFollower:
         self.connected = True
         try:
             for topic in self._topics:
-                partitions = self.reader.partitions(topic)
-                new = [partition for partition in partitions if partition not in self.reader.positions]
-                self.reader.start({partition: self._first_span(topic, partition) for partition in new})
-                self.partition_counts[topic.name(self._transport.cluster)] = len(partitions)
+                self._follow(topic)
         except TransportError as error:
             self.connected = False
             self._on_error(error)
         self._next_refresh = time.monotonic() + (_REFRESH_AFTER_S if self.connected else _RETRY_AFTER_S)
+
+    def _follow(self, topic: Topic) -> None:
+        name = topic.name(self._transport.cluster)
+        try:
+            partitions = self.reader.partitions(topic)
+        except TransportError as error:
+            if name not in self._optional or error.cause not in (Cause.NO_TOPIC, Cause.DENIED):
+                raise
+            if name not in self.excused:
+                log.warning("going on without the %s topic: %s", topic.suffix, error)
+            self.excused.add(name)
+            return
+        new = [partition for partition in partitions if partition not in self.reader.positions]
+        self.reader.start({partition: self._first_span(topic, partition) for partition in new})
+        self.partition_counts[name] = len(partitions)
 
     def _first_span(self, topic: Topic, partition: Partition) -> range:
         if topic == SAMPLES:
@@ -79,6 +104,9 @@ class TopicFollower:
     def _on_error(self, error: TransportError) -> None:
         self.errors += 1
         self._log_error(error)
+        if error.cause is Cause.DENIED:
+            # A topic may be listed and still not be readable, and the error does not say which one it is.
+            self.excused |= self._optional & self.partition_counts.keys()
         if error.cause is Cause.DISCONNECTED:
             self.connected = False
             self._next_refresh = min(self._next_refresh, time.monotonic() + _RETRY_AFTER_S)

@@ -24,6 +24,8 @@ class Rejecter:
         self._outbox: Outbox | None = None
         self._next_log = 0.0
         self.count = 0
+        self.unsent_bytes = 0
+        """The size of what was rejected since the last time that all was safe in its topic."""
 
     def reject(self, message: Message, reason: str) -> None:
         self.count += 1
@@ -44,9 +46,15 @@ class Rejecter:
             value=value[:MAX_MESSAGE_BYTES],
             truncated=len(value) > MAX_MESSAGE_BYTES,
         )
-        self._outbox = self._outbox or Outbox(self._transport.producer(), REJECTED)
-        self._outbox.send(message.key and message.key[:_LONGEST_KEY], encode(record))
+        if self._outbox is None:
+            self._outbox = Outbox(self._transport.producer(), REJECTED)
+        encoded = encode(record)
+        self.unsent_bytes += len(encoded)
+        self._outbox.send(message.key and message.key[:_LONGEST_KEY], encoded)
 
     def flush(self, timeout: float = 10.0) -> bool:
         """Return whether all that was rejected so far is safe in its topic. Offsets may move only once it is."""
-        return self._outbox is None or self._outbox.flush(timeout)
+        is_safe = self._outbox is None or self._outbox.flush(timeout)
+        if is_safe:
+            self.unsent_bytes = 0
+        return is_safe

@@ -21,6 +21,7 @@ OnReceipt = Callable[[Receipt], None]
 _STOP_CHECK_S = 0.2
 _GRACE_AFTER_STOP_S = 1.0
 _BURST_BYTES = 8 * 2**20
+_RETRY_AFTER_S = 2.0
 
 
 class Producer(ABC):
@@ -108,7 +109,9 @@ class Outbox:
         self._numbers = itertools.count()
         self._waiting: dict[Key | int, tuple[Key, bytes]] = {}
         self._failed: dict[Key | int, None] = {}  # an ordered set
-        self._is_failing = False
+        self._retry_at = 0.0
+        self.is_failing = False
+        """The latest receipt was a failure."""
 
     def send(self, key: Key, value: bytes) -> None:
         slot = key if self._topic.is_compacted else next(self._numbers)
@@ -119,9 +122,12 @@ class Outbox:
     def flush(self, timeout: float) -> bool:
         """Return whether every message has been acknowledged."""
         if self._waiting:
-            again, self._failed = self._failed, {}
-            for slot in again:
-                self._try(slot)
+            # A denied message fails at once, and each retry may open new connections.
+            if self._failed and time.monotonic() >= self._retry_at:
+                self._retry_at = time.monotonic() + _RETRY_AFTER_S
+                again, self._failed = self._failed, {}
+                for slot in again:
+                    self._try(slot)
             self._producer.flush(timeout)
         return not self._waiting
 
@@ -131,9 +137,9 @@ class Outbox:
 
     def _on_receipt(self, slot: Key | int, message: tuple[Key, bytes], receipt: Receipt) -> None:
         has_failed = isinstance(receipt, TransportError)
-        if has_failed and not self._is_failing:
+        if has_failed and not self.is_failing:
             log.warning("cannot write to the %s topic: %s; still trying", self._topic.suffix, receipt)
-        self._is_failing = has_failed
+        self.is_failing = has_failed
         if self._waiting.get(slot) is not message:
             return  # a later value has taken its place
         if has_failed:

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ class KafkaProducer(Producer):
         super().__init__()
         self._cluster, self._brokers, self._config, self._on_error = cluster, brokers, config, on_error
         self._errors: deque[KafkaError] = deque()
+        self._fatal: KafkaError | None = None
         self._client: confluent_kafka.Producer | None = self._connect()
 
     def _connect(self) -> confluent_kafka.Producer:
@@ -32,7 +34,7 @@ class KafkaProducer(Producer):
         if self._client is None:
             self._client = self._connect()
         extras: dict[str, Any] = {"headers": dict(headers)} if headers else {}
-        on_delivery = partial(_hand_out, on_receipt, self._brokers)
+        on_delivery = partial(self._hand_out, on_receipt)
         try:
             self._client.produce(topic.name(self._cluster), value, key, on_delivery=on_delivery, **extras)
         except BufferError:
@@ -43,8 +45,14 @@ class KafkaProducer(Producer):
     def flush(self, timeout: float) -> bool:
         if self._client is None:
             return True
-        self._client.poll(0)  # flushing serves no callback when nothing is queued
-        unsent = self._client.flush(timeout) if timeout else len(self._client)
+        try:
+            self._client.poll(0)  # flushing serves no callback when nothing is queued
+            unsent = self._client.flush(timeout) if timeout else len(self._client)
+        except KafkaException as failure:
+            # The client raises an error that it cannot recover from, such as having no right to write at all.
+            self._fatal, unsent = failure.args[0], 0
+            self._errors.append(failure.args[0])
+            self.reset()
         while self._errors:
             self._on_error(translate(self._errors.popleft(), self._brokers))
         return not unsent
@@ -53,7 +61,11 @@ class KafkaProducer(Producer):
         # A new client holds no stale message, no fatal error and no memory of a missing topic.
         if self._client is not None:
             self._client.purge()
-            self._client.flush(0)
+            # A fatal error that is still queued interrupts the first flush.
+            for _ in range(2):
+                with suppress(KafkaException):
+                    self._client.flush(0)
+        self._fatal = None
         self.close()
 
     def close(self, patience: float = 0.0) -> None:
@@ -65,6 +77,5 @@ class KafkaProducer(Producer):
             closer.start()
             closer.join(patience)
 
-
-def _hand_out(on_receipt: OnReceipt, brokers: str, error: KafkaError | None, message: confluent_kafka.Message) -> None:
-    on_receipt(message.timestamp()[1] if error is None else translate(error, brokers))
+    def _hand_out(self, on_receipt: OnReceipt, error: KafkaError | None, message: confluent_kafka.Message) -> None:
+        on_receipt(message.timestamp()[1] if error is None else translate(self._fatal or error, self._brokers))
