@@ -3,7 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from nodetide._doctor.check import UPGRADE_FOR_NEW_OUTPUT, Check
+from nodetide_consumers.live.fold import ClusterState
+from nodetide_consumers.model.name_clash import describe_clash
 from nodetide_consumers.model.timing import taken_at
 from nodetide_consumers.wording import duration
 from nodetide_runtime.transport import Cause, Message, TransportError, transport_for
@@ -47,9 +51,23 @@ def check_samples(settings: Settings) -> Iterator[Check]:
         return
     yield Check("samples", "ok", f"nodes publishing: {len(current)}")
     yield _check_clocks(current, age)
+    if clashes := _name_clashes(read, now):
+        fix = "Give each machine the name that the scheduler has for it, with agent.node, or stop the second agent."
+        yield Check("names", "failed", f"more than one agent reports as {_some(clashes)}", fix)
     if on_memory := [sample.node for _, sample in current if sample.delivery and sample.delivery.in_memory]:
         fix = "Run `nodetide doctor agent` there."
         yield Check("spools", "warning", f"the spool has no disk to use on {_some(on_memory)}", fix)
+
+
+def _name_clashes(read: list[tuple[int, Sample]], now: int) -> list[str]:
+    state = ClusterState()
+    for taken, sample in read:
+        state.add_sample(replace(sample, age=0.0), taken)
+    return [
+        f"{node} ({describe_clash(reading.sample, reading.rival.sample)})"
+        for node, reading in state.view(now).readings.items()
+        if reading.rival is not None and reading.rival.is_current(now)
+    ]
 
 
 def _check_clocks(current: list[tuple[int, Sample]], newest_age: float) -> Check:

@@ -166,6 +166,8 @@ class Uname(Record, kw_only=True):
     """`uname -r`."""
     machine: Text
     """`uname -m`."""
+    nodename: Text | None = None
+    """`uname -n`. It tells two machines apart that report under one name."""
 
 
 class Delivery(Record, kw_only=True):

@@ -161,3 +161,15 @@ def test_the_labs_jobs_are_found_and_a_stopped_controller_is_named(doctor, nodet
         assert re.search("failed scheduler: cannot read slurm's jobs: .*controller", doctor("poll", **on_node))
     finally:
         slurm.start_controller()
+
+
+def test_two_machines_that_report_under_one_name(doctor, env, publish):
+    def uname(host):
+        return {"sysname": "Linux", "release": "6.1", "machine": "x86_64", "nodename": host}
+
+    publish(node="restarted", epoch="old", seq=900, age=20)
+    publish(node="restarted", epoch="new", seq=0)
+    publish(node="cn1", epoch="a", seq=900, age=20, uname=uname("cn1.rack1"))
+    publish(node="cn1", epoch="b", seq=70, uname=uname("cn1.rack2"))
+
+    assert "failed names: more than one agent reports as cn1 (cn1.rack1 and cn1.rack2) =>" in doctor("detect", env=env)

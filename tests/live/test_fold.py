@@ -174,3 +174,12 @@ def test_finding_one_node_decodes_no_other(name):
     view.find_node(name)
 
     assert isinstance(view.readings["n2"].content, bytes)
+
+
+def test_one_sample_with_a_wild_number_does_not_hide_the_later_ones():
+    state = ClusterState()
+    state.add_sample(sample("n1", 2**40), T0)
+    for step in range(1, 10):
+        state.add_sample(sample("n1", step), T0 + step * 10_000)
+
+    assert state.view(T0 + 95_000).node_states["n1"].up

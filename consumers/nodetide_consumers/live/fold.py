@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.model.joined import Reading
+from nodetide_consumers.model.name_clash import was_running_at
 from nodetide_consumers.model.timing import taken_at
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Snapshot, SnapshotPart
@@ -48,6 +49,8 @@ class ClusterState:
         reading = self._readings[sample.node] = Reading(
             encoded or sample, taken, sample.delivery, sample.epoch, sample.seq, sample.interval, sample.prior_boot
         )
+        if held is not None and (held.rival is not None or held.epoch != sample.epoch):
+            reading.rival = _rival(sample, taken, held)
         return reading
 
     def add_part(self, part: SnapshotPart, appended: int) -> Schedule | None:
@@ -81,9 +84,16 @@ class ClusterState:
         return ClusterView(self._readings.copy(), self.schedule, now)
 
 
+def _rival(sample: Sample, taken: int, held: Reading) -> Reading | None:
+    is_rival = held.epoch != sample.epoch and was_running_at(sample, taken, held.taken)
+    rival = replace(held, rival=None) if is_rival else held.rival
+    return rival if rival is not None and rival.is_current(taken) else None
+
+
 def _is_newer(sample: Sample, taken: int, held: Reading) -> bool:
     if sample.prior_boot != held.prior_boot:
         return held.prior_boot
     if sample.epoch == held.epoch:
-        return sample.seq > held.seq
+        # One wild `seq` must not hide every later sample. A repeat or a backlog was never taken after the one held.
+        return sample.seq > held.seq or (sample.seq < held.seq and taken - held.taken > 1000 * sample.interval / 2)
     return taken > held.taken

@@ -23,6 +23,8 @@ class Reading(Struct, gc=False):
     seq: int
     interval: float
     prior_boot: bool
+    rival: "Reading | None" = None
+    """The latest reading from another agent that reports under the same name, for as long as that is current."""
 
     @property
     def sample(self) -> Sample:

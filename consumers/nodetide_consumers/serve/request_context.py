@@ -16,7 +16,7 @@ from nodetide_schemas.history import Run
 # These rules are about hardware, so every user may see their findings. Other findings are shown only to the user whom
 # they name, which makes a new rule private by default.
 _PUBLIC_RULES = frozenset(
-    {"node_silent", "node_memory_exhausted", "node_clock_wrong", "node_novelty"}
+    {"node_silent", "node_memory_exhausted", "node_clock_wrong", "node_name_clash", "node_novelty"}
     | {"node_gpu_missing", "node_gpu_throttled", "node_gpu_errors"}
 )
 

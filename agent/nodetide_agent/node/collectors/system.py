@@ -17,7 +17,12 @@ def count_sockets(root: str) -> int | None:
 def read_uname(root: str) -> Uname | None:
     if is_live(f"{root}/proc"):
         system = os.uname()
-        return Uname(sysname=system.sysname, release=clean_text(system.release), machine=system.machine)
+        return Uname(
+            sysname=system.sysname,
+            release=clean_text(system.release),
+            machine=system.machine,
+            nodename=clean_text(system.nodename),
+        )
     sysname, release, machine = (
         clean_text(read_if_possible(f"{root}/proc/sys/kernel/{name}").strip())
         for name in ("ostype", "osrelease", "arch")
