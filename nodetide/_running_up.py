@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import msgspec
 
 from nodetide_runtime.paths import state_directory
+from nodetide_runtime.private_files import make_private_folder, private_opener
 from nodetide_schemas.settings import Settings
 
 
@@ -30,10 +31,10 @@ def announce_up(settings: Settings) -> Iterator[None]:
     """Leave the note, locked for as long as `up` lives. The newest `up` is the one that is found."""
     log = settings.local_log
     note = _Note(1, settings.cluster, settings.kafka.brokers, settings.store, settings.server, log.file, log.mib)
-    os.makedirs(state_directory(), 0o700, exist_ok=True)
+    make_private_folder(state_directory())
     draft = f"{_note_path()}.{os.getpid()}"
     # The store's URL may hold a password.
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    with open(draft, "wb", opener=private_opener) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.write(msgspec.json.encode(note))
         file.flush()

@@ -111,7 +111,7 @@ def test_a_unix_socket_identifies_its_peer(is_proxy):
     user = "nobody" if os.getuid() == 0 else pwd.getpwuid(os.getuid()).pw_name
     with open_directory("socket") as directory:
         path = str(directory / "serve.sock")
-        with serving(example_live(privacy=True, socket=path, proxy_user=user if is_proxy else None)):
+        with serving(example_live(privacy=True, token=TOKEN, socket=path, proxy_user=user if is_proxy else None)):
             command = [curl, "-sS", "--unix-socket", path, "-H", "X-Forwarded-User: ana", "localhost/api/v1/cluster"]
             answer = subprocess.run(command, user=user, env={}, capture_output=True, text=True, check=True).stdout
 
@@ -160,7 +160,9 @@ def test_listening_beyond_loopback_needs_authentication_or_a_setting(address):
     [
         ({"username": "prom"}, "needs both"),
         ({"token": " "}, "blank"),
-        ({"privacy": True}, "a way to identify users"),
+        ({"privacy": True, "token": TOKEN}, "a way to identify users"),
+        ({"admins": ["boss"], "token": TOKEN}, "serve.admins does nothing"),
+        ({"trust_local_users": True, "privacy": True}, "trust_local_users does nothing"),
         ({"proxy_addresses": ["127.0.0.1"]}, "without serve.privacy"),
         ({"privacy": True, "proxy_addresses": ["portal"]}, "'portal' does not appear"),
     ],

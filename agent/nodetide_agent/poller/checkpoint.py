@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from nodetide_runtime.paths import state_directory
+from nodetide_runtime.private_files import private_opener
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import Time
 from nodetide_schemas.settings import Settings
@@ -54,8 +55,8 @@ class Checkpoint:
         """Replace the file in one step, so that a crash leaves the old one or the new."""
         draft = self._path.with_name(f"{self._path.name}.{os.getpid()}.new")
         try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with open(draft, "wb", opener=private_opener) as file:
                 file.write(msgspec.json.encode(_Content(_VERSION, self._cluster, self._scheduler, through)) + b"\n")
                 file.flush()
                 os.fsync(file.fileno())

@@ -3,30 +3,45 @@
 import asyncio
 import hmac
 import ipaddress
-import pwd
-import socket
-import struct
+import os
 from base64 import b64encode
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from nodetide_consumers.serve.host_names import HostNames
+from nodetide_consumers.serve.local_users import LocalUser, is_on_unix_socket, local_user
 from nodetide_runtime.secrets import read_secret
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings.serve import ServeSettings
 
 HandlerT = TypeVar("HandlerT", bound=Callable[..., Any])
 
-_VIEWER = web.RequestKey[str | None]("viewer")
+
+class Caller(NamedTuple):
+    name: str | None
+    """None for someone who came with the token or the password, or whom the server does not ask."""
+    role: Literal["administrator", "user", "scraper"]
+
+
+_UNNAMED_ADMINISTRATOR = Caller(None, "administrator")
+_CALLER = web.RequestKey[Caller]("caller")
 _AUDIENCE = "nodetide_audience"
-_PEER_CREDENTIALS = struct.Struct("iII")  # pid, uid, gid
+_FORWARDING_HEADERS = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP")
 
 
 def for_users(handler: HandlerT) -> HandlerT:
     """Open a route to every identified user. Its handler must limit its answer to `viewer(request)`."""
     setattr(handler, _AUDIENCE, "users")
+    return handler
+
+
+def for_scrapers(handler: HandlerT) -> HandlerT:
+    """Open a route to the accounts in `serve.scrapers`, beside administrators."""
+    setattr(handler, _AUDIENCE, "scrapers")
     return handler
 
 
@@ -36,30 +51,38 @@ def for_anyone(handler: HandlerT) -> HandlerT:
     return handler
 
 
+def caller(request: web.Request) -> Caller:
+    return request[_CALLER]
+
+
 def viewer(request: web.Request) -> str | None:
     """Return the user to whose jobs the answer must be limited, or None for someone who sees all."""
-    return request[_VIEWER]
+    who = caller(request)
+    return who.name if who.role == "user" else None
 
 
 class AccessControl:
-    """Applies the settings for authentication and privacy to every request."""
+    """Applies the settings for authentication and privacy to every request.
 
-    def __init__(self, settings: ServeSettings) -> None:
+    With `public`, a server without credentials answers anyone, as prometheus-slurm-exporter does.
+    """
+
+    def __init__(self, settings: ServeSettings, *, public: bool = False) -> None:
         self._settings = settings
         self._credentials = _accepted_credentials(settings)
         try:
             self._proxies = [ipaddress.ip_network(address, strict=False) for address in settings.proxy_addresses]
         except ValueError as error:
             raise NodetideError(f"bad value for serve.proxy_addresses: {error}") from None
-        if not settings.privacy and (self._proxies or settings.proxy_user or settings.admins):
-            raise NodetideError("serve.proxy_addresses, proxy_user and admins do nothing without serve.privacy = true")
-        if settings.privacy and not (self._proxies or settings.socket):
-            raise NodetideError(
-                "serve.privacy needs a way to identify users: set serve.socket or serve.proxy_addresses"
-            )
+        _refuse_settings_that_do_nothing(settings, bool(self._credentials))
+        self._is_open = not self.authenticates and (public or settings.insecure or settings.trust_local_users)
+        self._identifies_local_users = not (self._credentials or self._is_open or public)
+        self._host_names = None if self._credentials or public else HostNames(settings)
+        self._local_users: WeakKeyDictionary[object, LocalUser] = WeakKeyDictionary()
 
     @property
     def authenticates(self) -> bool:
+        """Whether a client on another machine has to say who it is."""
         return bool(self._credentials) or self._settings.privacy
 
     def middleware(self) -> Middleware:
@@ -67,37 +90,74 @@ class AccessControl:
         async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
             audience = getattr(request.match_info.handler, _AUDIENCE, "administrators")
             if audience != "anyone":
-                request[_VIEWER] = await self._identify(request)
-                if request[_VIEWER] is not None and audience != "users" and not request.match_info.http_exception:
-                    raise web.HTTPForbidden(text="this route is for administrators")
+                self._check_host(request)
+                who = request[_CALLER] = await self._identify(request)
+                if who.role == "scraper" and audience != "scrapers":
+                    raise web.HTTPForbidden(text=f"{who.name} is in serve.scrapers, and may read only /metrics")
+                if who.role == "user" and audience != "users" and not request.match_info.http_exception:
+                    setting = "serve.scrapers or serve.admins" if audience == "scrapers" else "serve.admins"
+                    raise web.HTTPForbidden(
+                        text=f"this route is for administrators, and {who.name} is not in {setting}"
+                    )
             return await handler(request)
 
         return check
 
-    async def _identify(self, request: web.Request) -> str | None:
-        if not self.authenticates:
-            return None
-        privacy = self._settings.privacy
-        uid = _peer_uid(request) if privacy else None
-        # Look the name up in a thread, since it may come from a slow directory server.
-        peer = None if uid is None else await asyncio.to_thread(_user_name, uid)
+    def _check_host(self, request: web.Request) -> None:
+        if self._host_names is None or is_on_unix_socket(request) or self._is_from_proxy_address(request):
+            return
+        if not self._host_names.knows(host := request.headers.get("Host")):
+            raise web.HTTPMisdirectedRequest(text=f"this server is not known as {host}: add that to serve.host_names")
+
+    async def _identify(self, request: web.Request) -> Caller:
+        if self._is_open:
+            return _UNNAMED_ADMINISTRATOR
+        settings, on_socket = self._settings, is_on_unix_socket(request)
+        is_proxy = self._is_from_proxy_address(request)
+        may_be_local = (on_socket and settings.privacy) or (self._identifies_local_users and not is_proxy)
+        peer = await self._local_user(request) if may_be_local else None
+        is_proxy = is_proxy or (on_socket and peer is not None and peer.name == settings.proxy_user)
         # Prefer the user that the proxy names, since the Authorization header may be the proxy's own.
-        if privacy and (named := self._named_by_proxy(request, peer)):
-            return None if named in self._settings.admins else named
+        if is_proxy and (named := self._named_by_proxy(request)):
+            return Caller(named, "administrator" if named in settings.admins else "user")
         if self._has_credentials(request):
-            return None
+            return _UNNAMED_ADMINISTRATOR
         if peer is not None:
-            return None if uid == 0 or peer in self._settings.admins else peer
+            return self._local_caller(peer, request, is_proxy)
+        if not self.authenticates:
+            raise web.HTTPForbidden(text="cannot tell which user of this machine is asking: set serve.token_file")
         scheme = "Basic" if "basic" in self._credentials else "Bearer"
         wrong = "wrong token or password" if "Authorization" in request.headers else "credentials are needed"
         raise web.HTTPUnauthorized(text=wrong, headers={"WWW-Authenticate": f'{scheme} realm="nodetide"'})
 
-    def _named_by_proxy(self, request: web.Request, peer: str | None) -> str | None:
-        if peer is not None:
-            if peer != self._settings.proxy_user:
-                return None
-        elif not request.remote or not any(ipaddress.ip_address(request.remote) in net for net in self._proxies):
+    async def _local_user(self, request: web.Request) -> LocalUser | None:
+        connection = request.transport
+        if connection is None:
             return None
+        # A thread does it, since the name may come from a slow directory server.
+        user = self._local_users.get(connection) or await asyncio.to_thread(local_user, request)
+        if user is not None:
+            self._local_users[connection] = user
+        return user
+
+    def _local_caller(self, peer: LocalUser, request: web.Request, is_proxy: bool) -> Caller:
+        settings = self._settings
+        sees_all = peer.uid == 0 or peer.name in settings.admins
+        if self._identifies_local_users and not is_proxy:
+            # Otherwise everyone who can reach a proxy would have the rights of the account that it runs as.
+            forwarded = any(header in request.headers for header in _FORWARDING_HEADERS)
+            if forwarded or (settings.proxy_header in request.headers and not is_on_unix_socket(request)):
+                raise web.HTTPForbidden(text="a proxy forwarded this request, and the settings name no such proxy")
+            sees_all = sees_all or peer.uid == os.geteuid()
+            if not sees_all and peer.name in settings.scrapers:
+                return Caller(peer.name, "scraper")
+        return Caller(peer.name, "administrator" if sees_all else "user")
+
+    def _is_from_proxy_address(self, request: web.Request) -> bool:
+        remote = request.remote
+        return bool(remote) and any(ipaddress.ip_address(remote or "") in network for network in self._proxies)
+
+    def _named_by_proxy(self, request: web.Request) -> str | None:
         names = request.headers.getall(self._settings.proxy_header, [])
         if len(names) > 1 or (names and not names[0]):
             raise web.HTTPUnauthorized(text=f"the proxy must name one user in {self._settings.proxy_header}")
@@ -123,16 +183,16 @@ def _accepted_credentials(settings: ServeSettings) -> dict[str, bytes]:
     return credentials
 
 
-def _peer_uid(request: web.Request) -> int | None:
-    connection = request.get_extra_info("socket")
-    if connection is None or connection.family != socket.AF_UNIX:
-        return None
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
-    return int(_PEER_CREDENTIALS.unpack(credentials)[1])
-
-
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+def _refuse_settings_that_do_nothing(settings: ServeSettings, has_credentials: bool) -> None:
+    if not settings.privacy and (settings.proxy_addresses or settings.proxy_user):
+        raise NodetideError("serve.proxy_addresses and proxy_user do nothing without serve.privacy = true")
+    if (
+        settings.admins
+        and not settings.privacy
+        and (has_credentials or settings.insecure or settings.trust_local_users)
+    ):
+        raise NodetideError("serve.admins does nothing without serve.privacy = true: whoever is let in sees all")
+    if settings.privacy and has_credentials and not (settings.proxy_addresses or settings.socket):
+        raise NodetideError("serve.privacy needs a way to identify users: set serve.socket or serve.proxy_addresses")
+    if settings.trust_local_users and (settings.privacy or has_credentials):
+        raise NodetideError("serve.trust_local_users does nothing beside serve.privacy, a token or a password")

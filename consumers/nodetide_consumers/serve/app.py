@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from nodetide_consumers.prometheus_text import CONTENT_TYPE
 from nodetide_consumers.serve import history_routes, job_route, live_routes, lrms_route
-from nodetide_consumers.serve.access import AccessControl, for_anyone, for_users, viewer
+from nodetide_consumers.serve.access import AccessControl, for_anyone, for_scrapers, for_users, viewer
 from nodetide_consumers.serve.exposition import metrics_text
 from nodetide_consumers.serve.page.routes import add_web_routes
 from nodetide_consumers.serve.request_context import RequestContext
@@ -68,7 +68,7 @@ def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     app.on_cleanup.append(clean_up)
     app.router.add_get("/healthz", probe(lambda: live.is_turning, "the loop that reads Kafka is stuck"))
     app.router.add_get("/readyz", probe(lambda: live.ready, "still reading Kafka, or waiting for it or its topics"))
-    app.router.add_get("/metrics", metrics)
+    app.router.add_get("/metrics", for_scrapers(metrics))
     for routes, executor in ((_LIVE_ROUTES, workers["live"]), (_STORE_ROUTES, workers["store"])):
         for path, answer in routes.items():
             app.router.add_get(f"/api/v1/{path}", for_users(_handler(answer, live, stores, executor)))

@@ -43,7 +43,7 @@ class _Exporter:
 def run_slurm_exporter(settings: Settings, poll: Callable[[], Snapshot], gpus: bool, stop: threading.Event) -> None:
     """Poll every `poll.interval`, however often the metrics are scraped."""
     exporter = _Exporter(settings.cluster, gpus)
-    app = web.Application(middlewares=[explain_errors, AccessControl(settings.serve).middleware()])
+    app = web.Application(middlewares=[explain_errors, AccessControl(settings.serve, public=True).middleware()])
     app.router.add_get("/metrics", exporter.metrics)
     app.router.add_get("/healthz", probe(lambda: True, ""))
     app.router.add_get("/readyz", probe(exporter.has_polled.is_set, "Slurm has not answered the first poll yet"))

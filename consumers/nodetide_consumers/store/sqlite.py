@@ -1,14 +1,16 @@
 """SQLite: one file, one writer at a time, and readers in any process."""
 
+import errno
 import os
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from string import Template
 from typing import Any
 
 from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable, json_parameter
+from nodetide_runtime.private_files import make_private_database
 from nodetide_schemas.errors import NodetideError
 
 _DIALECT = {
@@ -43,11 +45,13 @@ class SqliteDatabase(Database):
     def _connect(self) -> sqlite3.Connection:
         if not self._read_only:
             try:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
+                make_private_database(self._path)
             except OSError as error:
-                raise NodetideError(f"cannot make the folder {self._path.parent}: {error.strerror}") from None
-        elif not os.path.exists(self._path):
-            raise StoreUnavailable(f"there is no history at {self._path}: run `nodetide up` or `nodetide sink` first")
+                # A full disk may be freed, so the sink waits for that one.
+                failure = StoreUnavailable if error.errno in (errno.ENOSPC, errno.EDQUOT) else NodetideError
+                raise failure(f"cannot make {error.filename}: {error.strerror}") from None
+        else:
+            self._check_readable()
         uri = f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rwc'}"
         connection = sqlite3.connect(uri, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
         try:
@@ -62,6 +66,18 @@ class SqliteDatabase(Database):
             connection.close()
             raise
         return connection
+
+    def _check_readable(self) -> None:
+        """SQLite says only that it is unable to open the file."""
+        with suppress(PermissionError):
+            try:
+                self._path.stat()
+            except (FileNotFoundError, NotADirectoryError):
+                missing = f"there is no history at {self._path}: run `nodetide up` or `nodetide sink` first"
+                raise StoreUnavailable(missing) from None
+            if os.access(self._path, os.R_OK):
+                return
+        raise StoreUnavailable(f"{self._path} is private to the user who writes it: share it as docs/security.md says")
 
     def transaction(self) -> AbstractContextManager[None]:
         return self._begin("BEGIN IMMEDIATE")

@@ -11,7 +11,7 @@ class ServeSettings(Section, frozen=True):
     listen: str = "127.0.0.1:8433"
     """The address to listen on. Beyond loopback it needs a token, a password, `privacy` or `insecure`."""
     socket: str | None = None
-    """A Unix socket to listen on as well, which every local user may open. In privacy mode it identifies them."""
+    """A Unix socket to listen on as well, which every local user may open. It tells the server who they are."""
     tls_cert_file: str | None = None
     """The server's certificate chain, in PEM. It turns on HTTPS."""
     tls_key_file: str | None = None
@@ -29,9 +29,15 @@ class ServeSettings(Section, frozen=True):
     insecure: bool = False
     """Listen beyond loopback with no authentication, so that anyone who can connect sees every job."""
     privacy: bool = False
-    """Show each user only their own jobs. The token, the password, root and `admins` see all."""
+    """Let in the users whom `socket` or a proxy identifies, and show each only their own jobs."""
     admins: list[str] = []
-    """Users who see everything in privacy mode."""
+    """Users who see everyone's jobs, as root does."""
+    scrapers: tuple[str, ...] = ("prometheus",)
+    """Local accounts that may read /metrics, and nothing else, where there is no token or password."""
+    trust_local_users: bool = False
+    """Show every job to every user of this machine. Otherwise, with no token or password, each sees their own."""
+    host_names: list[str] = []
+    """Names by which clients reach a server that has no token or password, beside the machine's own."""
     proxy_header: str = "X-Forwarded-User"
     """The header in which the trusted proxy names the user."""
     proxy_addresses: list[str] = []

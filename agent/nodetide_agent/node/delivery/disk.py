@@ -126,7 +126,7 @@ class DiskSpool:
 
     def _claim_folder(self) -> None:
         with contextlib.suppress(FileExistsError):  # if it is a file, opening the lock gives a clearer error
-            os.makedirs(self._root, exist_ok=True)
+            os.makedirs(self._root, 0o700, exist_ok=True)
         lock = os.open(os.path.join(self._root, "lock"), os.O_RDWR | os.O_CREAT, 0o600)
         try:
             try:

@@ -14,6 +14,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from nodetide_agent.node.files import read_if_possible
+from nodetide_runtime.private_files import private_opener
 from nodetide_schemas.record import Count, Seconds, Time
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class _File:
             content = self._unwritten.pop()
             try:
                 # No fsync: the file is of no use after a reboot.
-                with open(f"{self._path}.new", "wb") as file:
+                with open(f"{self._path}.new", "wb", opener=private_opener) as file:
                     file.write(content)
                 os.replace(f"{self._path}.new", self._path)
             except OSError as error:

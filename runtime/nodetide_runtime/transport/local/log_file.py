@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from nodetide_runtime.private_files import make_private_database
 from nodetide_runtime.transport.errors import Cause, TransportError
 from nodetide_runtime.transport.reading import Message
 from nodetide_schemas.errors import NodetideError
@@ -50,9 +51,7 @@ class LogFile:
     def create_topics(self, topics: Mapping[str, Topic]) -> set[str]:
         """Make the file and the topics that are missing, and return the names of those topics."""
         try:
-            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            # SQLite gives its other files the mode of this one.
-            self.path.touch(0o600)
+            make_private_database(self.path)
         except OSError as error:
             raise NodetideError(f"cannot make the local log {self.path}: {error.strerror}") from None
         with self.transaction("BEGIN IMMEDIATE") as db:
