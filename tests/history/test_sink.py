@@ -127,6 +127,24 @@ def test_every_topic_is_stored_and_junk_stops_nothing(bench, sqlite, postgres_ur
     assert "JSON is malformed" in reasons and "'another'" in reasons and "PostgreSQL refused" in reasons
 
 
+def test_a_sink_that_would_reject_most_messages_stops_and_leaves_them_in_their_topic(bench, sqlite, cluster):
+    from_a_later_release = [b'{"v": 2}'] * 300
+    bench.send_samples(range(10), partition=0)
+    bench.send("samples", from_a_later_release, partition=0)
+    sink = bench.start(sqlite.url)
+    sink.wait_until(lambda: bench.committed(sqlite.store, "samples") == 310)
+
+    bench.send("samples", from_a_later_release, partition=0)
+    common = ("sink", sqlite.url, "--kafka", bench.address, "--cluster", cluster)
+    for attempt in (lambda: sink, lambda: bench.nodetide.start(*common)):
+        assert (process := attempt()).wait(60) == 1
+        assert "of the last 6" in process.output() and "has version 2" in process.output()
+        assert bench.committed(sqlite.store, "samples") == 10
+
+    sink = bench.nodetide.start(*common, env={"NODETIDE_SINK_MAX_REJECTED_SHARE": 1})
+    sink.wait_until(lambda: bench.committed(sqlite.store, "samples") == 610)
+
+
 def test_offsets_move_only_between_snapshots(bench, sqlite, cluster):
     def parts(number):
         common = {"v": 1, "cluster": cluster, "poller": "p", "snapshot": number, "parts": 2}

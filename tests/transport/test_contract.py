@@ -172,6 +172,26 @@ def test_a_partition_has_one_reader_in_a_group_and_the_other_takes_over_where_it
     spare.close()
 
 
+def test_a_member_with_its_own_offsets_starts_there_and_corrects_its_groups(transport, producer, cluster):
+    producer.deliver(SCHEDULER, numbered(*range(5)))
+    with closing(transport.group_reader(cluster, [SCHEDULER])) as member:
+        done(member, take(member, 5)[-1])
+    with closing(transport.group_reader(cluster, [SCHEDULER])) as member:
+        member.own_start = lambda _: range(2, 3)
+        assert values(take(member, 3)) == [2, 3, 4]
+        assert member.known_end(*member.assigned) == 5
+    with transport.reader(cluster) as watcher:
+        assert watcher.group_lag([SCHEDULER]) == (2, 3)
+        assert watcher.committed_by_others(watcher.partitions(SCHEDULER)) == {}
+
+
+def test_each_topic_that_exists_has_an_id_of_its_own(transport):
+    with transport.reader("g") as reader:
+        ids = reader.topic_ids([SAMPLES, JOBS, JOBS._replace(suffix="absent")])
+        assert list(ids) == [topic.name(transport.cluster) for topic in (SAMPLES, JOBS)]
+        assert len(set(ids.values())) == 2 and reader.topic_ids([SAMPLES, JOBS]) == ids
+
+
 def test_a_missing_topic_is_named_to_readers_and_producers(transport, settings):
     other = transport_for(replace(settings, cluster=f"{settings.cluster}-other"), "test")
     with other.reader("g") as reader, pytest.raises(TransportError, match="run `nodetide topics`") as caught:

@@ -30,7 +30,11 @@ class Batch:
     origins: list[Message] = field(default_factory=list)
     """The message that gave, or completed, each record."""
     unreadable: list[tuple[Message, str]] = field(default_factory=list)
+    last_read: dict[Partition, tuple[int, int]] = field(default_factory=dict)
+    """The offset and the append time of each partition's last message."""
     offsets: dict[Partition, int] = field(default_factory=dict)
+    """Where reading may resume once it is stored."""
+    messages: int = 0
     size: int = 0
 
     @property
@@ -60,7 +64,8 @@ class BatchBuilder:
     def add(self, message: Message) -> None:
         partition, offset = (message.topic, message.partition), message.offset
         batch, value, appended = self.batch, message.value, max(0, message.appended)
-        batch.offsets[partition] = offset + 1
+        batch.last_read[partition] = offset, appended
+        batch.messages += 1
         batch.size += len(value or b"")
         if value is None and partition[0] == self._findings_topic:
             return  # a tombstone tidies the topic, and history keeps the finding
@@ -92,6 +97,7 @@ class BatchBuilder:
     def take(self) -> Batch:
         """Return the batch and begin another. Its offsets stop short of any snapshot that is not whole."""
         batch, self.batch = self.batch, Batch()
+        batch.offsets = {partition: offset + 1 for partition, (offset, _) in batch.last_read.items()}
         for beginning in self._beginnings.values():
             if beginning.partition in batch.offsets:
                 batch.offsets[beginning.partition] = min(batch.offsets[beginning.partition], beginning.offset)

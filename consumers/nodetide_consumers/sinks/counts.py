@@ -8,7 +8,9 @@ _COUNTERS = {
     "samples": "Samples stored.",
     "duplicate_samples": "Samples that came again, and changed nothing.",
     "missing_samples": "Samples absent from a node's sequence once its backlog was empty.",
-    "expired_messages": "Messages that Kafka's retention removed before this sink read them.",
+    "expired_messages": "Messages that Kafka's retention, or a topic's deletion, removed before this sink stored them.",
+    "recreated_topics": "Topics that were found to have been deleted and made anew.",
+    "rewinds": "Times that the store was found to hold less than had been written to it, and was filled again.",
     "rejected_messages": "Messages set aside as unreadable or unstorable.",
     "write_errors": "Failed attempts to use the database.",
 }

@@ -1,33 +1,36 @@
-"""The sink: read, store, and only then commit."""
+"""The sink: finds where its store and the stream stand, and copies until they part ways. Then it begins again."""
 
 import gc
 import logging
 import threading
-import time
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from concurrent.futures import Future, wait
+from datetime import UTC, datetime
 from functools import partial
+from typing import TypeVar
 
-from nodetide_consumers.sinks.batches import Batch, BatchBuilder
+from nodetide_consumers.sinks.batches import BatchBuilder
 from nodetide_consumers.sinks.counts import Counts
+from nodetide_consumers.sinks.pump import Pump
 from nodetide_consumers.sinks.registry import choose_target
-from nodetide_consumers.sinks.writer import Writer
+from nodetide_consumers.sinks.rejections import Rejections
+from nodetide_consumers.sinks.topic_watch import TopicsChanged, TopicWatch
+from nodetide_consumers.sinks.writer import Offsets, Writer
+from nodetide_consumers.store.positions import Positions, StoreDeleted, StoreWentBack
 from nodetide_consumers.streams.rejects import Rejecter
 from nodetide_runtime.health import HealthServer
 from nodetide_runtime.secrets import redact
-from nodetide_runtime.transport import GroupReader, Partition, transport_for
+from nodetide_runtime.transport import Partition, transport_for
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import group_id
 
 log = logging.getLogger(__name__)
 
-_BATCH_EVERY_S = 1.0
+_Result = TypeVar("_Result")
+
 _POLL_S = 0.25
-_MESSAGES_AT_ONCE = 500
-# Pausing throws away what has been fetched, so a write that is merely slow is waited for.
-_PAUSE_AFTER_S = 2.0
-_FINISH_S = 2.5
-_LEAVE_S = 1.5
+# A restore often begins by dropping the database. New tables made at once would be in its way.
+_WAIT_FOR_RESTORE_S = 5.0
 
 
 def sink_group(cluster: str, store_id: str) -> str:
@@ -39,91 +42,111 @@ def run_sink(settings: Settings, stop: threading.Event) -> None:
     """Copy the cluster's topics to `settings.store` until `stop` is set."""
     # A snapshot is a list or two for every job, and by default decoding one sets off hundreds of collections.
     gc.set_threshold(200_000)
-    target = choose_target(settings)
-    transport = transport_for(settings, "sink")  # a mistake here should show before any table is made
-    with HealthServer(settings, "sink") as health:
-        counts = Counts(health)
-        writer = Writer(target, Rejecter(transport, "sink"), counts, stop)
-        try:
-            while not wait([writer.opened], _POLL_S).done:
-                health.beat()
-                if writer.failure:
-                    raise writer.failure
-                if stop.is_set():
-                    return
-            group = sink_group(settings.cluster, writer.opened.result())
-            log.info("storing cluster %s in %s, as group %s", settings.cluster, redact(settings.store or ""), group)
-            reader = transport.group_reader(group, target.topics, busy=True)
-            # Compaction leaves holes in the offsets, so there a hole is no loss.
-            complete = {topic.name(settings.cluster) for topic in target.topics if not topic.is_compacted}
-            reader.on_missing = partial(_count_expired, counts, complete)
-            pump = _Pump(reader, BatchBuilder(settings.cluster), writer)
+    health = HealthServer(settings, "sink")
+    sink = _Sink(settings, health, stop)
+    try:
+        with health:
+            sink.run()
+    finally:
+        sink.close()
+
+
+class _Stopped(Exception):
+    """The sink was told to stop before it began to read."""
+
+
+class _Sink:
+    def __init__(self, settings: Settings, health: HealthServer, stop: threading.Event) -> None:
+        self._settings, self._health, self._stop = settings, health, stop
+        target = choose_target(settings)
+        self._topics = target.topics
+        self._transport = transport_for(settings, "sink")  # a mistake here should show before any table is made
+        self._counts = Counts(health)
+        rejections = Rejections(Rejecter(self._transport, "sink"), self._counts, settings.sink.max_rejected_share)
+        self._writer = Writer(target, rejections, self._counts, stop)
+        self._last_ends: Mapping[Partition, int] = {}
+        """How long the partitions were when they were last seen."""
+
+    def run(self) -> None:
+        while not self._stop.is_set():
             try:
-                while not stop.is_set():
-                    health.beat()
+                self._copy()
+            except _Stopped:
+                return
+            except TopicsChanged as change:
+                log.info("%s; starting again", change)
+            except StoreDeleted as error:
+                log.warning("%s. Unless a backup is restored now, a new one is filled with what the topics hold", error)
+                self._counts.set_database_up(False)
+                self._counts.add("rewinds")
+                self._stop.wait(_WAIT_FOR_RESTORE_S)
+            except StoreWentBack as error:
+                log.warning("%s; starting again from what it holds", error)
+
+    def close(self) -> None:
+        self._writer.finish(0)
+
+    def _copy(self) -> None:
+        settings = self._settings
+        group = sink_group(settings.cluster, self._await(self._writer.open()))
+        log.info("storing cluster %s in %s, as group %s", settings.cluster, redact(settings.store or ""), group)
+        with TopicWatch(self._transport, group, self._topics) as watch:
+            while (start := watch.look(with_offsets=self._writer.positions is not None)) is None:
+                self._check()
+            replaced = self._await(self._writer.follow(start.topic_ids, start.inherited))
+            self._report_replaced(replaced)
+            self._report_rewind({key: offset for key, offset in start.committed.items() if key not in replaced})
+            reader = self._transport.group_reader(group, start.topics, busy=True)
+            if self._writer.positions is not None:
+                reader.own_start = self._own_start
+            # Compaction leaves holes in the offsets, so there a hole is no loss.
+            complete = {topic.name(settings.cluster) for topic in self._topics if not topic.is_compacted}
+            reader.on_missing = partial(self._report_expired, complete)
+            with Pump(reader, BatchBuilder(settings.cluster), self._writer, watch) as pump:
+                self._last_ends = pump.ends
+                while not self._stop.is_set():
+                    self._health.beat()
                     pump.turn()
-            finally:
-                pump.finish()
-        finally:
-            writer.finish(0)
 
+    def _await(self, task: Future[_Result]) -> _Result:
+        while not wait([task], _POLL_S).done:
+            self._check()
+        return task.result()
 
-def _count_expired(counts: Counts, topics: Container[str], partition: Partition, missing: int) -> None:
-    if partition[0] in topics:
-        counts.add("expired_messages", missing)
-        log.warning("retention removed %d messages of %s[%d] before this sink read them", missing, *partition)
-
-
-class _Pump:
-    """Gathers the next batch while the last is being written.
-
-    Every message that is read is stored, even if its partition goes to another sink meanwhile. So any offset behind a
-    stored batch is safe to commit, and the next owner at worst writes duplicates, which change nothing.
-    """
-
-    def __init__(self, reader: GroupReader, builder: BatchBuilder, writer: Writer) -> None:
-        self._reader = reader
-        self._builder = builder
-        self._writer = writer
-        self._writing: list[tuple[Batch, Future[bool]]] = []
-        self._submitted_at = 0.0
-        self._partitions = 0
-        self._held: dict[Partition, int] = {}
-        """Offsets behind stored batches, which wait until their rejected messages are safe too."""
-
-    def turn(self) -> None:
+    def _check(self) -> None:
+        self._health.beat()
         if self._writer.failure:
             raise self._writer.failure
-        batch, since_submit = self._builder.batch, time.monotonic() - self._submitted_at
-        self._commit_stored()
-        if not self._writing and (batch.is_full or (since_submit >= _BATCH_EVERY_S and (batch.offsets or self._held))):
-            self._submit()
-        elif batch.is_full and since_submit < _PAUSE_AFTER_S:
-            wait([done for _, done in self._writing], _POLL_S)
-        else:
-            self._reader.set_paused(batch.is_full)
-            for message in self._reader.read(_POLL_S, _MESSAGES_AT_ONCE):
-                self._builder.add(message)
-        if (partitions := len(self._reader.assigned)) not in (0, self._partitions):
-            log.info("reading %d partitions", partitions)
-        self._partitions = partitions
+        if self._stop.is_set():
+            raise _Stopped
 
-    def _submit(self) -> None:
-        batch = self._builder.take()
-        self._writing.append((batch, self._writer.submit(batch)))
-        self._submitted_at = time.monotonic()
+    def _own_start(self, partition: Partition) -> range | None:
+        at = (self._writer.positions or {}).get(partition)
+        return at and range(at.resume_offset, at.next_offset)
 
-    def _commit_stored(self) -> None:
-        while self._writing and self._writing[0][1].done():
-            batch, done = self._writing.pop(0)
-            self._held |= batch.offsets
-            if done.result():
-                self._reader.mark_done(self._held)
-                self._held = {}
-        self._reader.commit()
+    def _report_rewind(self, committed: Offsets) -> None:
+        """Offsets are committed after their rows, so the store is behind its group only if it has lost rows."""
+        stored = {key: at.next_offset for key, at in (self._writer.positions or {}).items()}
+        if lacking := sum(max(0, offset - stored.get(key, 0)) for key, offset in committed.items()):
+            self._counts.add("rewinds")
+            log.warning("the store lacks %d messages that were written to it; going back for them", lacking)
 
-    def finish(self) -> None:
-        self._submit()
-        self._writer.finish(_FINISH_S)
-        self._commit_stored()
-        self._reader.close(_LEAVE_S)
+    def _report_replaced(self, replaced: Positions) -> None:
+        for topic in sorted({topic for topic, _ in replaced}):
+            held = {key: at for key, at in replaced.items() if key[0] == topic}
+            ends = {key: end for key, end in self._last_ends.items() if key[0] == topic}
+            unread = sum(max(0, end - (held[key].next_offset if key in held else 0)) for key, end in ends.items())
+            newest = max(at.appended for at in held.values())
+            until = f" up to {datetime.fromtimestamp(newest / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC" if newest else ""
+            self._counts.add("recreated_topics")
+            self._counts.add("expired_messages", unread)
+            log.warning(
+                "topic %s was deleted and made anew, and is read from its start."
+                " The store has the old one's messages%s. Any others are lost, and %d are known to be",
+                *(topic, until, unread),
+            )
+
+    def _report_expired(self, topics: Container[str], partition: Partition, missing: int) -> None:
+        if partition[0] in topics:
+            self._counts.add("expired_messages", missing)
+            log.warning("retention removed %d messages of %s[%d] before this sink read them", missing, *partition)

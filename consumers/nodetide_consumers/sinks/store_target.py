@@ -1,15 +1,17 @@
 """nodetide's own tables as a sink's target, with their roll-ups and retention."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 from nodetide_consumers.store import Store, open_store
 from nodetide_consumers.store.aggregates import ROLLUP_MS
 from nodetide_consumers.store.database import DAY_MS
+from nodetide_consumers.store.positions import Positions, Progress, check_not_behind
 from nodetide_consumers.store.samples import Written
 from nodetide_consumers.store.target import Received
+from nodetide_runtime.transport import Partition
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms
@@ -29,6 +31,7 @@ class StoreTarget:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.positions: Positions = {}
         self._next_roll_up = self._next_expiry = 0.0
 
     @cached_property
@@ -37,19 +40,50 @@ class StoreTarget:
         return open_store(settings.store, settings.cluster, password_file=settings.sink.password_file)
 
     def open(self) -> str:
+        if (earlier := vars(self).pop("_store", None)) is not None:
+            earlier.close()
+        self.positions = {}
         return self._store.id
 
-    def write(self, records: Sequence[Received]) -> Written:
+    def follow(self, topic_ids: Mapping[str, str], inherited: Mapping[Partition, int]) -> Positions:
+        self._store.positions()  # which raises if the store has been replaced since it was opened
+        gone = self._store.follow_topics(topic_ids, inherited)
+        self.positions = self._store.positions()
+        return gone
+
+    def write(self, records: Sequence[Received], reached: Positions | None = None) -> Written:
+        """Each topic has a transaction of its own, so that sinks do not wait for each other's locks on `runs`."""
         store = self._store
-        for content, taken in records:
-            if isinstance(content, Snapshot):
-                store.write_snapshot(content, taken)
+        stored = store.positions()
+        check_not_behind(stored, self.positions)
+        self.positions = stored
+        moves = {key: at for key, at in (reached or {}).items() if at.is_past(stored.get(key))}
+
+        @contextmanager
+        def moving(*topics: Topic) -> Iterator[Progress]:
+            names = [topic.name(store.cluster) for topic in topics]
+            progress = Progress(self.positions, {key: moves.pop(key) for key in list(moves) if key[0] in names})
+            yield progress
+            self.positions = {**self.positions, **progress.reached}
+
+        snapshots = [(content, taken) for content, taken in records if isinstance(content, Snapshot)]
+        for number, (snapshot, taken) in enumerate(snapshots, 1):
+            with moving(SCHEDULER) if number == len(snapshots) else moving() as progress:
+                store.write_snapshot(snapshot, taken, progress)
         if findings := [content for content, _ in records if isinstance(content, Finding)]:
-            store.write_findings(findings)
+            with moving(FINDINGS) as progress:
+                store.write_findings(findings, progress)
         if runs := [content for content, _ in records if isinstance(content, FinishedRun)]:
-            store.write_runs(runs)
+            with moving(JOBS) as progress:
+                store.write_runs(runs, progress)
         # Samples go last: were a later write to fail, the retry would take them for duplicates and report no gaps.
-        return store.write_samples((content, appended) for content, appended in records if isinstance(content, Sample))
+        if samples := [(content, appended) for content, appended in records if isinstance(content, Sample)]:
+            with moving(*self.topics) as progress:
+                return store.write_samples(samples, progress)
+        if moves:
+            with moving(*self.topics) as progress:
+                store.advance(progress)
+        return Written()
 
     def maintain(self) -> None:
         now = time.monotonic()

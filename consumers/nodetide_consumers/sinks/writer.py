@@ -4,21 +4,25 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from nodetide_consumers.sinks.batches import Batch
 from nodetide_consumers.sinks.counts import Counts
+from nodetide_consumers.sinks.rejections import Rejections, Unusable
 from nodetide_consumers.store import DataRefused, StoreUnavailable
+from nodetide_consumers.store.positions import Positions, StorePosition, StoreWentBack
 from nodetide_consumers.store.samples import Written
-from nodetide_consumers.store.target import Received, Target
-from nodetide_consumers.streams.rejects import Rejecter
-from nodetide_runtime.transport import Message
+from nodetide_consumers.store.target import PositionedTarget, Received, Target
+from nodetide_runtime.transport import Message, Partition
 
 log = logging.getLogger(__name__)
 
 _Result = TypeVar("_Result")
+
+Offsets = dict[Partition, int]
 
 _FIRST_RETRY_S = 0.1
 _LONGEST_RETRY_S = 3.0
@@ -31,35 +35,56 @@ class _Stopped(Exception):
 
 
 class Writer:
-    def __init__(self, target: Target, rejecter: Rejecter, counts: Counts, stop: threading.Event) -> None:
+    """Does each task in turn, for as long as it takes. A task's future raises StoreWentBack until the next `open`."""
+
+    def __init__(self, target: Target, rejections: Rejections, counts: Counts, stop: threading.Event) -> None:
         self._target = target
-        self._rejecter = rejecter
+        self._positioned = target if isinstance(target, PositionedTarget) else None
+        self._rejections = rejections
         self._counts = counts
         self._stop = stop
         self._next_log = 0.0
-        self._batches: queue.SimpleQueue[tuple[Batch, Future[bool]] | None] = queue.SimpleQueue()
-        self.opened: Future[str] = Future()
-        """Gives the target's id."""
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._went_back: StoreWentBack | None = None
+        self._is_open = False
+        self._topic_ids: Mapping[str, str] = {}
+        self._held_back: dict[Partition, StorePosition] = {}
+        """The positions that were kept short of a rejected message, as they will be once it is safe."""
         self.failure: BaseException | None = None
         # A call to a frozen database cannot be interrupted, and must not keep the process alive.
         self._thread = threading.Thread(target=self._run, name="sink-writer", daemon=True)
         self._thread.start()
 
-    def submit(self, batch: Batch) -> Future[bool]:
-        """Store a batch, for as long as it takes. The result says whether all that was rejected is safe in Kafka."""
-        done: Future[bool] = Future()
-        self._batches.put((batch, done))
-        return done
+    @property
+    def positions(self) -> Positions | None:
+        """How far the target has got, or None if it leaves that to the consumer group."""
+        return self._positioned.positions if self._positioned else None
+
+    def open(self) -> Future[str]:
+        """Open the target, or open it again. The result is its id."""
+        return self._later(self._open)
+
+    def follow(self, topic_ids: Mapping[str, str], inherited: Offsets) -> Future[Positions]:
+        """Say which topics the next batches are from. The result is the positions in those that they have replaced."""
+        return self._later(partial(self._follow, topic_ids, inherited))
+
+    def submit(self, batch: Batch) -> Future[Offsets]:
+        """Store a batch. The result is the offsets that may then be committed."""
+        return self._later(partial(self._store, batch))
 
     def finish(self, timeout: float) -> None:
-        self._batches.put(None)
+        self._tasks.put(None)
         self._thread.join(timeout)
+
+    def _later(self, task: Callable[[], _Result]) -> Future[_Result]:
+        done: Future[_Result] = Future()
+        self._tasks.put((task, done))
+        return done
 
     def _run(self) -> None:
         try:
-            self.opened.set_result(self._persist(self._target.open))
-            while self._store_next():
-                if not self._stop.is_set():
+            while self._do_next():
+                if self._is_open and not self._stop.is_set():
                     self._maintain()
         except _Stopped:
             pass
@@ -68,37 +93,73 @@ class Writer:
         finally:
             self._target.close()
 
-    def _store_next(self) -> bool:
+    def _do_next(self) -> bool:
         try:
-            work = self._batches.get(timeout=1.0)
+            work = self._tasks.get(timeout=1.0)
         except queue.Empty:
             return True
         if work is None:
             return False
-        batch, done = work
-        if batch.records:
-            self._write(batch.records, batch.origins)
-            self._counts.set_last_stored(batch.records[0].time)
-        for message, reason in batch.unreadable:
-            self._reject(message, reason)
-        done.set_result(self._rejecter.flush(timeout=1.0))
+        task, done = work
+        try:
+            done.set_result(task())
+        except StoreWentBack as error:
+            self._went_back, self._is_open = error, False
+            done.set_exception(error)
         return True
 
-    def _write(self, records: Sequence[Received], origins: Sequence[Message]) -> None:
+    def _open(self) -> str:
+        self._is_open = False
+        store_id = self._persist(self._target.open)
+        self._went_back, self._is_open = None, True
+        return store_id
+
+    def _follow(self, topic_ids: Mapping[str, str], inherited: Offsets) -> Positions:
+        self._topic_ids, self._held_back = topic_ids, {}
+        return self._persist(partial(self._positioned.follow, topic_ids, inherited)) if self._positioned else {}
+
+    def _store(self, batch: Batch) -> Offsets:
+        if self._went_back:
+            raise self._went_back  # storing this batch would leave a hole where the last one was
+        reached = self._held_back | {
+            key: StorePosition(self._topic_ids[key[0]], offset + 1, batch.offsets[key], appended)
+            for key, (offset, appended) in batch.last_read.items()
+        }
+        self._rejections.set_aside(batch.unreadable, batch.messages)
+        try:
+            self._write(batch.records, self._short_of_rejected(reached))
+        except DataRefused:
+            self._rejections.set_aside(self._write_all_but_refused(batch.records, batch.origins), 0)
+            self._write([], self._short_of_rejected(reached))
+        if batch.records:
+            self._counts.set_last_stored(batch.records[0].time)
+        self._held_back = {key: at for key, at in reached.items() if key in self._rejections.unsafe}
+        return {key: at.resume_offset for key, at in self._short_of_rejected(reached).items()}
+
+    def _short_of_rejected(self, reached: Positions) -> Positions:
+        """A rejected message must be read again after a restart, until the rejected topic has it."""
+        unsafe = self._rejections.unsafe
+        return {
+            key: at._replace(resume_offset=min(at.resume_offset, unsafe[key])) if key in unsafe else at
+            for key, at in reached.items()
+        }
+
+    def _write(self, records: Sequence[Received], reached: Positions) -> None:
+        if self._positioned:
+            self._count(self._persist(partial(self._positioned.write, records, reached)))
+        elif records:
+            self._count(self._persist(partial(self._target.write, records)))
+
+    def _write_all_but_refused(self, records: Sequence[Received], origins: Sequence[Message]) -> list[Unusable]:
         """Store what can be stored, halving the batch to find any record that the database will never take."""
         try:
-            self._count(self._persist(lambda: self._target.write(records)))
+            self._write(records, {})
         except DataRefused as refusal:
             if len(records) == 1:
-                self._reject(origins[0], str(refusal))
-            else:
-                half = len(records) // 2
-                self._write(records[:half], origins[:half])
-                self._write(records[half:], origins[half:])
-
-    def _reject(self, message: Message, reason: str) -> None:
-        self._rejecter.reject(message, reason)
-        self._counts.add("rejected_messages")
+                return [(origins[0], str(refusal))]
+            halves = slice(len(records) // 2), slice(len(records) // 2, None)
+            return [each for half in halves for each in self._write_all_but_refused(records[half], origins[half])]
+        return []
 
     def _count(self, written: Written) -> None:
         self._counts.add("samples", written.stored)

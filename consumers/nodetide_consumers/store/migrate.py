@@ -34,7 +34,14 @@ def read_identity(db: Database) -> StoreIdentity | None:
     """Return what the store says of itself, or None if the database holds no store. Refuse a newer one."""
     if not db.columns("nodetide_store"):
         return None
-    identity = StoreIdentity(*db.query("SELECT version, id, created FROM nodetide_store")[0])
+    return _identity(db)
+
+
+def _identity(db: Database) -> StoreIdentity:
+    rows = db.query("SELECT version, id, created FROM nodetide_store")
+    if not rows:
+        raise StoreUnavailable("the table nodetide_store is empty, as it is while a backup is being restored")
+    identity = StoreIdentity(*rows[0])
     _refuse_newer(identity.version)
     return identity
 
@@ -67,10 +74,8 @@ def write_transaction(db: Database) -> Iterator[None]:
     """Begin a transaction in which the tables are, and stay, of this release's version."""
     with db.transaction():
         db.lock(_LOCK, shared=True)
-        ((version,),) = db.query("SELECT version FROM nodetide_store")
-        _refuse_newer(version)
-        if version < current_version():
-            raise NodetideError(f"the store's tables are back at version {version}: start again to upgrade them")
+        if (version := _identity(db).version) < current_version():
+            raise StoreUnavailable(f"the store's tables are back at version {version}: start again to upgrade them")
         yield
 
 

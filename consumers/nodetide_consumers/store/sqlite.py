@@ -19,6 +19,7 @@ _DIALECT = {
     "often_updated": "WITHOUT ROWID",
     "postgresql_only": "--",
 }
+_SUFFIXES = ("", "-wal", "-shm")
 _BUSY_TIMEOUT_S = 30.0
 _EXPIRED_AT_ONCE = 50_000
 
@@ -35,11 +36,13 @@ class SqliteDatabase(Database):
             raise NodetideError(f"{self._path} is a folder: name a file in it")
         self._read_only = read_only
         self._connection: sqlite3.Connection | None = None
+        self._opened: list[tuple[int, int] | None] | None = None
 
     @property
     def _db(self) -> sqlite3.Connection:
         if self._connection is None:
             self._connection = self._connect()
+            self._opened = self._file_ids()
         return self._connection
 
     def _connect(self) -> sqlite3.Connection:
@@ -62,6 +65,7 @@ class SqliteDatabase(Database):
                 connection.execute("PRAGMA synchronous = FULL")
                 connection.execute("PRAGMA wal_autocheckpoint = 16000")
                 connection.execute("PRAGMA journal_size_limit = 134217728")
+            connection.execute("PRAGMA schema_version").fetchall()  # which opens the files beside it too
         except sqlite3.Error:
             connection.close()
             raise
@@ -85,8 +89,25 @@ class SqliteDatabase(Database):
     def snapshot(self) -> AbstractContextManager[None]:
         return self._begin("BEGIN")
 
+    def _file_ids(self) -> list[tuple[int, int] | None]:
+        """Identify the database and the two files that SQLite keeps beside it."""
+        return [_file_id(f"{self._path}{suffix}") for suffix in _SUFFIXES]
+
+    def _let_go_if_replaced(self) -> None:
+        """SQLite would go on using a file that has been deleted, or that another has been moved over."""
+        if self._connection is None or self._opened is None or (found := self._file_ids()) == self._opened:
+            return
+        if found[0] != self._opened[0] and not self._read_only:
+            # SQLite would apply the old file's write-ahead log to the new file, and so corrupt it.
+            for suffix, was, now in zip(_SUFFIXES, self._opened, found, strict=True):
+                if suffix and was == now:
+                    with suppress(OSError):
+                        os.unlink(f"{self._path}{suffix}")
+        self.close()
+
     @contextmanager
     def _begin(self, statement: str) -> Iterator[None]:
+        self._let_go_if_replaced()
         try:
             self._db.execute(statement)
             try:
@@ -161,4 +182,12 @@ class SqliteDatabase(Database):
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
-            self._connection = None
+            self._connection = self._opened = None
+
+
+def _file_id(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

@@ -1,16 +1,18 @@
 """One cluster's history in one database."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-from nodetide_consumers.store import findings, retention, rollups, runs, series, snapshots
+from nodetide_consumers.store import findings, positions, retention, rollups, runs, series, snapshots
 from nodetide_consumers.store.database import LARGEST_INTEGER, RAW_TABLES, Database, Row, storable
-from nodetide_consumers.store.migrate import current_version, migrate, prepare_reading, write_transaction
+from nodetide_consumers.store.migrate import current_version, migrate, prepare_reading, read_identity, write_transaction
+from nodetide_consumers.store.positions import Positions, Progress, StoreDeleted, StoreWentBack
 from nodetide_consumers.store.run_reads import began, read_runs, resolve_job
 from nodetide_consumers.store.sample_rows import place_in_time
 from nodetide_consumers.store.samples import Written, write_samples
+from nodetide_runtime.transport import Partition
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History, Run
 from nodetide_schemas.record import now_ms
@@ -27,7 +29,7 @@ class Store:
 
     Each write is durable when it returns, and doing it again changes nothing. A call raises StoreUnavailable while the
     database is away, and a later call connects again. A write raises NodetideError, and changes nothing, once a
-    newer release has upgraded the tables.
+    newer release has upgraded the tables. A write that is given `progress` moves the store's positions with its rows.
     """
 
     def __init__(self, db: Database, cluster: str, *, read_only: bool) -> None:
@@ -45,7 +47,8 @@ class Store:
         self._created = identity.created
         if not read_only:
             with self._writing():
-                db.insert("clusters", ("cluster",), [(cluster,)], "ON CONFLICT DO NOTHING")
+                # Naming the key makes this fail, and so a sink wait, until a restore has got as far as the keys.
+                db.insert("clusters", ("cluster",), [(cluster,)], "ON CONFLICT (cluster) DO NOTHING")
 
     def __enter__(self) -> Self:
         return self
@@ -58,8 +61,10 @@ class Store:
             self._db.close()
 
     @contextmanager
-    def _writing(self) -> Iterator[Database]:
+    def _writing(self, progress: Progress | None = None) -> Iterator[Database]:
         with self._lock, write_transaction(self._db):
+            if progress is not None:
+                positions.advance(self._db, self.cluster, progress)
             yield self._db
 
     @contextmanager
@@ -69,27 +74,47 @@ class Store:
                 self._is_older = prepare_reading(self._db).version < current_version()
             yield self._db
 
-    def write_samples(self, samples: Iterable[tuple[Sample, int]]) -> Written:
+    def positions(self) -> Positions:
+        """Return how far sinks have got. Raise StoreWentBack if this is no longer the store that was opened."""
+        with self._lock, self._db.snapshot():
+            identity = read_identity(self._db)
+            if identity is None:
+                raise StoreDeleted("the store has been deleted")
+            if (identity.id, identity.version) != (self.id, current_version()):
+                raise StoreWentBack("another store, or a backup from before an upgrade, has taken the store's place")
+            return positions.read_positions(self._db, self.cluster)
+
+    def follow_topics(self, topic_ids: Mapping[str, str], inherited: Mapping[Partition, int]) -> Positions:
+        """Forget the positions in topics that have been made anew, and return them."""
+        with self._writing() as db:
+            return positions.follow_topics(db, self.cluster, topic_ids, inherited)
+
+    def advance(self, progress: Progress) -> None:
+        """Move past messages that gave no rows."""
+        with self._writing(progress):
+            pass
+
+    def write_samples(self, samples: Iterable[tuple[Sample, int]], progress: Progress | None = None) -> Written:
         """Store samples, each given with the time at which the broker appended it."""
         placed = [(sample, place_in_time(sample, appended)) for sample, appended in samples]
         if not placed:
             return Written()
         with self._lock:
             self._db.make_room(RAW_TABLES, (taken for _, taken in placed))
-            with self._writing() as db:
+            with self._writing(progress) as db:
                 return write_samples(db, self.cluster, placed, self._created)
 
-    def write_snapshot(self, snapshot: Snapshot, taken: int) -> None:
-        with self._writing() as db:
+    def write_snapshot(self, snapshot: Snapshot, taken: int, progress: Progress | None = None) -> None:
+        with self._writing(progress) as db:
             snapshots.write_snapshot(db, self.cluster, snapshot, taken)
 
-    def write_runs(self, finished: Iterable[FinishedRun]) -> int:
+    def write_runs(self, finished: Iterable[FinishedRun], progress: Progress | None = None) -> int:
         """Store finished runs, and return how many are new. Of two records of a run, that with the later `ts` wins."""
-        with self._writing() as db:
+        with self._writing(progress) as db:
             return runs.write_finished(db, self.cluster, finished)
 
-    def write_findings(self, found: Iterable[Finding]) -> None:
-        with self._writing() as db:
+    def write_findings(self, found: Iterable[Finding], progress: Progress | None = None) -> None:
+        with self._writing(progress) as db:
             findings.write_findings(db, self.cluster, found)
 
     def roll_up(self, before: int = LARGEST_INTEGER) -> bool:

@@ -1,10 +1,12 @@
 """What a sink writes to."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from nodetide_consumers.store.positions import Positions
 from nodetide_consumers.store.samples import Written
+from nodetide_runtime.transport import Partition
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Snapshot
@@ -36,6 +38,20 @@ class Target(Protocol):
         """Do a bounded piece of any upkeep that is due. It is called between writes."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class PositionedTarget(Target, Protocol):
+    """A target that keeps its own place in the stream. After StoreWentBack, it is opened again."""
+
+    positions: Positions
+    """As last seen. It is replaced whole, so any thread may look at it."""
+
+    def follow(self, topic_ids: Mapping[str, str], inherited: Mapping[Partition, int]) -> Positions:
+        """Load the positions, and return those that were in topics which have since been made anew."""
+
+    def write(self, records: Sequence[Received], reached: Positions | None = None) -> Written:
+        """Move each position in the transaction that stores its records."""
 
 
 def job_number(job_id: str, largest: int) -> int | None:

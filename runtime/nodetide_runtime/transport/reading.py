@@ -75,6 +75,10 @@ class Reader(ABC):
     def partitions(self, topic: Topic) -> list[Partition]: ...
 
     @abstractmethod
+    def topic_ids(self, topics: Iterable[Topic]) -> dict[str, str]:
+        """Return ids by name, of the topics that exist and may be read. A topic that is made anew has another id."""
+
+    @abstractmethod
     def span(self, partition: Partition) -> range:
         """Return the offsets from the oldest message that is kept up to the next that will be appended."""
 
@@ -85,6 +89,10 @@ class Reader(ABC):
     @abstractmethod
     def committed(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         """Return where the reader's group would resume, in those partitions in which it has an offset."""
+
+    def committed_by_others(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """Return those of the group's offsets that 0.1.0 or an administrator's tool committed."""
+        return {}
 
     @abstractmethod
     def read(self, timeout: float, most: int = 250) -> list[Message]:
@@ -142,6 +150,9 @@ class GroupReader(ABC):
         """Rises whenever `assigned` may have changed. It is 0 until the group has been joined."""
         self.on_missing: Callable[[Partition, int], None] = lambda *_: None
         """Is told how many messages retention or compaction removed before they could be read."""
+        self.own_start: Callable[[Partition], range | None] | None = None
+        """For a member that keeps its own offsets. It gives those of a partition that it has read but must read again,
+        or None if it has read none. Reading starts there, or at the group's offset if that is earlier."""
         self._expected: dict[Partition, int] = {}
         self._unfinished: set[Partition] = set()
         self._done: dict[Partition, int] = {}
@@ -159,7 +170,8 @@ class GroupReader(ABC):
             partition, offset = (message.topic, message.partition), message.offset
             if (missing := offset - expected.get(partition, offset)) > 0:
                 self.on_missing(partition, missing)
-            expected[partition] = offset + 1
+            if missing >= 0:
+                expected[partition] = offset + 1
         return messages
 
     def mark_done(self, offsets: Mapping[Partition, int]) -> None:
@@ -178,6 +190,10 @@ class GroupReader(ABC):
         """Go back to a message, which must be the last that was read from its partition."""
         if (partition := (message.topic, message.partition)) in self.assigned:
             self._seek(partition, message.offset)
+
+    @abstractmethod
+    def known_end(self, partition: Partition) -> int | None:
+        """Return an assigned partition's end as of the last read. It asks nobody."""
 
     @abstractmethod
     def set_paused(self, paused: bool) -> None:
@@ -202,6 +218,17 @@ class GroupReader(ABC):
         self._unfinished |= set(partitions)
         self._expected |= starts
         self.generation += 1
+
+    def _gain_at_own_starts(
+        self, partitions: Collection[Partition], committed: Mapping[Partition, int]
+    ) -> dict[Partition, int]:
+        """Take on partitions, and return where to start in each."""
+        own = {key: span for key in partitions if self.own_start and (span := self.own_start(key)) is not None}
+        starts = {key: min(committed.get(key, 0), own[key].start) if key in own else 0 for key in partitions}
+        self._gain(partitions, {key: span.stop for key, span in own.items()})
+        # The group's offsets are what shows the lag, so they must not stay ahead of the truth.
+        self.mark_done({key: start for key, start in starts.items() if start < committed.get(key, 0)})
+        return starts
 
     def _lose(self, partitions: Collection[Partition]) -> None:
         self.assigned -= set(partitions)

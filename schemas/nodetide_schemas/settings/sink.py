@@ -14,6 +14,8 @@ class SinkSettings(Section, frozen=True):
     """Days for which every sample is kept."""
     rollup_days: _Days = 400.0
     """Days for which roll-ups, node states and users' allocations are kept."""
+    max_rejected_share: Annotated[float, Meta(ge=0, le=1)] = 0.5
+    """A sink stops, rather than drain its topics, once it rejects more than this share of its last 1,000 messages."""
     monster: bool = False
     """Fill MonSTer's tables in the PostgreSQL database, in place of nodetide's own."""
     bi_table: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,48}$(?!\n)")] = "job_table"

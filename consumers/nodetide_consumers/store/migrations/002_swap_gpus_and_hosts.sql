@@ -21,3 +21,9 @@ ALTER TABLE runs ADD COLUMN array_ranges TEXT;
 CREATE TABLE node_hosts (
     cluster TEXT NOT NULL, node TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (cluster, node, host)
 );
+
+CREATE TABLE sink_positions (
+    cluster TEXT NOT NULL, topic TEXT NOT NULL, partition_number INTEGER NOT NULL, topic_id TEXT NOT NULL,
+    next_offset BIGINT NOT NULL, resume_offset BIGINT NOT NULL, appended BIGINT NOT NULL,
+    PRIMARY KEY (cluster, topic, partition_number)
+) $often_updated;

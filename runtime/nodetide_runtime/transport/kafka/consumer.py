@@ -81,11 +81,12 @@ class KafkaConsumer:
             raise translate(found.error, self.brokers)
         return found.offset if found.offset >= 0 else None
 
-    def committed(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+    def committed(self, partitions: Collection[Partition], unless_noted: str = "") -> dict[Partition, int]:
         asked = [TopicPartition(*partition) for partition in partitions]
         with translated(self.brokers):
             found = self.client.committed(asked, self._patience) if asked else []
-        return {(each.topic, each.partition): each.offset for each in found if each.offset >= 0}
+        wanted = [each for each in found if not unless_noted or each.metadata != unless_noted]
+        return {(each.topic, each.partition): each.offset for each in wanted if each.offset >= 0}
 
     def _ask_leader(self, question: Callable[[], AnswerT]) -> AnswerT:
         """Ask again while the partition is between leaders, as it is when new and while a broker restarts."""

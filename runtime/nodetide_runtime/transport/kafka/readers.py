@@ -1,9 +1,10 @@
 """The two kinds of reader on Kafka."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
@@ -13,9 +14,14 @@ from nodetide_runtime.transport.kafka.errors import translate
 from nodetide_runtime.transport.reading import GroupReader, Message, Partition, Reader
 from nodetide_schemas.topics import Topic
 
+if TYPE_CHECKING:
+    from nodetide_runtime.transport.kafka.admin import TopicIds
+
 # A request made during a rebalance holds up the whole group.
 _REBALANCE_PATIENCE_S = 3.0
 _NEW_GROUP_PATIENCE_S = 10.0
+# Kafka keeps this text with each offset. It tells these commits from those of 0.1.0, which have none.
+_COMMIT_NOTE = "nodetide"
 
 
 def _places(partitions: Collection[Partition]) -> list[TopicPartition]:
@@ -29,11 +35,20 @@ def _at(offsets: Mapping[Partition, int]) -> list[TopicPartition]:
 class KafkaReader(Reader):
     def __init__(self, cluster: str, brokers: str, config: dict[str, Any], patience: float, on_error: OnError) -> None:
         super().__init__(patience)
-        self._cluster = cluster
+        self._cluster, self._config = cluster, config
         self._consumer = KafkaConsumer(brokers, config, patience, on_error, joins=False)
 
     def partitions(self, topic: Topic) -> list[Partition]:
         return self._consumer.partitions(topic.name(self._cluster))
+
+    def topic_ids(self, topics: Iterable[Topic]) -> dict[str, str]:
+        return self._topic_ids.of([topic.name(self._cluster) for topic in topics], self._patience)
+
+    @cached_property
+    def _topic_ids(self) -> "TopicIds":
+        from nodetide_runtime.transport.kafka.admin import TopicIds  # the agent need not hold the admin client
+
+        return TopicIds(self._consumer.brokers, self._config)
 
     def span(self, partition: Partition) -> range:
         return self._consumer.span(partition)
@@ -43,6 +58,9 @@ class KafkaReader(Reader):
 
     def committed(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         return self._consumer.committed(partitions)
+
+    def committed_by_others(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        return self._consumer.committed(partitions, unless_noted=_COMMIT_NOTE)
 
     def start(self, spans: Mapping[Partition, range]) -> None:
         if spans:
@@ -83,6 +101,7 @@ class KafkaGroupReader(GroupReader):
         super().__init__()
         self._since, self._on_error = since, on_error
         self._paused = False
+        self._is_eager = config.get("partition.assignment.strategy", "cooperative-sticky") != "cooperative-sticky"
         self._paused_in: tuple[bool, int] = False, 0
         """The state that was last applied to the partitions, and the generation in which that was."""
         self._first_ends: dict[Partition, int] = {}
@@ -92,6 +111,9 @@ class KafkaGroupReader(GroupReader):
         )
         self._client = self._consumer.client
         self._client.subscribe(list(topics), on_assign=self._on_assign, on_revoke=self._on_revoke)
+
+    def known_end(self, partition: Partition) -> int | None:
+        return self._consumer.known_end(partition)
 
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
@@ -118,11 +140,12 @@ class KafkaGroupReader(GroupReader):
         return messages
 
     def _commit(self, offsets: Mapping[Partition, int], wait: bool) -> None:
+        noted = [TopicPartition(*partition, offset, _COMMIT_NOTE) for partition, offset in offsets.items()]
         try:
             if wait:
-                self._client.commit(offsets=_at(offsets), asynchronous=False)
+                self._client.commit(offsets=noted, asynchronous=False)
             else:
-                self._client.commit(offsets=_at(offsets), asynchronous=True)
+                self._client.commit(offsets=noted, asynchronous=True)
         except KafkaException as failure:
             self._on_commit(failure.args[0], [])
 
@@ -143,15 +166,21 @@ class KafkaGroupReader(GroupReader):
             # librdkafka finds the starts by itself. Knowing them here only serves to count what has expired.
             with suppress(TransportError):
                 starts = self._consumer.committed(partitions)
-            self._gain(partitions, starts)
+            if self.own_start is None:
+                self._gain(partitions, starts)
+            else:
+                self._assign(self._gain_at_own_starts(partitions, starts))
             return
         starts = self._consumer.committed(partitions)
         new = {partition: self._first_offset(partition) for partition in partitions if partition not in starts}
-        self._client.incremental_assign(_at(starts | new))
+        self._assign(starts | new)
         self._gain(partitions, starts | new)
         # Otherwise a restart before the first message is done would choose a later start, and skip that message.
         self.mark_done(new)
         self.commit()
+
+    def _assign(self, starts: Mapping[Partition, int]) -> None:
+        (self._client.assign if self._is_eager else self._client.incremental_assign)(_at(starts))
 
     def _first_offset(self, partition: Partition) -> int:
         end = self._consumer.span(partition).stop

@@ -19,7 +19,7 @@ from nodetide_schemas.topics import Topic
 _VERSION = 1
 _TABLES = (
     # A time that is NULL means never.
-    "CREATE TABLE topics (topic TEXT PRIMARY KEY, next_offset INTEGER NOT NULL, delete_after, compact_after)",
+    "CREATE TABLE topics (topic TEXT PRIMARY KEY, next_offset INTEGER NOT NULL, delete_after, compact_after, id TEXT)",
     "CREATE TABLE messages (topic TEXT, position INTEGER, appended INTEGER, size INTEGER, compacts INTEGER,"
     " key BLOB, headers BLOB, value BLOB)",
     # With the last two columns, seeking and trimming never have to read the messages themselves.
@@ -64,7 +64,8 @@ class LogFile:
                 # As in Kafka, a message is safe from compaction until its segment has closed.
                 compact_after = int(config["segment.ms"]) if topics[name].is_compacted else None
                 delete_after = int(config["retention.ms"]) if "retention.ms" in config else None
-                db.execute("INSERT INTO topics VALUES (?, 0, ?, ?)", (name, delete_after, compact_after))
+                sql = "INSERT INTO topics VALUES (?, 0, ?, ?, hex(randomblob(16)))"
+                db.execute(sql, (name, delete_after, compact_after))
         return missing
 
     def append(self, messages: Sequence[Outgoing]) -> tuple[int, set[str]]:
@@ -101,6 +102,10 @@ class LogFile:
                         break
                 rows.close()
         return found, ends
+
+    def topic_ids(self) -> dict[str, str]:
+        with self.transaction() as db:
+            return dict(db.execute("SELECT topic, id FROM topics"))
 
     def span(self, topic: str) -> range:
         sql = "SELECT (SELECT MIN(position) FROM messages WHERE topic = ?1), next_offset FROM topics WHERE topic = ?1"

@@ -4,7 +4,8 @@ import fcntl
 import hashlib
 import os
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 
 from nodetide_runtime.transport.errors import Cause, OnError, TransportError
 from nodetide_runtime.transport.local.log_file import LogFile
@@ -25,6 +26,12 @@ class LocalReader(Reader):
         partition = topic.name(self._cluster), 0
         self.span(partition)  # which raises if there is no such topic
         return [partition]
+
+    def topic_ids(self, topics: Iterable[Topic]) -> dict[str, str]:
+        # An open connection would go on reading a file that has been deleted.
+        with closing(LogFile(str(self._log.path))) as log:
+            ids = log.topic_ids()
+        return {name: ids[name] for topic in topics if (name := topic.name(self._cluster)) in ids}
 
     def span(self, partition: Partition) -> range:
         return self._log.span(partition[0])
@@ -76,6 +83,9 @@ class LocalGroupReader(GroupReader):
         self._lock: int | None = None
         self._paused = False
 
+    def known_end(self, partition: Partition) -> int | None:
+        return self._reader.positions[partition].end
+
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
 
@@ -108,9 +118,12 @@ class LocalGroupReader(GroupReader):
         partitions = [partition for topic in self._topics for partition in reader.partitions(topic)]
         committed = reader.committed(partitions)
         spans = {key: reader.span_since(key, 0 if key in committed else self._since) for key in partitions}
-        starts = {key: committed.get(key, span.start) for key, span in spans.items()}
+        if self.own_start is None:
+            starts = {key: committed.get(key, span.start) for key, span in spans.items()}
+            self._gain(partitions, starts)
+        else:
+            starts = self._gain_at_own_starts(partitions, committed)
         reader.start({key: range(starts[key], span.stop) for key, span in spans.items()})
-        self._gain(partitions, starts)
         self.mark_done(starts)
         self.commit()
 
