@@ -98,8 +98,11 @@ def _measure(settings: Settings, jobs: list[Job]) -> dict[str, Measured]:
 
 def _measured_by_serve(settings: Settings, jobs: list[Job]) -> dict[str, Measured]:
     with ApiClient(settings) as api:
-        if (served := api.cluster().cluster) != settings.cluster:
-            raise NodetideError(f"the server is cluster {served}'s, and not {settings.cluster}'s")
+        served = api.cluster()
+        if served.cluster != settings.cluster:
+            raise NodetideError(f"the server is cluster {served.cluster}'s, and not {settings.cluster}'s")
+        if served.viewer is not None and any(job.user != served.viewer for job in jobs):
+            raise NodetideError(f"the server hides other users' jobs from {served.viewer}: add it to serve.admins")
         batches = (jobs[first : first + _IDS_A_REQUEST] for first in range(0, len(jobs), _IDS_A_REQUEST))
         states = [state for batch in batches for state in api.jobs(id=[job.id for job in batch])]
     return measured_by_serve(states, jobs)

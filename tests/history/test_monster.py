@@ -9,6 +9,7 @@ import pytest
 from nodetide_consumers.standins.monster.rows import JOB_COLUMNS
 from nodetide_consumers.standins.monster.target import MonsterTarget
 from nodetide_consumers.store.target import Received
+from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.scheduler import Allocation, Node, SourceStatus
 from nodetide_schemas.settings import Settings
 from tests.history.make import HOUR, MIB, MINUTE, SECOND, T0, finished, job, snapshot
@@ -170,3 +171,11 @@ def test_the_times_of_jobs_that_ended_early(postgres_url):
         (START - 1, START, START + 3600),
         (None, START + 3600, None),
     ]
+
+
+def test_a_second_cluster_is_refused_since_its_jobs_would_replace_the_firsts(postgres_url):
+    sink(postgres_url, poll(T0))
+    other = MonsterTarget(Settings(cluster="other", store=postgres_url))
+
+    with closing(other), pytest.raises(NodetideError, match=r"hold cluster c.*its own database"):
+        other.open()

@@ -15,6 +15,7 @@ from nodetide_consumers.store.samples import Written
 from nodetide_consumers.store.snapshots import is_fresh
 from nodetide_consumers.store.target import Received
 from nodetide_runtime.secrets import read_secret
+from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job, Snapshot
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import JOBS, SCHEDULER, Topic
@@ -46,6 +47,12 @@ class MonsterTarget:
         with db.transaction():
             db.lock("monster")
             self._create_missing_tables()
+            clusters = [name for (name,) in db.query("SELECT cluster FROM slurm.nodetide_sinks")]
+            if clusters and self._cluster not in clusters:
+                raise NodetideError(
+                    f"these MonSTer tables hold cluster {clusters[0]}, and jobs with the same id would replace each "
+                    f"other: give {self._cluster} its own database, or if it was renamed, correct slurm.nodetide_sinks"
+                )
             row = (self._cluster, secrets.token_hex(6), 1)
             db.insert("slurm.nodetide_sinks", ("cluster", "id", "version"), [row], "ON CONFLICT DO NOTHING")
             return str(db.query("SELECT id FROM slurm.nodetide_sinks WHERE cluster = ?", (self._cluster,))[0][0])
