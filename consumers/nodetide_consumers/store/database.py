@@ -44,6 +44,8 @@ class Database(ABC):
 
     row_lock: ClassVar[str]
     """What a SELECT ends with to keep other writers off its rows."""
+    bytewise: ClassVar[str]
+    """What follows a text to order it by its bytes, whatever the database's locale."""
     lacking_columns: Mapping[str, Mapping[str, str]] = {}
     """By table, the columns and their types that a reader's older store does not have yet."""
 
@@ -120,6 +122,10 @@ class Database(ABC):
     @abstractmethod
     def exclude_writers(self, table: str, cluster: str, before: int) -> bool:
         """Keep writers off a table until the transaction ends, if `expire` has work there. Return whether it may."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Stop the statement that is running, if there is one. Any thread may call this, at any time."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from string import Template
 from typing import Any
 
@@ -55,6 +55,7 @@ class _PlainNumbers(Loader):
 
 class PostgresDatabase(Database):
     row_lock = "FOR UPDATE"
+    bytewise = 'COLLATE "C"'
 
     def __init__(self, url: str, read_only: bool, password: str | None) -> None:
         try:
@@ -226,6 +227,11 @@ class PostgresDatabase(Database):
     def expire(self, table: str, cluster: str, before: int) -> bool:
         self._time_layout().expire(table, cluster, before)
         return False
+
+    def interrupt(self) -> None:
+        if (connection := self._connection) is not None:
+            with suppress(psycopg.Error):  # it has just been closed, or the server is away
+                connection.cancel_safe(timeout=5)
 
     def close(self) -> None:
         if self._connection is not None:

@@ -3,6 +3,7 @@
 import errno
 import os
 import sqlite3
+import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ _EXPIRED_AT_ONCE = 50_000
 
 class SqliteDatabase(Database):
     row_lock = ""
+    bytewise = ""
 
     def __init__(self, url: str, read_only: bool) -> None:
         path = url.partition(":///")[2]
@@ -37,6 +39,7 @@ class SqliteDatabase(Database):
         self._read_only = read_only
         self._connection: sqlite3.Connection | None = None
         self._opened: list[tuple[int, int] | None] | None = None
+        self._closing = threading.Lock()
 
     @property
     def _db(self) -> sqlite3.Connection:
@@ -58,7 +61,8 @@ class SqliteDatabase(Database):
         uri = f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rwc'}"
         connection = sqlite3.connect(uri, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False, uri=True)
         try:
-            connection.execute("PRAGMA cache_size = -65536")
+            # A server has many readers, and each sort in a query takes as much memory again as the cache.
+            connection.execute(f"PRAGMA cache_size = -{8192 if self._read_only else 65536}")
             if not self._read_only:
                 connection.execute("PRAGMA journal_mode = WAL")
                 # Offsets move after each commit, so a commit must survive a power cut.
@@ -179,10 +183,16 @@ class SqliteDatabase(Database):
         oldest = f"SELECT rowid FROM {table} NOT INDEXED WHERE cluster = ? AND taken < ? LIMIT {_EXPIRED_AT_ONCE}"
         return self.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})", (cluster, before)) == _EXPIRED_AT_ONCE
 
+    def interrupt(self) -> None:
+        with self._closing:  # SQLite crashes if a connection is closed while it is being interrupted
+            if self._connection is not None:
+                self._connection.interrupt()
+
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = self._opened = None
+        with self._closing:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = self._opened = None
 
 
 def _file_id(path: str) -> tuple[int, int] | None:

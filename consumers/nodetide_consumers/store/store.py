@@ -60,6 +60,10 @@ class Store:
         with self._lock:
             self._db.close()
 
+    def interrupt(self) -> None:
+        """Make the query that another thread is running raise StoreUnavailable. Between queries, it does nothing."""
+        self._db.interrupt()
+
     @contextmanager
     def _writing(self, progress: Progress | None = None) -> Iterator[Database]:
         with self._lock, write_transaction(self._db):
@@ -68,7 +72,8 @@ class Store:
             yield self._db
 
     @contextmanager
-    def _reading(self) -> Iterator[Database]:
+    def reading(self) -> Iterator[Database]:
+        """Read one consistent state with several queries. No other method may be called meanwhile."""
         with self._lock, self._db.snapshot():
             if self._is_older:  # a sink may upgrade the tables at any time
                 self._is_older = prepare_reading(self._db).version < current_version()
@@ -146,20 +151,20 @@ class Store:
         `node` is the agent's name for it, and `scheduled_as` the scheduler's, where that differs.
         """
         names = storable(node), storable(scheduled_as or node)
-        with self._reading() as db:
+        with self.reading() as db:
             return series.node_history(db, self.cluster, *names, *_period(since, until), points)
 
     def user_history(
         self, user: str, since: int | None = None, until: int | None = None, points: int = DEFAULT_POINTS
     ) -> History:
-        with self._reading() as db:
+        with self.reading() as db:
             return series.user_history(db, self.cluster, storable(user), *_period(since, until), points, now_ms())
 
     def job_history(
         self, job: str, since: int | None = None, until: int | None = None, points: int = DEFAULT_POINTS
     ) -> History:
         """Return one run of an id or display id: the latest that was sampled within the period, or at all."""
-        with self._reading() as db:
+        with self.reading() as db:
             job_ids = resolve_job(db, self.cluster, storable(job), whole_array=False)
             for run, lives in reversed(read_runs(db, self.cluster, job_ids)):
                 if run.usage and run.usage.last_taken >= (since or 0) and (until is None or began(run) <= until):
@@ -168,7 +173,7 @@ class Store:
 
     def job_runs(self, job: str) -> list[Run]:
         """Return every run of an id, a display id, an array or a heterogeneous job, oldest first."""
-        with self._reading() as db:
+        with self.reading() as db:
             job_ids = resolve_job(db, self.cluster, storable(job), whole_array=True)
             return [run for run, _ in read_runs(db, self.cluster, job_ids)]
 
@@ -186,7 +191,7 @@ class Store:
     ) -> list[Finding]:
         """Return the findings that meet every condition given and were open within the period, newest first."""
         subjects = {kind: names for kind, names in (("job", jobs), ("node", nodes)) if names is not None}
-        with self._reading() as db:
+        with self.reading() as db:
             return findings.read_findings(db, self.cluster, subjects, finding_id, user, since, until, open_only, limit)
 
     def open_findings(self) -> list[Finding]:
@@ -204,22 +209,22 @@ class Store:
 
     def columns(self, table: str) -> dict[str, str]:
         """Return a table's columns with their types: text, integer, bigint, double precision or boolean."""
-        with self._reading() as db:
+        with self.reading() as db:
             return db.columns(table)
 
     def table(self, name: str) -> str:
         """Return what follows FROM in a query that uses columns which an older store may lack."""
-        with self._reading() as db:
+        with self.reading() as db:
             return db.table(name)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         """Run a SELECT on the documented tables, with `?` for each parameter."""
-        with self._reading() as db:
+        with self.reading() as db:
             return db.query(sql, parameters)
 
     def stream(self, sql: str, parameters: Sequence[Any] = (), size: int = 50_000) -> Iterator[list[Row]]:
         """Yield a SELECT's rows, `size` at a time. The store can do nothing else until the last is read."""
-        with self._reading() as db:
+        with self.reading() as db:
             yield from db.stream(sql, parameters, size)
 
 
