@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from nodetide_consumers.model.measures import MEASURES, Measure, Summary
+from nodetide_consumers.store.database import Database
 
 ROLLUP_MS = 300_000
 USER_ROLLUP_MS = 60_000
@@ -90,6 +91,15 @@ USER_AGGREGATES = _over_time(**{measure.user: measure.name for measure in MEASUR
 
 OWNER = "COALESCE(user_name, CAST(uid AS TEXT))"
 """The user that a job sample counts for."""
+
+
+def counts_for_owner(db: Database, cluster: str) -> str:
+    """Return the condition that a job sample is in its user's totals.
+
+    As in live state, a process session is not, where a batch scheduler is known. Only a session's id has a colon.
+    """
+    batch_system = f"SELECT 1 FROM {db.table('clusters')} WHERE cluster = ? AND scheduler <> 'fork'"
+    return "job NOT LIKE '%:%'" if db.query(batch_system, (cluster,)) else "true"
 
 
 def names(aggregates: Iterable[Aggregate]) -> str:

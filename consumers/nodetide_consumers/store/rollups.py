@@ -53,7 +53,7 @@ def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
     nodes = f"SELECT ?, node, {five_minutes}, {m.of_raw(m.NODE_AGGREGATES)} FROM node_samples WHERE {batches}"
     _merge(db, cluster, "node_rollups", "node, taken", m.NODE_AGGREGATES, f"{nodes} GROUP BY 2, 3")
     users = f"SELECT ?, {m.OWNER}, {minute}, {m.of_raw(m.USER_AGGREGATES)} FROM job_samples WHERE {batches}"
-    users += f" AND {m.OWNER} IS NOT NULL GROUP BY 2, 3"
+    users += f" AND {m.OWNER} IS NOT NULL AND {m.counts_for_owner(db, cluster)} GROUP BY 2, 3"
     _merge(db, cluster, "user_rollups", "user_name, taken", m.USER_AGGREGATES, users)
 
     # One pass over the job samples serves both of their tables.

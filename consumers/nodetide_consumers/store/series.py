@@ -113,7 +113,8 @@ def user_history(db: Database, cluster: str, user: str, since: int, until: int, 
         f"SELECT {index} AS step, {m.names(m.USER_AGGREGATES)} FROM {db.table('user_rollups')}"
         f" WHERE cluster = ? AND user_name = ? AND {period}"
         f" UNION ALL SELECT {index}, {m.of_raw(m.USER_AGGREGATES)} FROM {db.table('job_samples')}"
-        f" WHERE {pending} AND cluster || '' = ? AND {m.OWNER} = ? AND {period} GROUP BY 1"
+        f" WHERE {pending} AND cluster || '' = ? AND {m.OWNER} = ? AND {m.counts_for_owner(db, cluster)}"
+        f" AND {period} GROUP BY 1"
         ") AS parts GROUP BY step",
         (cluster, user) * 2,
     )

@@ -31,7 +31,8 @@ def write_snapshot(db: Database, cluster: str, snapshot: Snapshot, taken: int) -
     latest, seen_before = db.query("SELECT snapshot_taken, jobs_seen FROM clusters WHERE cluster = ?", (cluster,))[0]
     if latest is not None and taken <= latest:
         return
-    db.execute("UPDATE clusters SET snapshot_taken = ? WHERE cluster = ?", (taken, cluster))
+    sql = "UPDATE clusters SET snapshot_taken = ?, scheduler = ? WHERE cluster = ?"
+    db.execute(sql, (taken, storable(snapshot.scheduler), cluster))
     if is_fresh(snapshot, "nodes"):
         states = {storable(node.name): _node_state(node) for node in snapshot.nodes}
         _write_changes(db, cluster, "node_states", "node", _NODE_COLUMNS, states, taken)

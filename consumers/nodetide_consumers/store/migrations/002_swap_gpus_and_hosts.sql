@@ -15,6 +15,8 @@ ALTER TABLE job_lives ADD COLUMN mem_swap_peak BIGINT;
 ALTER TABLE job_lives ADD COLUMN gpus_used_sum DOUBLE PRECISION;
 ALTER TABLE job_lives ADD COLUMN gpus_used_n INTEGER;
 
+ALTER TABLE clusters ADD COLUMN scheduler TEXT;
+
 ALTER TABLE runs ADD COLUMN node_count BIGINT;
 ALTER TABLE runs ADD COLUMN array_ranges TEXT;
 
