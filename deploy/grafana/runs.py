@@ -1,6 +1,7 @@
 """The table of job runs that the user and job dashboards share."""
 
 from deploy.grafana.parts import Json, link, table
+from nodetide_consumers.model.plausible import FIGURE_COLUMNS_SQL
 from nodetide_consumers.model.run_figures import PEAK_MEMORY_SQL, elapsed_sql, mean_cpus_sql
 
 _MEAN_CPUS = mean_cpus_sql(elapsed_sql("ended"))
@@ -16,8 +17,8 @@ def runs_table(title: str, where: str, height: int = 9) -> Json:
           {_MEAN_CPUS} / NULLIF(cpus, 0) AS "CPU efficiency",
           mem AS "Memory allocated", {PEAK_MEMORY_SQL} AS "Memory peak",
           job AS id, (started - 60000)::text AS since, COALESCE((ended + 60000)::text, 'now') AS until
-        FROM runs
-        WHERE cluster = ${{cluster:sqlstring}} AND started > 0 AND {where}
+        FROM (SELECT job, display_id, name, user_name, state, queue, {FIGURE_COLUMNS_SQL}
+          FROM runs WHERE cluster = ${{cluster:sqlstring}} AND started > 0 AND {where}) AS runs
         ORDER BY started DESC LIMIT 200
     """
     columns: dict[str, Json] = {

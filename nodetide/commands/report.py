@@ -1,21 +1,28 @@
 """`nodetide report`: usage and cost."""
 
 import dataclasses
+import shutil
 import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import click
 from rich.console import Console
 
 from nodetide._options import cluster_option, command_settings, config_option, store_option
 from nodetide._store import store_of
-from nodetide_consumers.reports.formats import FILE_FORMATS, as_table
+from nodetide_consumers.reports.formats import FILE_FORMATS, as_tables
 from nodetide_consumers.reports.query import explain_no_runs
-from nodetide_consumers.reports.usage import GROUPS, ReportRequest, usage_report
+from nodetide_consumers.reports.usage import GROUPS, ReportRequest, ReportRow, usage_report
 from nodetide_schemas.errors import NodetideError
 
 _UNWRAPPED = 10_000
+_IN_MEMORY_BYTES = 16 << 20
 
 
 @click.command("report")
@@ -55,21 +62,47 @@ def command(
     settings = command_settings(config, {"store": store, "cluster": cluster})
     request = ReportRequest(**asked)
     with store_of(settings, read_only=True) as history:
-        report = usage_report(history, request, settings.report)
-        if not report.rows:
+        report, seen = usage_report(history, request, settings.report), Counter[str]()
+        with closing(report.rows):
+            counted = dataclasses.replace(report, rows=_counting(report.rows, seen))
+            if form in FILE_FORMATS:
+                _write(partial(FILE_FORMATS[form], counted), output)
+            elif totals := list(usage_report(history, _in_one_row(request), settings.report).rows):
+                console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
+                for table in as_tables(counted, totals[0]):
+                    console.print(table)
+        if not seen["rows"]:
             click.echo(explain_no_runs(history), err=True)
-        if form in FILE_FORMATS:
-            _write(FILE_FORMATS[form](report), output)
-        elif report.rows:
-            (total,) = usage_report(history, dataclasses.replace(request, by=["cluster"]), settings.report).rows
-            Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(as_table(report, total))
+    if seen["left out"]:
+        where = "`--by job` shows which, under jobs_left_out"
+        click.echo(f"Runs of an impossible length or size are left out: {seen['left out']:,}. {where}.", err=True)
 
 
-def _write(content: bytes, output: Path | None) -> None:
-    if output is None:
-        click.echo(content, nl=False)
-        return
-    try:
-        output.write_bytes(content)
-    except OSError as error:
-        raise NodetideError(f"cannot write {output}: {error.strerror}") from None
+def _in_one_row(request: ReportRequest) -> ReportRequest:
+    return dataclasses.replace(request, by=["cluster"])
+
+
+def _counting(rows: Iterable[ReportRow], seen: Counter[str]) -> Generator[ReportRow, None, None]:
+    for row in rows:
+        seen["rows"] += 1
+        seen["left out"] += int(row.get("jobs_left_out", 0))
+        yield row
+
+
+def _write(write: Callable[[IO[bytes]], None], output: Path | None) -> None:
+    """Make the whole file first, so that a failure of the store leaves no half of a bill."""
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as draft:
+        try:
+            write(draft)
+        except OSError as error:
+            raise NodetideError(f"cannot write a temporary file: {error.strerror}. TMPDIR sets where") from None
+        draft.seek(0)
+        if output is None:
+            shutil.copyfileobj(draft, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            return
+        try:
+            with output.open("wb") as file:
+                shutil.copyfileobj(draft, file)
+        except OSError as error:
+            raise NodetideError(f"cannot write {output}: {error.strerror}") from None

@@ -185,7 +185,7 @@ def test_the_rules_in_sql_and_in_python_agree(store_url):
         store.write_snapshot(snapshot(jobs=[job for job, _ in runs if not job.end]), T0)
         store.write_runs(FinishedRun(v=1, cluster="hpc", scheduler="pbs", ts=T0, job=job) for job, _ in runs if job.end)
         store.roll_up()
-        rows = usage_report(store, ReportRequest(by=["job"]), ReportSettings()).rows
+        rows = list(usage_report(store, ReportRequest(by=["job"]), ReportSettings()).rows)
         states = [run_state(*store.job_runs(row["job"]), T0) for row in rows]
     assert len(rows) == len(runs)
     compared = 0

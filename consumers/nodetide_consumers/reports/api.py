@@ -25,4 +25,4 @@ def answer_report(store: Store, settings: Settings, query: Mapping[str, str], on
         request = msgspec.convert(asked, ReportRequest, strict=False)
     except msgspec.ValidationError as error:
         raise NodetideError(f"bad parameter: {error}") from None
-    return usage_report(store, request, settings.report).rows
+    return list(usage_report(store, request, settings.report).rows)

@@ -6,6 +6,10 @@ from datetime import date, datetime, time, timedelta, tzinfo
 
 from nodetide_schemas.errors import NodetideError
 
+END_OF_TIME = 2**53
+
+# Python's dates end with this year, so its first day stands for all that follow.
+_LAST_DAY = date(9999, 1, 1)
 _AGO = re.compile(r"(\d{1,5})([mhdw])")
 _UNIT_MS = {"m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 
@@ -30,12 +34,16 @@ def day_start(day: date, zone: tzinfo | None) -> int:
 
 
 def day_of(moment: int, zone: tzinfo | None) -> date:
-    return datetime.fromtimestamp(moment // 1000, zone).date()
+    return datetime.fromtimestamp(min(moment, day_start(_LAST_DAY, zone)) // 1000, zone).date()
 
 
-def day_starts(since: int, until: int, zone: tzinfo | None, *, first_of_month: bool) -> Iterator[int]:
-    """Yield each midnight inside a period. Days differ in length where clocks change."""
+def days_or_months(since: int, until: int, zone: tzinfo | None, *, months: bool) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each one that a period touches. Days differ in length where clocks change."""
     day = day_of(since, zone)
-    while (start := day_start(day := day + timedelta(days=1), zone)) < until:
-        if day.day == 1 or not first_of_month:
-            yield start
+    day = day.replace(day=1) if months else day
+    while (start := day_start(day, zone)) < until:
+        if day >= _LAST_DAY:
+            yield start, END_OF_TIME
+            return
+        day = (day + timedelta(days=31)).replace(day=1) if months else day + timedelta(days=1)
+        yield start, day_start(day, zone)

@@ -1,9 +1,10 @@
-"""A report as a table, CSV, JSON or Parquet."""
+"""A report as a table, CSV, JSON or Parquet, each made a piece at a time."""
 
+import codecs
 import csv
-import io
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 import orjson
 from rich import box
@@ -17,6 +18,8 @@ from nodetide_consumers.wording import duration, percent, printable
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
+_ROWS_AT_ONCE = 5000
+
 _TABLE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "jobs": ("Jobs", "{:,}".format),
     "core_hours": ("Core-hours", "{:,.2f}".format),
@@ -28,33 +31,42 @@ _TABLE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "wasted_core_hours": ("Wasted core-h", "{:,.2f}".format),
     "cost": ("Cost", "{:,.2f}".format),
     "unpriced_hours": ("Unpriced h", "{:,.2f}".format),
+    "jobs_left_out": ("Left out", "{:,}".format),
 }
-_SHOWN_ONLY_IF_USED = ("gpu_hours", "wasted_core_hours", "cost", "unpriced_hours")
+_SHOWN_ONLY_IF_USED = ("gpu_hours", "wasted_core_hours", "cost", "unpriced_hours", "jobs_left_out")
 
 
-def as_table(report: Report, total: ReportRow) -> Table:
+def _batches(report: Report) -> Iterator[list[ReportRow]]:
+    return iter(lambda: list(itertools.islice(report.rows, _ROWS_AT_ONCE)), [])
+
+
+def as_tables(report: Report, total: ReportRow) -> Iterator[Table]:
+    """A table's widths depend on all its rows, so a very long report is several tables. The last has the total."""
+    for rows, following in itertools.pairwise(itertools.chain(_batches(report), [[]])):
+        yield _table(report.keys, rows, total, with_total=not following)
+
+
+def _table(keys: list[str], rows: list[ReportRow], total: ReportRow, with_total: bool) -> Table:
     shown = [name for name in _TABLE_COLUMNS if name not in _SHOWN_ONLY_IF_USED or total.get(name)]
 
     def cell(row: ReportRow, name: str) -> str:
         return _TABLE_COLUMNS[name][1](row[name]) if name in row else "-"
 
-    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=True)
-    for key in report.keys:
-        table.add_column("QOS" if key == "qos" else key.title(), "Total" * (key == report.keys[0]), overflow="fold")
+    table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=with_total)
+    for key in keys:
+        table.add_column("QOS" if key == "qos" else key.title(), "Total" * (key == keys[0]), overflow="fold")
     for name in shown:
         table.add_column(_TABLE_COLUMNS[name][0], cell(total, name), justify="right", overflow="fold")
-    for row in report.rows:
-        names = (Text(printable(str(row.get(key, "-")))) for key in report.keys)
+    for row in rows:
+        names = (Text(printable(str(row.get(key, "-")))) for key in keys)
         table.add_row(*names, *(cell(row, name) for name in shown))
     return table
 
 
-def as_csv(report: Report) -> bytes:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, [*report.keys, *FIGURES])
+def write_csv(report: Report, file: IO[bytes]) -> None:
+    writer = csv.DictWriter(codecs.getwriter("utf-8")(file), [*report.keys, *FIGURES])
     writer.writeheader()
     writer.writerows({name: _csv_cell(value) for name, value in row.items()} for row in report.rows)
-    return text.getvalue().encode()
 
 
 def _csv_cell(value: object) -> object:
@@ -64,17 +76,21 @@ def _csv_cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def as_json(report: Report) -> bytes:
-    return orjson.dumps(report.rows, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+def write_json(report: Report, file: IO[bytes]) -> None:
+    before = b"["
+    for rows in _batches(report):
+        file.write(before + orjson.dumps(rows, option=orjson.OPT_INDENT_2).removeprefix(b"[").removesuffix(b"\n]"))
+        before = b","
+    file.write(b"[]\n" if before == b"[" else b"\n]\n")
 
 
-def as_parquet(report: Report) -> bytes:
+def write_parquet(report: Report, file: IO[bytes]) -> None:
     arrow = import_pyarrow()
     figures = [(name, arrow.int64() if name.startswith("jobs") else arrow.float64()) for name in FIGURES]
     schema = arrow.schema([(key, arrow.string()) for key in report.keys] + figures)
-    file = io.BytesIO()
-    arrow.parquet.write_table(arrow.Table.from_pylist(report.rows, schema), file)
-    return file.getvalue()
+    with arrow.parquet.ParquetWriter(file, schema) as writer:
+        for rows in _batches(report):
+            writer.write_table(arrow.Table.from_pylist(rows, schema))
 
 
-FILE_FORMATS = {"csv": as_csv, "json": as_json, "parquet": as_parquet}
+FILE_FORMATS = {"csv": write_csv, "json": write_json, "parquet": write_parquet}

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from nodetide_consumers.model.plausible import FIGURE_COLUMNS_SQL, WAITED_SQL, is_billable_sql
 from nodetide_consumers.model.run_figures import CPU_TIME_SQL, PEAK_MEMORY_SQL, elapsed_sql, mean_cpus_sql
 from nodetide_consumers.store import Store
+from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Database
+from nodetide_schemas.record import now_ms
 
-_SLICES_AT_ONCE = 32
+_ROWS_AT_ONCE = 2000
 
 
 class Slice(NamedTuple):
@@ -14,8 +17,8 @@ class Slice(NamedTuple):
 
     since: int
     until: int
-    opens_row: bool
-    """A run that is already under way is counted here, as it was not in this row's earlier slices."""
+    row_since: int
+    """When its row's period begins. A run that is already under way is counted in the row's first slice alone."""
 
 
 class RunSums(NamedTuple):
@@ -23,6 +26,7 @@ class RunSums(NamedTuple):
 
     jobs: float | None
     jobs_not_started: float | None
+    jobs_left_out: float | None
     core_s: float | None
     gpu_s: float | None
     waits: float | None
@@ -36,83 +40,112 @@ class RunSums(NamedTuple):
     longest_wait_s: float | None
 
 
+class Summed(NamedTuple):
+    """The runs of one slice that have the same keys and details."""
+
+    row_since: int
+    since: int
+    keys: tuple[str | None, ...]
+    details: tuple[Any, ...]
+    sums: RunSums
+
+
 # An unfinished run is known to have run until the scheduler last listed it.
 _LAST = "CASE WHEN ended IS NOT NULL THEN ended WHEN {seen} > started THEN {seen} ELSE started END"
 _USED = elapsed_sql(_LAST)
+_IS_BILLABLE = is_billable_sql(_LAST)
+# A run that is left out is counted at one moment: its start or its end, whichever is nearer to the present.
+_STOPPED = f"""CASE WHEN {{whole}} = 0 AND {_LAST} - {{now}} > ABS(started - {{now}}) AND started > 0
+    AND NOT {_IS_BILLABLE} THEN started ELSE {_LAST} END"""
+# Keeps a subquery from being merged into its user, which would work each expression out again for every use.
+_FENCE = f"LIMIT {LARGEST_INTEGER} OFFSET 0"
 
 _RUNS = f"""
-SELECT {{definitions}}, started, task_count, cpus, gpus, mem, {_LAST} AS stopped, {_USED} AS used,
-    COALESCE(time_waited, CASE WHEN submitted > 0 AND started >= submitted THEN (started - submitted) * 0.001 END)
-        AS waited,
+SELECT {{columns}}, started, task_count, cpus, gpus, mem, waited, {_STOPPED} AS stopped, {_USED} AS used,
+    CASE WHEN NOT {_IS_BILLABLE} THEN -1 WHEN started = 0 THEN 0 ELSE 1 END AS ran,
     {mean_cpus_sql(_USED)} AS cpus_busy, {CPU_TIME_SQL} AS cpu_time, {PEAK_MEMORY_SQL} AS peak
-FROM {{runs}} WHERE cluster = ? AND {{period}} {{filters}}"""
+FROM (SELECT {{definitions}}, {FIGURE_COLUMNS_SQL}, {WAITED_SQL} AS waited FROM {{runs}} WHERE {{chosen}}) AS runs"""
 
 # A run that never started, or took no time, is a point in time. So is every run when whole runs are counted.
-_IS_POINT = "({whole} = 1 OR started = 0 OR stopped <= started)"
-_INSIDE = """(CASE WHEN stopped < until THEN stopped ELSE until END
-    - CASE WHEN started > since THEN started ELSE since END) * 1.0 / (stopped - started)"""
+_IS_POINT = "({whole} = 1 OR ran < 1 OR stopped <= started)"
+_INSIDE = """CAST(CASE WHEN stopped < until THEN stopped ELSE until END
+    - CASE WHEN started > since THEN started ELSE since END AS DOUBLE PRECISION) / (stopped - started)"""
 
 _PIECES = f"""
-SELECT {{columns}}, since, started, task_count, cpus, gpus, mem, cpus_busy, peak,
-    CASE WHEN started = 0 THEN NULL WHEN {_IS_POINT} THEN cpu_time ELSE cpu_time * {_INSIDE} END AS cpu_time,
-    CASE WHEN started > 0 AND ({_IS_POINT} OR opens_row = 1 OR started >= since) THEN 1 END AS counted,
-    CASE WHEN started > 0 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited,
-    CASE WHEN started = 0 OR used < 0 THEN 0 WHEN {_IS_POINT} THEN used ELSE used * {_INSIDE} END AS seconds
-FROM ({_RUNS} {{fence}}) AS chosen CROSS JOIN slices
+SELECT {{columns}}, row_since, since, ran, task_count, cpus, gpus, mem, cpus_busy, peak,
+    CASE WHEN ran < 1 THEN NULL WHEN {_IS_POINT} THEN cpu_time ELSE cpu_time * {_INSIDE} END AS cpu_time,
+    CASE WHEN ran = 1 AND ({_IS_POINT} OR since = row_since OR started >= since) THEN 1 END AS counted,
+    CASE WHEN ran = 1 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited,
+    CASE WHEN ran < 1 OR used < 0 THEN 0 WHEN {_IS_POINT} THEN used ELSE used * {_INSIDE} END AS seconds
+FROM ({_RUNS} {_FENCE}) AS chosen CROSS JOIN slices
 WHERE stopped >= since AND CASE WHEN {_IS_POINT} THEN stopped < until ELSE started < until AND stopped > since END"""
 
+_CORE_S = "SUM(CASE WHEN ran < 1 THEN 0 ELSE seconds * cpus END)"
 _SUMS = f"""
-WITH slices (since, until, opens_row) AS (VALUES {{slices}})
-SELECT since, {{columns}}, SUM(counted), SUM(CASE WHEN started = 0 THEN task_count END),
-    SUM(CASE WHEN started = 0 THEN 0 ELSE seconds * cpus END), SUM(seconds * gpus), COUNT(waited), SUM(waited),
+WITH slices (since, until, row_since) AS (VALUES {{slices}})
+SELECT row_since, since, {{columns}}, SUM(counted), SUM(CASE WHEN ran = 0 THEN task_count END),
+    SUM(CASE WHEN ran = -1 THEN 1 END), {_CORE_S}, SUM(seconds * gpus), COUNT(waited), SUM(waited),
     SUM(CASE WHEN cpus_busy IS NOT NULL THEN seconds * cpus END), SUM(CASE WHEN cpus > 0 THEN seconds * cpus_busy END),
     SUM(CASE WHEN cpus > cpus_busy THEN seconds * (cpus - cpus_busy) END),
     SUM(CASE WHEN peak IS NOT NULL THEN seconds * mem END), SUM(CASE WHEN mem > 0 THEN seconds * peak END),
     SUM(cpu_time), MAX(waited)
-FROM ({_PIECES} {{fence}}) AS pieces GROUP BY since, {{columns}}"""
-
-# Keeps a subquery from being merged into its user, which would work each expression out again for every use.
-_FENCE = f"LIMIT {2**63 - 1} OFFSET 0"
+FROM ({_PIECES} {_FENCE}) AS pieces GROUP BY row_since, since, {{columns}}
+ORDER BY row_since, {{order}}"""
 
 
-def sum_runs(
-    store: Store, slices: Sequence[Slice], columns: Mapping[str, str], filters: Mapping[str, str], *, whole_runs: bool
-) -> Iterator[tuple[int, dict[str, Any], RunSums]]:
-    """Yield a slice's start, the values of `columns`, and their sums.
+class RunQuery:
+    """The runs that a report is about. The SQL in `filters`, `keys` and `details` must never be a user's text."""
 
-    `columns` gives the SQL for each name. That, and the keys of `filters`, must never be a user's text.
-    """
-    seen, runs = store.jobs_seen() or 0, store.table("runs")
-    for first in range(0, len(slices), _SLICES_AT_ONCE):
-        some = slices[first : first + _SLICES_AT_ONCE]
-        since, until = some[0].since, some[-1].until
-        ended = f"ended >= {since:d} AND ended < {until:d}"
-        overlapping = f"(ended >= {since:d} OR (ended IS NULL AND started > 0)) AND started < {until:d}"
+    def __init__(self, db: Database, cluster: str, filters: Mapping[str, str], *, whole_runs: bool) -> None:
+        self._db = db
+        self._whole_runs = whole_runs
+        self._filters = "".join(f" AND {column} = ?" for column in filters)
+        self._parameters = (cluster, *filters.values())
+        ((seen,),) = db.query("SELECT COALESCE(MAX(jobs_seen), 0) FROM clusters WHERE cluster = ?", (cluster,))
+        self._terms = {"seen": f"{seen:d}", "now": now_ms(), "whole": f"{whole_runs:d}", "runs": db.table("runs")}
+
+    def _chosen(self, since: int, until: int) -> str:
+        if self._whole_runs:
+            return f"cluster = ? AND ended >= {since:d} AND ended < {until:d}{self._filters}"
+        overlapping = f"(ended >= {since:d} OR (ended IS NULL AND started > 0))"
+        return f"cluster = ? AND {overlapping} AND (started < {until:d} OR ended < {until:d}){self._filters}"
+
+    def stretches(self, since: int, until: int) -> list[tuple[int, int]]:
+        """Return the parts of a period that have runs, to the day, so that a run of 1970 adds no empty decades."""
+        is_span = f"{{whole}} = 0 AND started > 0 AND started < {_LAST} AND {_IS_BILLABLE}"
+        first = f"CASE WHEN {is_span} THEN started ELSE {_STOPPED} END"
+        sql = f"SELECT {first} / {DAY_MS}, MAX({_STOPPED}) FROM {{runs}} WHERE {{chosen}} GROUP BY 1 ORDER BY 1"
+        merged: list[tuple[int, int]] = []
+        for day, last in self._db.query(sql.format(**self._terms, chosen=self._chosen(since, until)), self._parameters):
+            start, end = max(since, day * DAY_MS), min(until, last + 1)
+            if merged and start <= merged[-1][1]:
+                merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+            elif start < end:
+                merged.append((start, end))
+        return merged
+
+    def sums(self, slices: Sequence[Slice], keys: Sequence[str], details: Sequence[str]) -> Iterator[Summed]:
+        """Yield in the order of a report's rows: by date, then the largest first, and then by `keys`."""
+        columns = [f"by_{number}" for number in range(len(keys) + len(details))]
+        row = ["row_since", *columns[: len(keys)]]
+        sizes = [_CORE_S, "SUM(cpu_time)"]
+        if any(each.since != each.row_since for each in slices) or details:  # a row may then have several groups
+            sizes = [f"SUM({size}) OVER (PARTITION BY {', '.join(row)})" for size in sizes]
+        # Rounding keeps the noise of floating point from deciding between rows of one size.
+        size = f"ROUND(COALESCE({', '.join(sizes)}, 0) * 1000) DESC"
         sql = _SUMS.format(
-            definitions=", ".join(f"{sql} AS by_{name}" for name, sql in columns.items()),
-            columns=", ".join(f"by_{name}" for name in columns),
-            seen=f"{seen:d}",
-            whole=f"{whole_runs:d}",
-            fence=_FENCE,
-            runs=runs,
-            slices=", ".join(f"({each.since:d}, {each.until:d}, {each.opens_row:d})" for each in some),
-            period=ended if whole_runs else overlapping,
-            filters="".join(f" AND {column} = ?" for column in filters),
+            **self._terms,
+            definitions=", ".join(f"{sql} AS {name}" for name, sql in zip(columns, (*keys, *details), strict=True)),
+            columns=", ".join(columns),
+            slices=", ".join(f"({each.since:d}, {each.until:d}, {each.row_since:d})" for each in slices),
+            chosen=self._chosen(slices[0].since, slices[-1].until),
+            order=", ".join([size, *(f"COALESCE({key}, '') {self._db.bytewise}, {key} IS NULL" for key in row[1:])]),
         )
-        for row in store.query(sql, (store.cluster, *filters.values())):
-            values, sums = row[1 : 1 + len(columns)], row[1 + len(columns) :]
-            yield (
-                row[0],
-                dict(zip(columns, values, strict=True)),
-                RunSums(*(None if value is None else float(value) for value in sums)),
-            )
-
-
-def stored_span(store: Store) -> tuple[int, int] | None:
-    """Return the first and last moments that any run touches."""
-    sql = "SELECT MIN(CASE WHEN started > 0 THEN started ELSE ended END), MAX(COALESCE(ended, started)) FROM runs"
-    ((first, last),) = store.query(f"{sql} WHERE cluster = ?", (store.cluster,))
-    return None if first is None else (first, max(last, store.jobs_seen() or 0))
+        first_detail, first_sum = 2 + len(keys), 2 + len(columns)
+        for rows in self._db.stream(sql, self._parameters, _ROWS_AT_ONCE):
+            for each in rows:
+                sums = RunSums._make(each[first_sum:])
+                yield Summed(each[0], each[1], each[2:first_detail], each[first_detail:first_sum], sums)
 
 
 def explain_no_runs(store: Store) -> str:

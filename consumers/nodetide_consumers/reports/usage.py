@@ -1,17 +1,17 @@
 """The usage report: who held what for how long, how well it was used, and what it cost."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import tzinfo
-from typing import Any
+from operator import attrgetter
 
 import orjson
 
-from nodetide_consumers.reports.calendar import day_of, day_starts, parse_time
+from nodetide_consumers.model.arithmetic import highest, storable_total
+from nodetide_consumers.reports.calendar import END_OF_TIME, day_of, days_or_months, parse_time
 from nodetide_consumers.reports.prices import PriceList
-from nodetide_consumers.reports.query import RunSums, Slice, stored_span, sum_runs
+from nodetide_consumers.reports.query import RunQuery, RunSums, Slice, Summed
 from nodetide_consumers.store import Store
 from nodetide_consumers.store.database import DAY_MS, storable
 from nodetide_runtime.zones import find_zone
@@ -36,13 +36,14 @@ GROUPS: dict[str, dict[str, str]] = {
 }
 FIGURES = (
     "jobs", "jobs_not_started", "core_hours", "cpu_hours_used", "gpu_hours", "wait_mean_s", "wait_max_s",
-    "cpu_efficiency", "mem_efficiency", "wasted_core_hours", "cost", "unpriced_hours",
+    "cpu_efficiency", "mem_efficiency", "wasted_core_hours", "cost", "unpriced_hours", "jobs_left_out",
 )  # fmt: skip
 
-_PRICED_BY = {"rate_queue": "queue", "rate_qos": "qos", "rate_gpus": "gpus", "rate_models": "gpu_models"}
+_PRICED_BY = ("queue", "qos", "gpus", "gpu_models")
 _FILTERS = {"user": _USER, "account": "account", "partition": "queue", "qos": "qos"}
-_END_OF_TIME = 2**53
-_MOST_DAYS = 40 * 366
+_SLICES_AT_ONCE = 32
+# In a longer period, a query first finds the days that have runs.
+_LONG_PERIOD_MS = 2 * _SLICES_AT_ONCE * DAY_MS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +65,11 @@ class ReportRequest:
 class Report:
     keys: list[str]
     """The columns that name a row."""
-    rows: list[ReportRow]
-    """A figure that is unknown is left out of its row."""
+    rows: Generator[ReportRow, None, None]
+    """They are read from the store as they are needed, and it can do nothing else until they end or are closed.
+
+    A figure that is unknown is left out of its row.
+    """
 
 
 def usage_report(store: Store, request: ReportRequest, settings: ReportSettings) -> Report:
@@ -73,24 +77,24 @@ def usage_report(store: Store, request: ReportRequest, settings: ReportSettings)
     groups = _groups(request.by)
     zone = find_zone(request.timezone or settings.timezone)
     prices = PriceList(settings.rates, find_zone(settings.timezone))
-    columns = {name: sql for group in groups for name, sql in GROUPS[group].items()}
-    keys = [name for group in groups for name in GROUPS[group] or [group]]
-    filters = {sql: storable(value) for name, sql in _FILTERS.items() if (value := getattr(request, name)) is not None}
-    slices = _slices(store, request, groups, zone, prices.changes)
+    period = _period(request, zone)
+    names = [name for group in groups for name in GROUPS[group] or [group]]
     # SQL needs something to group by, even when a row is only a day.
-    columns |= _PRICED_BY if prices else {"cluster": "cluster"}
-    days = {each.since: day_of(each.since, zone).isoformat() for each in slices}
+    keys = {name: sql for group in groups for name, sql in GROUPS[group].items()} or GROUPS["cluster"]
+    filters = {sql: storable(value) for name, sql in _FILTERS.items() if (value := getattr(request, name)) is not None}
 
-    tallies: dict[tuple[str | None, ...], _Tally] = defaultdict(_Tally)
-    for since, values, sums in sum_runs(store, slices, columns, filters, whole_runs=request.whole_jobs):
-        values |= {"day": days[since], "month": days[since][:7]}
-        tally = tallies[tuple(values[name] for name in keys)]
-        tally.sums.append(sums)
-        if prices:
-            core_hours, gpu_hours = (sums.core_s or 0) / 3600, _gpu_hours_by_model(sums, values)
-            tally.costs.append(prices.cost(since, values["rate_queue"], values["rate_qos"], core_hours, gpu_hours))
-    rows = [_known({**dict(zip(keys, key, strict=True)), **tally.figures()}) for key, tally in tallies.items()]
-    return Report(keys, sorted(rows, key=lambda row: _order(row, keys)))
+    def rows() -> Generator[ReportRow, None, None]:
+        with store.reading() as db:
+            query = RunQuery(db, store.cluster, filters, whole_runs=request.whole_jobs)
+            for slices in _slices(_row_periods(query, period, groups, zone), prices.changes):
+                days = {each.row_since: day_of(each.row_since, zone).isoformat() for each in slices}
+                sums = query.sums(slices, list(keys.values()), _PRICED_BY if prices else ())
+                for (since, values), parts in itertools.groupby(sums, attrgetter("row_since", "keys")):
+                    named = dict(zip(keys, values, strict=True), day=days[since], month=days[since][:7])
+                    row = {name: named[name] for name in names} | _figures(list(parts), prices)
+                    yield {name: value for name, value in row.items() if value is not None}
+
+    return Report(names, rows())
 
 
 def _groups(by: Iterable[str]) -> list[str]:
@@ -101,69 +105,75 @@ def _groups(by: Iterable[str]) -> list[str]:
     return groups
 
 
-def _slices(
-    store: Store, request: ReportRequest, groups: list[str], zone: tzinfo | None, price_changes: set[int]
-) -> list[Slice]:
+def _period(request: ReportRequest, zone: tzinfo | None) -> tuple[int, int]:
     since = parse_time(request.since, zone, now_ms()) if request.since else 0
-    until = parse_time(request.until, zone, now_ms()) if request.until else _END_OF_TIME
+    until = parse_time(request.until, zone, now_ms()) if request.until else END_OF_TIME
     if since >= until:
         raise NodetideError(f"the period is empty: since ({request.since}) must come before until ({request.until})")
-    row_starts = {since}
-    if "day" in groups or "month" in groups:
-        if until - since > _MOST_DAYS * DAY_MS:
-            first, last = stored_span(store) or (since, since)
-            since, until = max(since, first), min(until, last + 1)
-        if until - since > _MOST_DAYS * DAY_MS:
-            raise NodetideError("the stored runs span over 40 years: give the period's start and end")
-        if since >= until:
-            return []
-        row_starts = {since, *day_starts(since, until, zone, first_of_month="day" not in groups)}
-    bounds = sorted(row_starts | {change for change in price_changes if since < change < until} | {until})
-    return [Slice(start, end, start in row_starts) for start, end in itertools.pairwise(bounds)]
+    return since, until
 
 
-def _gpu_hours_by_model(sums: RunSums, values: dict[str, Any]) -> dict[str | None, float]:
-    if not sums.gpu_s:
-        return {}
-    counts: dict[str | None, int] = orjson.loads(values["rate_models"] or "{}")
-    counts[None] = max(0, values["rate_gpus"] - sum(counts.values()))
-    return {model: sums.gpu_s / 3600 * count / sum(counts.values()) for model, count in counts.items()}
+def _row_periods(
+    query: RunQuery, period: tuple[int, int], groups: list[str], zone: tzinfo | None
+) -> list[tuple[int, int]]:
+    if "day" not in groups and "month" not in groups:
+        return [period]
+    since, until = period
+    stretches = query.stretches(since, until) if until - since > _LONG_PERIOD_MS else [period]
+    found = {each for stretch in stretches for each in days_or_months(*stretch, zone, months="day" not in groups)}
+    return [(max(since, start), min(until, end)) for start, end in sorted(found) if start < end]
 
 
-@dataclass
-class _Tally:
-    sums: list[RunSums] = field(default_factory=list)
-    costs: list[tuple[float, float]] = field(default_factory=list)
+def _slices(periods: Iterable[tuple[int, int]], price_changes: set[int]) -> Iterator[list[Slice]]:
+    """Yield the slices of each query. Those of one row stay together."""
+    slices: list[Slice] = []
+    for since, until in periods:
+        bounds = sorted({since, until, *(change for change in price_changes if since < change < until)})
+        slices += [Slice(start, end, since) for start, end in itertools.pairwise(bounds)]
+        if len(slices) >= _SLICES_AT_ONCE:
+            yield slices
+            slices = []
+    if slices:
+        yield slices
 
-    def figures(self) -> dict[str, float | None]:
-        total = RunSums(*(sum(filter(None, column)) for column in zip(*self.sums, strict=True)))
-        longest = [each.longest_wait_s for each in self.sums if each.longest_wait_s is not None]
-        return {
-            "jobs": int(total.jobs or 0),
-            "jobs_not_started": int(total.jobs_not_started or 0),
-            "core_hours": _ratio(total.core_s, 3600) if any(s.core_s is not None for s in self.sums) else None,
-            "cpu_hours_used": _ratio(total.cpu_s, 3600) if any(s.cpu_s is not None for s in self.sums) else None,
-            "gpu_hours": _ratio(total.gpu_s, 3600),
-            "wait_mean_s": _ratio(total.wait_s, total.waits),
-            "wait_max_s": max(longest, default=None),
-            "cpu_efficiency": _ratio(total.busy_core_s, total.measured_core_s),
-            "mem_efficiency": _ratio(total.peak_byte_s, total.measured_byte_s),
-            "wasted_core_hours": _ratio(total.wasted_core_s, 3600) if total.measured_core_s else None,
-            "cost": _ratio(sum(cost for cost, _ in self.costs), 1) if self.costs else None,
-            "unpriced_hours": _ratio(sum(hours for _, hours in self.costs), 1) if self.costs else None,
-        }
+
+def _cost(part: Summed, prices: PriceList) -> tuple[float, float]:
+    queue, qos, gpus, models = part.details
+    gpu_hours = {}
+    if part.sums.gpu_s:
+        counts: dict[str | None, int] = orjson.loads(models or "{}")
+        counts[None] = max(0, gpus - sum(counts.values()))
+        gpu_hours = {model: part.sums.gpu_s / 3600 * count / sum(counts.values()) for model, count in counts.items()}
+    return prices.cost(part.since, queue, qos, (part.sums.core_s or 0) / 3600, gpu_hours)
+
+
+def _added(parts: Sequence[RunSums]) -> RunSums:
+    if len(parts) == 1:
+        return parts[0]
+    sums = RunSums._make(map(storable_total, zip(*parts, strict=True)))
+    return sums._replace(longest_wait_s=highest(each.longest_wait_s for each in parts))
+
+
+def _figures(parts: Sequence[Summed], prices: PriceList) -> dict[str, float | None]:
+    sums = _added([part.sums for part in parts])
+    costs = [_cost(part, prices) for part in parts] if prices else []
+    return {
+        "jobs": int(sums.jobs or 0),
+        "jobs_not_started": int(sums.jobs_not_started or 0),
+        "core_hours": None if sums.core_s is None else _ratio(sums.core_s, 3600),
+        "cpu_hours_used": None if sums.cpu_s is None else _ratio(sums.cpu_s, 3600),
+        "gpu_hours": _ratio(sums.gpu_s, 3600),
+        "wait_mean_s": _ratio(sums.wait_s, sums.waits),
+        "wait_max_s": None if sums.longest_wait_s is None else float(sums.longest_wait_s),
+        "cpu_efficiency": _ratio(sums.busy_core_s, sums.measured_core_s),
+        "mem_efficiency": _ratio(sums.peak_byte_s, sums.measured_byte_s),
+        "wasted_core_hours": _ratio(sums.wasted_core_s, 3600) if sums.measured_core_s else None,
+        "cost": _ratio(sum(cost for cost, _ in costs), 1) if costs else None,
+        "unpriced_hours": _ratio(sum(hours for _, hours in costs), 1) if costs else None,
+        "jobs_left_out": int(sums.jobs_left_out or 0) or None,
+    }
 
 
 def _ratio(part: float | None, whole: float | None) -> float | None:
     # Nine places keep a second of one core, and hide the noise of floating point.
     return round((part or 0) / whole, 9) if whole else None
-
-
-def _known(row: dict[str, Any]) -> ReportRow:
-    return {name: value for name, value in row.items() if value is not None}
-
-
-def _order(row: ReportRow, keys: list[str]) -> tuple[object, ...]:
-    """By date, and then the largest first."""
-    size = float(row.get("core_hours", row.get("cpu_hours_used", 0)))
-    return row.get("day", row.get("month", "")), -size, *(row.get(key, "") for key in keys)
