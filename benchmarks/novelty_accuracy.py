@@ -1,9 +1,9 @@
-"""Score the novelty detector on labelled series, and choose its settings by cross-validation.
+"""Score the novelty detector on labelled series, and show how much its settings matter.
 
 Usage: python -m benchmarks.novelty_accuracy [DATA] [--quick]
 
-DATA holds `nab/` and `smd/`, each with its series and a `labels.json` of anomaly windows (see docs/novelty.md).
-Scores do not depend on the machine.
+DATA holds `nab/`, `nab-more/` and `smd/`, each with its series and a `labels.json` of anomaly windows (see
+docs/novelty.md). Scores do not depend on the machine.
 """
 
 from __future__ import annotations
@@ -11,18 +11,14 @@ from __future__ import annotations
 import argparse
 import gzip
 import json
-import random
-import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from benchmarks.novelty_score import Span, Tally, locate, score_series
 from nodetide_consumers.detect.novelty.detector import DEFAULT_TUNING, NoveltyDetector, Tuning
 from nodetide_consumers.detect.novelty.series import read_series
 
-GRID = [Tuning(*values) for values in product((0.1, 0.2, 0.3, 0.4), (512, 1024, 2048), (16, 32, 64))]
 SMD_COLUMNS = ("cpu_r", "load_1", "mem_u", "mem_u_e")
 
 
@@ -44,7 +40,7 @@ class Labelled:
 
 def load(folder: Path, columns: Iterable[str] = ("value",), seconds_per_tick: int = 1) -> list[Labelled]:
     loaded = []
-    for name, windows in json.loads((folder / "labels.json").read_text()).items():
+    for name, windows in sorted(json.loads((folder / "labels.json").read_text()).items()):
         content = (folder / name).read_bytes()
         lines = (gzip.decompress(content) if name.endswith(".gz") else content).decode().splitlines()
         series = [list(read_series(lines, column)) for column in columns]
@@ -57,32 +53,15 @@ def total(tallies: Iterable[Tally]) -> Tally:
     return sum(tallies, Tally())
 
 
-def best_on(table: dict[Tuning, list[Tally]], training: set[int]) -> Tuning:
-    return max(table, key=lambda tuning: sum(table[tuning][index].raw for index in training))
+def set_aside(series: list[Labelled], every: int) -> tuple[list[Labelled], list[Labelled]]:
+    """Split series, in the order of their names, into those that the design was chosen on and those held out."""
+    return [each for index, each in enumerate(series) if index % every != 1], series[1::every]
 
 
-def cross_validate(table: dict[Tuning, list[Tally]], folds: list[list[int]]) -> Tally:
-    """Score each fold of series with the settings that did best on all the others."""
-    everything = {index for fold in folds for index in fold}
-    return total(table[best_on(table, everything - set(fold))][index] for fold in folds for index in fold)
-
-
-def show(label: str, tally: Tally) -> None:
+def show(label: str, series: list[Labelled], tuning: Tuning = DEFAULT_TUNING) -> None:
+    tally = total(each.score(tuning) for each in series)
     found = f"{tally.detected} of {tally.windows} windows, {tally.false_alarms} false alarms"
-    print(f"{label:<44}{tally.normalised():5.1f}  ({found})")
-
-
-def show_choice(nab: list[Labelled]) -> None:
-    table = {tuning: [series.score(tuning) for series in nab] for tuning in GRID}
-    indices = list(range(len(nab)))
-    show("NAB, each series left out in turn", cross_validate(table, [[index] for index in indices]))
-    shuffles = [random.Random(seed).sample(indices, len(indices)) for seed in range(200)]
-    scores = [cross_validate(table, [order[fold::3] for fold in range(3)]).normalised() for order in shuffles]
-    deciles = statistics.quantiles(scores, n=10)
-    print(f"{'NAB, 3 folds, median of 200 shuffles':<44}{deciles[4]:5.1f}  (80% in {deciles[0]:.1f}-{deciles[8]:.1f})")
-    grid = sorted(total(tallies).normalised() for tallies in table.values())
-    print(f"{'NAB, median of the grid':<44}{statistics.median(grid):5.1f}  ({grid[0]:.1f}-{grid[-1]:.1f})")
-    print(f"Best on all series: {best_on(table, set(indices))}\nShipped:            {DEFAULT_TUNING}")
+    print(f"{label:<44}{tally.normalised():5.1f}  ({len(series)} series, {found})")
 
 
 def main() -> None:
@@ -90,18 +69,25 @@ def main() -> None:
     parser.add_argument("data", nargs="?", type=Path, default=Path("../shared/anomaly"))
     parser.add_argument("--quick", action="store_true", help="score the shipped settings only")
     arguments = parser.parse_args()
-    if not (arguments.data / "nab").is_dir():
-        parser.error(f"there is no {arguments.data / 'nab'}: docs/novelty.md says where the data comes from")
+    for folder in ("nab", "nab-more", "smd"):
+        if not (arguments.data / folder).is_dir():
+            parser.error(f"there is no {arguments.data / folder}: docs/novelty.md says where the data comes from")
     nab = load(arguments.data / "nab")
-    show("NAB, shipped settings", total(series.score(DEFAULT_TUNING) for series in nab))
-    if not arguments.quick:
-        show_choice(nab)
+    more, more_held_out = set_aside(load(arguments.data / "nab-more"), every=3)
     # SMD's timestamps are row numbers, one a minute.
-    smd = load(arguments.data / "smd", SMD_COLUMNS, seconds_per_tick=60)
-    show("SMD, shipped settings, any of four columns", total(machine.score(DEFAULT_TUNING) for machine in smd))
-    for index, name in enumerate(SMD_COLUMNS):
-        alone = (Labelled([machine.columns[index]], machine.spans) for machine in smd)
-        show(f"SMD, {name} alone", total(machine.score(DEFAULT_TUNING) for machine in alone))
+    smd, smd_held_out = set_aside(load(arguments.data / "smd", SMD_COLUMNS, seconds_per_tick=60), every=2)
+    show("nab-more, held out", more_held_out)
+    show("smd, held out", smd_held_out)
+    show("nab, used in the design", nab)
+    show("nab-more, used in the design", more)
+    show("smd, used in the design", smd)
+    if arguments.quick:
+        return
+    show("All of NAB that was used in the design", nab + more)
+    for setting in fields(Tuning):
+        shipped = getattr(DEFAULT_TUNING, setting.name)
+        for value in (type(shipped)(shipped / 2), shipped * 2):
+            show(f"  with {setting.name} = {value}", nab + more, replace(DEFAULT_TUNING, **{setting.name: value}))
 
 
 if __name__ == "__main__":

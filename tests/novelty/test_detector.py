@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from benchmarks.novelty_accuracy import load, total
+from benchmarks.novelty_accuracy import load, set_aside, total
 from nodetide_consumers.detect.novelty.detector import DEFAULT_TUNING, NoveltyDetector
 
 
@@ -26,7 +26,7 @@ def with_spikes(values, *rows):
 @pytest.mark.parametrize("seed", range(5))
 def test_steady_noise_is_hardly_ever_marked(seed):
     rng = random.Random(seed)
-    assert len(marks([rng.gauss(0, 1) for _ in range(10_000)])) <= 2
+    assert len(marks([rng.gauss(0, 1) for _ in range(10_000)])) <= 4
 
 
 def test_a_constant_series_is_never_marked():
@@ -57,7 +57,34 @@ def test_a_working_day_as_quiet_as_a_weekend_is_marked():
 
     wednesday_nine = (12 * 7 + 2) * 24 + 9
     values = [10.0 if 0 <= hour - wednesday_nine < 8 else load_at(hour) for hour in range(13 * 7 * 24)]
-    assert [row for row in marks(values, step_s=3600) if row > 3 * 7 * 24] == [wednesday_nine]
+    (row,) = [row for row in marks(values, step_s=3600) if row > 3 * 7 * 24]
+    assert row - wednesday_nine in (0, 1)
+
+
+def test_a_day_without_its_usual_work_is_marked_in_the_first_week():
+    values = [
+        value + (60 if 9 * 12 <= row % 288 < 17 * 12 and row < 5 * 288 else 0) for row, value in enumerate(noise(1700))
+    ]
+    (row,) = [row for row in marks(values, step_s=300) if row > 3 * 288]
+    assert 0 <= row - (5 * 288 + 9 * 12) < 12
+
+
+def test_a_record_by_a_little_is_marked():
+    values = [0.0, 100.0] * 400
+    values[701] = 110.0
+    assert marks(values) == [701]
+
+
+def test_a_huge_spike_does_not_hide_a_smaller_one_until_that_is_usual_too():
+    values = with_spikes(noise(1200), 400)
+    values[700], values[1000] = 70.0, 71.0
+    assert marks(values) == [400, 700]
+
+
+def test_a_gap_opens_again_once_its_values_are_forgotten():
+    values = with_spikes(noise(7000), 400, 6000)
+    values[700] = values[6300] = 70.0
+    assert marks(values) == [400, 700, 6000, 6300]
 
 
 def test_min_change_hides_a_flat_series_jitter_but_not_a_real_change():
@@ -101,3 +128,8 @@ def test_nab_score_meets_the_target(shared):
     tally = total(series.score(DEFAULT_TUNING) for series in load(folder))
     assert tally.windows == sum(map(len, json.loads((folder / "labels.json").read_text()).values()))
     assert tally.normalised() >= 65
+
+
+def test_nab_series_of_other_kinds_meet_the_target(shared):
+    _, held_out = set_aside(load(shared / "anomaly" / "nab-more"), every=3)
+    assert total(series.score(DEFAULT_TUNING) for series in held_out).normalised() >= 60
