@@ -9,6 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from nodetide_runtime.settings import load_settings
 from nodetide_runtime.transport.kafka.topics import create_topics
+from tests.services.processes import wait_until
 
 
 def settings_for(brokers, cluster, **others):
@@ -52,6 +53,19 @@ class Tap:
                 extra = {"appended": message.timestamp()[1], "key": message.key()}
                 with contextlib.suppress(ValueError, TypeError, RecursionError):
                     self._seen.append(json.loads(message.value()) | extra)
+        return self._seen
+
+    def read_to_end(self):
+        """Return all that the topic holds now."""
+        ends = {each.partition: self._consumer.get_watermark_offsets(each, 60) for each in self._consumer.assignment()}
+        wanted = {number: high for number, (low, high) in ends.items() if high > low}
+
+        def is_read():
+            self.read()
+            at = self._consumer.position(self._consumer.assignment())
+            return all(each.offset >= wanted[each.partition] for each in at if each.partition in wanted)
+
+        wait_until(is_read, what="the end of the topic")
         return self._seen
 
 

@@ -10,7 +10,7 @@ from itertools import count
 import httpx
 import pytest
 
-from benchmarks.faults_rig import Agent
+from benchmarks.faults.agent import Agent
 from nodetide_agent.node.delivery import disk
 from nodetide_agent.node.delivery.connection import Connection
 from nodetide_agent.node.delivery.delivery_thread import DeliveryThread

@@ -1,11 +1,14 @@
-"""The database holds every sample that was taken, once, whatever happens on the way."""
+"""The database holds every sample that was taken and every run that ended, once, whatever happens on the way."""
 
 import pytest
 from confluent_kafka import murmur2
 from confluent_kafka.admin import AdminClient
 
-from benchmarks.faults import kill_agent_in_outage, plan_faults, run_faults
-from benchmarks.faults_rig import Rig
+from benchmarks.faults.audit import take_audit
+from benchmarks.faults.database import SqliteFile
+from benchmarks.faults.kinds import kill_agent_in_outage
+from benchmarks.faults.plan import plan_faults, run_faults
+from benchmarks.faults.rig import Rig
 from tests.services.kafka import KafkaCluster
 
 
@@ -15,6 +18,7 @@ def test_every_sample_is_stored_once_through_every_kind_of_fault(store):
 
     assert (audit.lost, audit.repeated, audit.invented, audit.miscounts) == ([], [], [], [])
     assert audit.taken > audit.harmed == audit.counted_by_agents > 0
+    assert audit.runs > 10
 
 
 @pytest.mark.full
@@ -27,7 +31,11 @@ def test_the_audit_fails_when_the_spool_is_disabled():
 
 @pytest.mark.full
 def test_three_brokers_lose_one_under_load_and_nothing_is_lost(tmp_path):
-    with KafkaCluster(tmp_path / "kafka", brokers=3) as kafka, Rig(tmp_path, kafka) as rig:
+    with (
+        KafkaCluster(tmp_path / "kafka", brokers=3) as kafka,
+        SqliteFile(tmp_path) as database,
+        Rig(tmp_path, kafka, database) as rig,
+    ):
         rig.start(agents=6)
         flags = ["--kafka", kafka.address, "--cluster", "sim-load"]
         assert "replicas: 3" in rig.commands.run("topics", *flags, check=True).stdout
@@ -39,7 +47,7 @@ def test_three_brokers_lose_one_under_load_and_nothing_is_lost(tmp_path):
         leader = metadata.topics[f"nodetide.{rig.cluster}.samples"].partitions[murmur2(b"n0", 12)].leader
         kafka.brokers[leader - 1].kill()
         rig.agents[0].wait_for_samples(3)
-        audit = rig.audit()
+        audit = take_audit(rig)
 
         assert load.running
         assert (audit.lost, audit.repeated, audit.invented, audit.miscounts) == ([], [], [], [])

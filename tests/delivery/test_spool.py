@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.faults_rig import fill_disk, small_disk
+from benchmarks.faults.disks import fill_disk, small_disk
 from nodetide_agent.node.delivery.disk import SpoolInUse
 from nodetide_agent.node.delivery.entry import SpoolEntry, seconds_since_boot, this_boot, unpack_records
 from nodetide_agent.node.delivery.progress import SpoolProgress

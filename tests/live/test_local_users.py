@@ -8,7 +8,11 @@ import subprocess
 
 import pytest
 
-from nodetide_consumers.serve.local_users import owner_of_client
+from nodetide.commands import lrms_info
+from nodetide_consumers.serve import access
+from nodetide_consumers.serve.local_users import LocalUser, owner_of_client
+from nodetide_schemas.scheduler import Job
+from nodetide_schemas.settings import Settings
 from tests.live.examples import part, sample
 from tests.live.serving import example_live, serving
 from tests.services.processes import Unavailable, find_program, free_port, open_directory
@@ -134,3 +138,11 @@ def test_with_credentials_any_name_is_answered_and_a_local_user_needs_them_too()
         headers = {"Host": "alias.example", "Authorization": "Bearer a-long-test-token"}
         assert client.get("/api/v1/jobs", headers=headers).status_code == 200
         assert client.get("/api/v1/jobs").status_code == 401
+
+
+def test_lrms_info_says_when_the_server_hides_the_jobs_that_it_asks_about(monkeypatch, caplog):
+    monkeypatch.setattr(access, "local_user", lambda _: LocalUser(1, "daemon"))
+    with serving(live()) as client:
+        settings = Settings(cluster="hpc", server=str(client.base_url))
+        assert lrms_info._measure(settings, [Job(id="0", user="ana", state="running")]) == {}
+    assert "hides other users' jobs from daemon" in caplog.text

@@ -11,7 +11,7 @@ import psycopg
 from tests.services.processes import Process, Service, find_program, free_port, run_checked, unprivileged, wait_until
 
 
-def _program(name):
+def postgres_program(name):
     # Debian keeps the server's programs off PATH, in one folder per version.
     return find_program(name, "postgresql", also_in=sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
 
@@ -53,9 +53,11 @@ class Postgres(Service):
         data = self.directory / "data"
         if not data.exists():
             options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
-            run_checked([_program("initdb"), *options, data], **owner)
+            run_checked([postgres_program("initdb"), *options, data], **owner)
         settings = [f"--{name}={value}" for name, value in self._settings.items()]
-        self.process = Process([_program("postgres"), "-D", data, *settings], self.directory / "server.log", **owner)
+        self.process = Process(
+            [postgres_program("postgres"), "-D", data, *settings], self.directory / "server.log", **owner
+        )
         self.process.wait_until(lambda: self._execute("SELECT 1"), what="a connection", ignore=psycopg.OperationalError)
 
     def stop(self):

@@ -1,6 +1,6 @@
 """A record of every sample taken, kept apart from the spool and from all code that delivers.
 
-`python -m benchmarks.faults_ledger LEDGER agent ...` is the real `nodetide agent ...`, except that each sample is
+`python -m benchmarks.faults.ledger LEDGER agent ...` is the real `nodetide agent ...`, except that each sample is
 also noted in the file LEDGER as it leaves the sampler.
 """
 

@@ -1,27 +1,25 @@
-"""Inflicts 200 seeded faults on real agents, sinks, Kafka and a database, then audits the database against a ledger.
+"""Each kind of fault."""
 
-Each target has its own thread, so faults on different targets overlap. The seed fixes the faults and their order.
-"""
-
-import argparse
 import contextlib
 import os
 import random
-import sys
+import re
 import time
-from collections import Counter, defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from benchmarks.faults_rig import PATIENCE_S, Agent, Audit, Rig, fill_disk, marks_in
+from benchmarks.faults.agent import PATIENCE_S, Agent, marks_in
+from benchmarks.faults.database import PostgresDatabase
+from benchmarks.faults.disks import fill_disk
+from benchmarks.faults.new_topics import recreate_topics
+from benchmarks.faults.rig import Rig
 from tests.delivery.helpers import sample_json
-from tests.services.kafka import KafkaCluster
-from tests.services.postgres import Postgres
-from tests.services.processes import open_directory
+from tests.services.processes import wait_until
 
 AGENTS = 3
 TINY_SPOOL_BYTES = 1500
+ALL = "all"
+_FULL_DISK = re.compile("No space left|disk is full")
 
 FaultAction = Callable[[Rig, random.Random, Any], None]
 """Inflicts one fault. The last argument is the agent to harm, or else the name of the target."""
@@ -126,10 +124,41 @@ def freeze_broker(rig: Rig, rng: random.Random, _: object) -> None:
 
 
 def kill_database(rig: Rig, rng: random.Random, _: object) -> None:
-    assert rig.database is not None
-    rig.database.kill()
+    assert isinstance(rig.database, PostgresDatabase)
+    rig.database.server.kill()
     time.sleep(rng.uniform(1, 5))
-    rig.database.start()
+    rig.database.server.start()
+
+
+def restore_backup(rig: Rig, rng: random.Random, _: object) -> None:
+    rig.database.back_up()
+    time.sleep(rng.uniform(3, 8))
+    rig.database.restore()
+
+
+def fill_database_disk(rig: Rig, rng: random.Random, _: object) -> None:
+    def complaints() -> int:
+        return sum(len(_FULL_DISK.findall(each.output())) for each in rig.commands.processes if "sink" in each.command)
+
+    def has_met_a_full_disk() -> bool:
+        fill_disk(rig.database.disk)
+        return complaints() > before
+
+    before = complaints()
+    # A database may have room enough inside the files that it already has.
+    with contextlib.suppress(AssertionError):
+        wait_until(has_met_a_full_disk, 15)
+        rig.full_disks_met += 1
+    time.sleep(rng.uniform(0, 3))
+    os.unlink(rig.database.disk / "filler")
+    rig.database.recover()
+
+
+def kill_poller(rig: Rig, rng: random.Random, _: object) -> None:
+    assert rig.poller.running, rig.poller.output()
+    rig.poller.kill()
+    time.sleep(rng.uniform(0, 4))
+    rig.start_poller()
 
 
 def inject_junk(rig: Rig, rng: random.Random, _: object) -> None:
@@ -147,7 +176,7 @@ def inject_junk(rig: Rig, rng: random.Random, _: object) -> None:
         rig.inject(node.encode(), value)
 
 
-# Fault: (target, weight).
+# Fault: (target, weight). A fault whose target is ALL has the rig to itself.
 FAULTS: dict[FaultAction, tuple[str, float]] = {
     kill_agent: ("agent", 8),
     kill_agent_in_outage: ("agent", 4),
@@ -159,84 +188,9 @@ FAULTS: dict[FaultAction, tuple[str, float]] = {
     kill_broker: ("broker", 1.3),
     freeze_broker: ("broker", 1.7),
     kill_database: ("database", 3),
+    restore_backup: ("database", 2),
+    fill_database_disk: ("database", 1),
+    kill_poller: ("poller", 3),
+    recreate_topics: (ALL, 0.6),
     inject_junk: ("junk", 4),
 }
-
-
-def plan_faults(seed: int, count: int, with_database: bool) -> list[FaultAction]:
-    """Return every kind of fault once, and then as many more as make up `count`."""
-    rng = random.Random(seed)
-    kinds = [fault for fault in FAULTS if with_database or fault is not kill_database]
-    plan = kinds + rng.choices(kinds, [FAULTS[fault][1] for fault in kinds], k=max(0, count - len(kinds)))
-    rng.shuffle(plan)
-    return plan
-
-
-def inflict(rig: Rig, plan: list[FaultAction], seed: int, seconds: float) -> None:
-    """Spread each target's faults over about `seconds`."""
-    agents = rig.agents[:]
-    lanes = defaultdict(list)
-    on_agents = 0
-    for fault in plan:
-        target = FAULTS[fault][0]
-        on_agents += target == "agent"
-        lanes[agents[on_agents % len(agents)] if target == "agent" else target].append(fault)
-
-    def run_lane(number: int, target: Agent | str) -> None:
-        rng = random.Random(f"{seed}/{number}")
-        start = time.monotonic()
-        for position, fault in enumerate(lanes[target]):
-            due = start + seconds * (position + rng.uniform(0, 0.7)) / len(lanes[target])
-            time.sleep(max(0.0, due - time.monotonic()))
-            fault(rig, rng, target)
-
-    with ThreadPoolExecutor(len(lanes)) as pool:
-        list(pool.map(run_lane, range(len(lanes)), lanes))
-
-
-def run_faults(
-    store: str, plan: list[FaultAction], seed: int, seconds: float, agent_env: dict[str, str] | None = None
-) -> Audit:
-    """Return the audit of one run. `store` is `sqlite`, or `postgres` for two sinks and a database server."""
-    with contextlib.ExitStack() as stack:
-        directory = stack.enter_context(open_directory("faults"))
-        kafka = stack.enter_context(KafkaCluster(directory / "kafka"))
-        database = stack.enter_context(Postgres(directory)) if store == "postgres" else None
-        rig = stack.enter_context(Rig(directory, kafka, database, agent_env))
-        passed = False
-        try:
-            rig.start(AGENTS)
-            inflict(rig, plan, seed, seconds)
-            audit = rig.audit()
-            passed = audit.passed
-        finally:
-            if not passed:
-                print(rig.commands.transcript(), file=sys.stderr)
-        return audit
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="inflict each kind of fault once")
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="postgres")
-    parser.add_argument("--faults", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--no-spool", action="store_true", help="turn the spool's disk off, to see the audit fail")
-    options = parser.parse_args()
-    plan = plan_faults(options.seed, 0 if options.quick else options.faults, options.store == "postgres")
-    if options.no_spool:
-        plan = [fault for fault in plan if fault not in (fill_spool_disk, overflow_spool)]
-    agent_env = {"NODETIDE_AGENT_SPOOL_MIB": "0"} if options.no_spool else None
-    audit = run_faults(options.store, plan, options.seed, 1.8 * len(plan), agent_env)
-    kinds = ", ".join(f"{name} {count}" for name, count in Counter(fault.__name__ for fault in plan).most_common())
-    print(f"{len(plan)} faults on {options.store}, seed {options.seed}: {kinds}")
-    print(f"samples taken: {audit.taken}; junk messages: {audit.junk}")
-    print(f"damaged or pushed past a cap: {audit.harmed}; drops counted by the agents: {audit.counted_by_agents}")
-    for name in ("lost", "repeated", "invented", "miscounts"):
-        found = getattr(audit, name)
-        print(f"{name}: {len(found)}", *found[:10])
-    sys.exit(0 if audit.passed else 1)
-
-
-if __name__ == "__main__":
-    main()
