@@ -1,6 +1,12 @@
 """`nodetide import`: store the finished jobs in saved accounting."""
 
+import os
+import sys
+from contextlib import closing
+
 import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from nodetide._options import cluster_option, command_settings, config_option, store_option
 from nodetide._store import store_of
@@ -38,7 +44,8 @@ def command(
     with store_of(settings, read_only=False) as history:
         for path in files:
             try:
-                complete &= _import_file(history, path, read_saved(path, timezone), any_cluster)
+                with closing(_read_file(path, timezone)) as saved:
+                    complete &= _import_file(history, path, saved, any_cluster)
             except NodetideError as error:
                 complete = False
                 click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
@@ -46,9 +53,23 @@ def command(
         raise SystemExit(1)
 
 
+def _progress_bar() -> Progress:
+    """It is drawn only on a terminal, and removed when it is done."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    return Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+
+def _read_file(path: str, timezone: str | None) -> SavedFile:
+    """Read it all before any is stored, since even its last line may show that it must be refused."""
+    with _progress_bar() as bar:
+        size = os.path.getsize(path) if os.path.isfile(path) else None
+        task = bar.add_task(printable(f"Reading {path}"), total=size)
+        return read_saved(path, timezone, progress=lambda done: bar.update(task, completed=done))
+
+
 def _import_file(history: Store, path: str, saved: SavedFile, any_cluster: bool) -> bool:
     """Return whether every row and value could be read."""
-    others = [name for name in saved.clusters if name.lower() != history.cluster.lower()]
+    others = [name for name in sorted(saved.clusters) if name.lower() != history.cluster.lower()]
     if others and not any_cluster:
         cure = f"give --cluster {others[0]}, or" if len(saved.clusters) == 1 else "save one file for each, or give"
         raise NodetideError(
@@ -57,13 +78,15 @@ def _import_file(history: Store, path: str, saved: SavedFile, any_cluster: bool)
         )
     for complaint in saved.complaints[:_COMPLAINTS_SHOWN]:
         click.echo(printable(f"{path}, {complaint}"), err=True)
-    new, known, unfinished, undated = import_runs(history, saved.scheduler, saved.records)
+    with _progress_bar() as bar:
+        records = bar.track(saved, saved.record_count, description=printable(f"Storing {path}"))
+        new, known, unfinished, undated = import_runs(history, saved.scheduler, records)
     if undated:
         cure = "save the End column too, or for LSF set LSB_DISPLAY_YEAR=Y"
         click.echo(printable(f"{path}: {undated:,} finished jobs have no end time, and are left out: {cure}"), err=True)
-    if not (new or known or unfinished or undated or saved.bad_rows) and saved.records:
+    if not (new or known or unfinished or undated or saved.bad_rows) and saved.record_count:
         raise NodetideError(f"{path} ({saved.description}) holds no jobs; `nodetide inspect` shows what it does hold")
-    counts = {"already stored": known, "not finished, left out": unfinished, "unreadable": len(saved.bad_rows)}
+    counts = {"already stored": known, "not finished, left out": unfinished, "unreadable": saved.bad_row_count}
     rest = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
     click.echo(printable(f"{path}: {new:,} new runs in cluster {history.cluster}{rest}"))
     return not (saved.complaints or undated)

@@ -1,4 +1,5 @@
 import sys
+from contextlib import closing
 
 import click
 
@@ -17,14 +18,14 @@ def command(file: str, timezone: str | None) -> None:
     The format is recognised, gzip included, and FILE may be - for standard input. Rows and values that cannot be
     read are reported by line, and the rest is still printed.
     """
-    saved = read_saved(file, timezone)
-    sys.stdout.buffer.writelines(encode(record) + b"\n" for record in saved.records)
+    with closing(read_saved(file, timezone)) as saved:
+        sys.stdout.buffer.writelines(encode(record) + b"\n" for record in saved)
     sys.stdout.buffer.flush()
     for complaint in saved.complaints:
         click.echo(printable(f"{file}, {complaint}"), err=True)
-    if not saved.by_cluster and not saved.bad_rows:
+    if not saved.record_count and not saved.bad_rows:
         click.echo(f"{file} was read as {saved.description}, and holds no node, queue or job", err=True)
     if saved.bad_rows:
-        raise NodetideError(f"{len(saved.bad_rows):,} of the rows in {file} could not be read")
+        raise NodetideError(f"{saved.bad_row_count:,} of the rows in {file} could not be read")
     if saved.lost_values:
         raise NodetideError(f"some values in {file} could not be read")

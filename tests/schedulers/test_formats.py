@@ -55,7 +55,8 @@ def test_a_copied_listing_loses_no_value(read, name, damage):
     clean = read_saved(DATA / name, "UTC")
 
     assert clean.records
-    assert read(damage((DATA / name).read_text())) == clean
+    copied = read(damage((DATA / name).read_text()))
+    assert (copied, copied.records) == (clean, clean.records)
 
 
 def test_one_users_environment_does_not_spoil_pbs_json(read):

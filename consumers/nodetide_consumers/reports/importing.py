@@ -1,12 +1,13 @@
 """Stores the finished runs that a file held."""
 
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodetide_consumers.store import Store
 from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job
 
-_RUNS_AT_ONCE = 20_000
+_RUNS_AT_ONCE = 5000
 _UNFINISHED = ACTIVE_STATES | {"pending", "unknown"}
 
 
@@ -19,13 +20,17 @@ class Imported(NamedTuple):
 
 
 def import_runs(store: Store, scheduler: str, records: Iterable[object]) -> Imported:
-    jobs = [record for record in records if isinstance(record, Job)]
-    # Dated at its own end, a run from a file never replaces the fuller record that a poller read later.
-    runs = [
-        FinishedRun(v=1, cluster=store.cluster, scheduler=scheduler, ts=job.end, job=job)
-        for job in jobs
-        if job.end is not None
-    ]
-    new = sum(store.write_runs(runs[first : first + _RUNS_AT_ONCE]) for first in range(0, len(runs), _RUNS_AT_ONCE))
-    unfinished = sum(job.end is None and job.state in _UNFINISHED for job in jobs)
-    return Imported(new, len(runs) - new, unfinished, len(jobs) - len(runs) - unfinished)
+    jobs = (record for record in records if isinstance(record, Job))
+    new = ended = unfinished = undated = 0
+    while batch := list(itertools.islice(jobs, _RUNS_AT_ONCE)):
+        # Dated at its own end, a run from a file never replaces the fuller record that a poller read later.
+        runs = [
+            FinishedRun(v=1, cluster=store.cluster, scheduler=scheduler, ts=job.end, job=job)
+            for job in batch
+            if job.end is not None
+        ]
+        new += store.write_runs(runs) if runs else 0
+        ended += len(runs)
+        unfinished += sum(job.end is None and job.state in _UNFINISHED for job in batch)
+        undated += sum(job.end is None and job.state not in _UNFINISHED for job in batch)
+    return Imported(new, ended - new, unfinished, undated)

@@ -1,6 +1,6 @@
 """What the reader of one kind of saved file provides."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import tzinfo
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class BadRow(NamedTuple):
 
 
 class ClusterNamed(NamedTuple):
-    """The file says that the records after this belong to that cluster."""
+    """The file says that some of its records belong to that cluster."""
 
     name: str
 
@@ -42,3 +42,23 @@ class SavedFormat(NamedTuple):
     """
     is_listing: bool = False
     """It prints a name before each value, and its reader passes over lines and words in which it finds none."""
+
+
+class StreamedFormat(NamedTuple):
+    """A SavedFormat that may hold years of accounting, and so is never held whole."""
+
+    description: str
+    scheduler: str
+    recognise: Callable[[str], bool]
+    read: Callable[[Iterable[str], tzinfo | None], Iterable[SavedRecord | BadRow | ClusterNamed]]
+    """Given the text in pieces, which may end anywhere."""
+    is_listing: bool = False
+
+
+def lines_of(pieces: Iterable[str]) -> Iterator[str]:
+    """Give what splitting the whole text at each line break would."""
+    rest = ""
+    for piece in pieces:
+        *whole, rest = (rest + piece).split("\n")
+        yield from whole
+    yield rest

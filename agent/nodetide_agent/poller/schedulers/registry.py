@@ -2,7 +2,7 @@
 
 from nodetide_agent.poller.schedulers.backend import Backend
 from nodetide_agent.poller.schedulers.fork.backend import ForkBackend
-from nodetide_agent.poller.schedulers.formats import SavedFormat
+from nodetide_agent.poller.schedulers.formats import SavedFormat, StreamedFormat
 from nodetide_agent.poller.schedulers.gridengine.backend import GridEngineBackend
 from nodetide_agent.poller.schedulers.gridengine.saved import GRIDENGINE_FORMATS
 from nodetide_agent.poller.schedulers.htcondor.backend import HtcondorBackend
@@ -24,7 +24,7 @@ BACKENDS: dict[str, type[Backend]] = {
 }
 """By the name that `poll.scheduler` takes. When that is unset, the first to be detected is used."""
 
-SAVED_FORMATS: tuple[SavedFormat, ...] = (
+SAVED_FORMATS: tuple[SavedFormat | StreamedFormat, ...] = (
     *PBS_FORMATS,
     *GRIDENGINE_FORMATS,
     *LSF_FORMATS,

@@ -2,40 +2,80 @@
 
 import gzip
 import io
+import itertools
 import os
 import re
 import sys
 import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from itertools import groupby
+from datetime import tzinfo
 
 from nodetide_agent.poller.schedulers.bounds import within_bounds
+from nodetide_agent.poller.schedulers.common.spill import Spill
 from nodetide_agent.poller.schedulers.errors import SchedulerError
-from nodetide_agent.poller.schedulers.formats import HEAD_CHARACTERS, BadRow, ClusterNamed, SavedFormat, SavedRecord
-from nodetide_agent.poller.schedulers.losses import LostValues, counting
+from nodetide_agent.poller.schedulers.formats import (
+    HEAD_CHARACTERS,
+    BadRow,
+    ClusterNamed,
+    SavedFormat,
+    SavedRecord,
+    StreamedFormat,
+)
+from nodetide_agent.poller.schedulers.losses import Losses, LostValues, counting
 from nodetide_agent.poller.schedulers.registry import SAVED_FORMATS
 from nodetide_runtime.zones import find_zone
 from nodetide_schemas.errors import NodetideError
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_PIECE_CHARACTERS = 4 * HEAD_CHARACTERS
+_RECORDS_AT_ONCE = 1000
+_BAD_ROWS_KEPT = 10_000
 
 
 @dataclass
 class SavedFile:
-    """What a file holds."""
+    """What a file holds. A large one keeps its records in a temporary file until it is closed."""
 
     scheduler: str
     description: str
-    by_cluster: dict[str | None, list[SavedRecord]] = field(default_factory=dict)
-    """The records, by the cluster that the file names for them, or under None if it names none."""
+    clusters: set[str] = field(default_factory=set)
+    """The clusters that the file names."""
+    record_count: int = 0
+    bad_row_count: int = 0
     bad_rows: list[BadRow] = field(default_factory=list)
+    """The first of them to be found, if they are very many."""
     lost_values: dict[str, LostValues] = field(default_factory=dict)
     """By field, the values that could not be read in records that could."""
+    _batches: Spill[list[SavedRecord]] = field(default_factory=Spill, compare=False)
+
+    def __iter__(self) -> Iterator[SavedRecord]:
+        return (record for group in self._batches.groups() for batch in group for record in batch)
 
     @property
     def records(self) -> list[SavedRecord]:
-        return [record for records in self.by_cluster.values() for record in records]
+        return list(self)
+
+    def close(self) -> None:
+        self._batches.close()
+
+    def add(self, items: Iterable[SavedRecord | BadRow | ClusterNamed], losses: Losses) -> None:
+        records = []
+        for item in items:
+            if isinstance(item, BadRow):
+                losses.skipped.append(item)
+            elif not isinstance(item, ClusterNamed):
+                records.append(item)
+            elif item.name:
+                self.clusters.add(item.name)
+        records = [record for _, alike in itertools.groupby(records, type) for record in within_bounds(list(alike))]
+        self._batches.add(0, records)
+        self.record_count += len(records)
+        self.bad_row_count += len(losses.skipped)
+        self.bad_rows += losses.skipped[: _BAD_ROWS_KEPT - len(self.bad_rows)]
+        losses.skipped.clear()
 
     @property
     def complaints(self) -> list[str]:
@@ -47,63 +87,60 @@ class SavedFile:
         said = sorted(said) + sorted((row.line, row.reason) for row in self.bad_rows)
         return [f"line {line}: {reason}" if line else reason for line, reason in said]
 
-    @property
-    def clusters(self) -> list[str]:
-        """The clusters that the file names."""
-        return [cluster for cluster in self.by_cluster if cluster is not None]
-
 
 def _left_out(values: int) -> str:
     return "That value is left out" if values == 1 else f"It and {values - 1:,} more of that field are left out"
 
 
-def read_saved(path: str | os.PathLike[str], timezone: str | None = None) -> SavedFile:
+def read_saved(
+    path: str | os.PathLike[str], timezone: str | None = None, *, progress: Callable[[int], None] = lambda _: None
+) -> SavedFile:
     """Recognise and read a file (`-` is standard input), or raise NodetideError.
 
     `timezone`, such as `Europe/Oslo`, is that of times written without one. The default is this machine's.
+    `progress` is told how many of the file's bytes have been read, unless it is a pipe.
     """
     zone = find_zone(timezone) if timezone else None
-    text = _read_text(path)
-    saved_format = _recognise(path, text)
-    if saved_format.is_listing:
-        text = _as_printed(text)
-    saved = SavedFile(saved_format.scheduler, saved_format.description)
-    cluster = None
-    try:
-        with counting() as losses:
-            for item in saved_format.read(text, zone):
-                if isinstance(item, BadRow):
-                    saved.bad_rows.append(item)
-                elif isinstance(item, ClusterNamed):
-                    cluster = item.name or None
-                else:
-                    saved.by_cluster.setdefault(cluster, []).append(item)
-            saved.by_cluster = {name: _checked(records) for name, records in saved.by_cluster.items()}
-    except (SchedulerError, ValueError) as error:
-        raise NodetideError(f"{path} ({saved_format.description}): {error}") from None
-    saved.bad_rows += losses.skipped
+    with closing(_read_pieces(path, progress)) as pieces, ExitStack() as on_failure, counting() as losses:
+        first = next(pieces, "")
+        saved_format = _recognise(path, first)
+        saved = on_failure.enter_context(closing(SavedFile(saved_format.scheduler, saved_format.description)))
+        try:
+            items = _read_items(saved_format, itertools.chain([first], pieces), zone)
+            while batch := list(itertools.islice(items, _RECORDS_AT_ONCE)):
+                saved.add(batch, losses)
+            saved.add((), losses)
+        except (SchedulerError, ValueError) as error:
+            raise NodetideError(f"{path} ({saved_format.description}): {error}") from None
+        on_failure.pop_all()
     saved.lost_values = losses.values
     return saved
 
 
-def _checked(records: list[SavedRecord]) -> list[SavedRecord]:
-    return [record for _, alike in groupby(records, type) for record in within_bounds(list(alike))]
+def _read_items(
+    saved_format: SavedFormat | StreamedFormat, pieces: Iterable[str], zone: tzinfo | None
+) -> Iterator[SavedRecord | BadRow | ClusterNamed]:
+    if saved_format.is_listing:
+        pieces = map(_as_printed, pieces)
+    if isinstance(saved_format, StreamedFormat):
+        return iter(saved_format.read(pieces, zone))
+    return iter(saved_format.read("".join(pieces), zone))
 
 
-def _read_text(path: str | os.PathLike[str]) -> str:
+def _read_pieces(path: str | os.PathLike[str], progress: Callable[[int], None]) -> Generator[str, None, None]:
+    """Each piece ends with a line unless that is very long, so that no colour code is cut in two."""
     try:
-        if path == "-":
-            data = sys.stdin.buffer.read()
-        else:
-            with open(path, "rb") as file:
-                data = file.read()
-        if data.startswith(_GZIP_MAGIC):
-            data = gzip.decompress(data)
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP_MAGIC) else file
+            with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as text:
+                while piece := text.read(_PIECE_CHARACTERS):
+                    yield piece + text.readline(_PIECE_CHARACTERS)
+                    if file.seekable():
+                        progress(file.tell())
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise NodetideError(f"{path} is a damaged gzip file: {error}") from None
     except OSError as error:
         raise NodetideError(f"cannot read {path}: {error.strerror}") from None
-    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace").read()
 
 
 def _as_printed(text: str) -> str:
@@ -111,7 +148,7 @@ def _as_printed(text: str) -> str:
     return _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _recognise(path: str | os.PathLike[str], text: str) -> SavedFormat:
+def _recognise(path: str | os.PathLike[str], text: str) -> SavedFormat | StreamedFormat:
     head = text[: 2 * HEAD_CHARACTERS].lstrip()[:HEAD_CHARACTERS]
     if not head:
         raise NodetideError(f"{path} is empty")

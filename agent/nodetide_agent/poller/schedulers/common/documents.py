@@ -17,7 +17,7 @@ _XML_ROOT = re.compile(r"<([A-Za-z_][\w-]*)")
 _LINE = " line"  # No real attribute has a space in its name.
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, lines_above: int = 0) -> Any:
     """Parse JSON, with every number as its text. Bare words such as `0042`, and stray backslashes, are mended."""
     try:
         try:
@@ -25,7 +25,7 @@ def parse_json(text: str) -> Any:
         except json.JSONDecodeError:
             return _load_json(_JSON_TOKEN.sub(_mend_token, text))
     except json.JSONDecodeError as error:
-        raise SchedulerError(f"the JSON is damaged at line {error.lineno}: {error.msg}") from None
+        raise SchedulerError(f"the JSON is damaged at line {lines_above + error.lineno}: {error.msg}") from None
     except RecursionError:
         raise SchedulerError("the JSON is nested too deeply") from None
 

@@ -73,17 +73,24 @@ def read_entries(lines: Iterable[str], scopes: Scopes) -> Iterator[AccountingEnt
     return convert_each(records, lambda line: _entry(_split(line), None, scopes))
 
 
-def read_qacct(text: str, zone: tzinfo | None) -> Iterator[AccountingEntry | BadRow]:
-    blocks: list[tuple[int, dict[str, str]]] = []
-    for number, line in numbered(text.split("\n")):
+def read_qacct(lines: Iterable[str], zone: tzinfo | None) -> Iterator[AccountingEntry | BadRow]:
+    return convert_each(_qacct_blocks(lines), lambda fields: _entry(fields, zone, {}))
+
+
+def _qacct_blocks(lines: Iterable[str]) -> Iterator[tuple[int, Fields]]:
+    block: tuple[int, dict[str, str]] | None = None
+    for number, line in numbered(lines):
         if line.startswith("Total System Usage"):
             break
         if line.startswith("=" * 20):
-            blocks.append((number, {}))
-        elif blocks:
+            if block:
+                yield block
+            block = number, {}
+        elif block:
             name, _, value = line.partition(" ")
-            blocks[-1][1].setdefault(name, value.strip())
-    return convert_each(blocks, lambda fields: _entry(fields, zone, {}))
+            block[1].setdefault(name, value.strip())
+    if block:
+        yield block
 
 
 def join_tasks(entries: Iterable[AccountingEntry | BadRow]) -> Iterator[Job | BadRow]:

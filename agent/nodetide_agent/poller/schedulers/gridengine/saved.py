@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import tzinfo
 
 from nodetide_agent.poller.schedulers.common.documents import parse_xml_root, xml_root_name
-from nodetide_agent.poller.schedulers.formats import BadRow, SavedFormat, SavedRecord
+from nodetide_agent.poller.schedulers.formats import BadRow, SavedFormat, SavedRecord, StreamedFormat, lines_of
 from nodetide_agent.poller.schedulers.gridengine import accounting, jobs, nodes
 
 _QACCT = re.compile(r"={20,} *\n+qname ")
@@ -24,17 +24,17 @@ def _read_listing(text: str, zone: tzinfo | None) -> Iterator[SavedRecord | BadR
 
 
 GRIDENGINE_FORMATS = (
-    SavedFormat(
+    StreamedFormat(
         "the accounting file",
         "gridengine",
         _is_accounting,
-        lambda text, _: accounting.join_tasks(accounting.read_entries(text.split("\n"), {})),
+        lambda pieces, _: accounting.join_tasks(accounting.read_entries(lines_of(pieces), {})),
     ),
-    SavedFormat(
+    StreamedFormat(
         "qacct -j",
         "gridengine",
         lambda head: bool(_QACCT.match(head)),
-        lambda text, zone: accounting.join_tasks(accounting.read_qacct(text, zone)),
+        lambda pieces, zone: accounting.join_tasks(accounting.read_qacct(lines_of(pieces), zone)),
         is_listing=True,
     ),
     SavedFormat("qstat -xml", "gridengine", lambda head: xml_root_name(head) == "job_info", _read_listing),

@@ -1,7 +1,7 @@
 """Job ads, from the queue, the history or the epoch history, as jobs and their runs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ from nodetide_agent.poller.schedulers.common.values import (
     times,
 )
 from nodetide_agent.poller.schedulers.formats import BadRow
-from nodetide_agent.poller.schedulers.htcondor.ads import EXPRESSION, Ads
+from nodetide_agent.poller.schedulers.htcondor.ads import EXPRESSION, Ad
 from nodetide_agent.poller.schedulers.htcondor.holds import HoldReason, hold_in
 from nodetide_agent.poller.schedulers.losses import uncounted
 from nodetide_schemas.scheduler import Allocation, Job
@@ -65,7 +65,7 @@ _PROVISIONED = {
 }
 
 
-def read_jobs(ads: Ads) -> Iterator[Job | BadRow]:
+def read_jobs(ads: Iterable[Ad]) -> Iterator[Job | BadRow]:
     """Convert job ads, and add one record for each cluster's jobs that have not been materialized yet."""
     unmaterialized: dict[str, Job] = {}
 

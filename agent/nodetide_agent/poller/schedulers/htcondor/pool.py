@@ -1,13 +1,13 @@
 """Slot ads as nodes, and saved ads of any kind as what they describe."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from nodetide_agent.poller.schedulers.common import values
 from nodetide_agent.poller.schedulers.common.records import Fields, UnreadableState, convert_each, required
 from nodetide_agent.poller.schedulers.common.values import amount, count, times
 from nodetide_agent.poller.schedulers.formats import BadRow
-from nodetide_agent.poller.schedulers.htcondor.ads import Ads
+from nodetide_agent.poller.schedulers.htcondor.ads import Ad, Ads
 from nodetide_agent.poller.schedulers.htcondor.jobs import QUEUE, read_jobs
 from nodetide_schemas.scheduler import Job, Node
 
@@ -20,18 +20,23 @@ _MIB = 1 << 20
 _IN_USE = {"Claimed", "Preempting", "Matched"}
 
 
-def read_ads(ads: Ads) -> Iterator[Job | Node | BadRow]:
+def read_ads(ads: Iterable[Ad]) -> Iterator[Job | Node | BadRow]:
     """Convert job and slot ads. Those of other daemons, which `condor_status -any` shows, are passed over."""
-    yield from read_nodes([(line, ad) for line, ad in ads if _is_slot(ad)])
-    yield from read_jobs([(line, ad) for line, ad in ads if _is_job(ad)])
+    slots: Ads = []
+
+    def job_ads() -> Iterator[Ad]:
+        for line, ad in ads:
+            if _is_slot(ad):
+                slots.append((line, ad))
+            elif ad.get("mytype", "Job") == "Job":
+                yield line, ad
+
+    yield from read_jobs(job_ads())
+    yield from read_nodes(slots)
 
 
 def _is_slot(ad: Fields) -> bool:
     return ad.get("mytype", "Machine" if "machine" in ad and "jobstatus" not in ad else "") in ("Machine", "Slot")
-
-
-def _is_job(ad: Fields) -> bool:
-    return ad.get("mytype", "Job") == "Job" and not _is_slot(ad)
 
 
 def read_nodes(ads: Ads) -> Iterator[Node | BadRow]:

@@ -3,7 +3,7 @@
 import re
 
 from nodetide_agent.poller.schedulers.common.documents import xml_root_name
-from nodetide_agent.poller.schedulers.formats import SavedFormat
+from nodetide_agent.poller.schedulers.formats import SavedFormat, StreamedFormat, lines_of
 from nodetide_agent.poller.schedulers.htcondor import ads
 from nodetide_agent.poller.schedulers.htcondor.pool import read_ads
 
@@ -17,8 +17,11 @@ def _is_long(head: str) -> bool:
 
 
 HTCONDOR_FORMATS = (
-    SavedFormat(
-        f"{_COMMANDS}, with -long; the history file", "htcondor", _is_long, lambda text, _: read_ads(ads.long_ads(text))
+    StreamedFormat(
+        f"{_COMMANDS}, with -long; the history file",
+        "htcondor",
+        _is_long,
+        lambda pieces, _: read_ads(ads.long_ads(lines_of(pieces))),
     ),
     SavedFormat(
         f"{_COMMANDS}, with -xml",
@@ -26,10 +29,10 @@ HTCONDOR_FORMATS = (
         lambda head: xml_root_name(head) == "classads",
         lambda text, _: read_ads(ads.xml_ads(text)),
     ),
-    SavedFormat(
+    StreamedFormat(
         f"{_COMMANDS}, with -json",
         "htcondor",
         lambda head: head.startswith("[") and bool(re.search(rf'"{_TELLING_NAME}" ?:', head)),
-        lambda text, _: read_ads(ads.json_ads(text)),
+        lambda pieces, _: read_ads(ads.sliced_json_ads(pieces)),
     ),
 )

@@ -3,7 +3,7 @@
 import re
 
 from nodetide_agent.poller.schedulers.common.records import convert_each
-from nodetide_agent.poller.schedulers.formats import SavedFormat
+from nodetide_agent.poller.schedulers.formats import SavedFormat, StreamedFormat, lines_of
 from nodetide_agent.poller.schedulers.lsf import accounting, long_form, tables
 
 _JSON = re.compile(r'\{\s*"(?:COMMAND"\s*:\s*"(?:bjobs|bhosts|bqueues)"|RECORDS"\s*:)')
@@ -16,11 +16,11 @@ def _is_table(head: str) -> bool:
 
 
 LSF_FORMATS = (
-    SavedFormat(
+    StreamedFormat(
         "lsb.acct",
         "lsf",
         lambda head: any(accounting.RECORD_START.match(line) for line in head.split("\n", 5)[:5]),
-        lambda text, _: accounting.read_accounting(text.split("\n")),
+        lambda pieces, _: accounting.read_accounting(lines_of(pieces)),
     ),
     SavedFormat(
         "bjobs, bhosts or bqueues, with -o and -json",

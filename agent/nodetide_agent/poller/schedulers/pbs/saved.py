@@ -6,7 +6,7 @@ from datetime import tzinfo
 
 from nodetide_agent.poller.schedulers.common.documents import xml_root_name
 from nodetide_agent.poller.schedulers.common.records import convert_each
-from nodetide_agent.poller.schedulers.formats import BadRow, SavedFormat, SavedRecord
+from nodetide_agent.poller.schedulers.formats import BadRow, SavedFormat, SavedRecord, StreamedFormat, lines_of
 from nodetide_agent.poller.schedulers.pbs import listings, tables
 from nodetide_agent.poller.schedulers.pbs.accounting import EVENT, read_accounting
 from nodetide_agent.poller.schedulers.pbs.jobs import read_jobs
@@ -34,11 +34,11 @@ def _read_xml(text: str, zone: tzinfo | None) -> Iterator[SavedRecord | BadRow]:
 
 
 PBS_FORMATS = (
-    SavedFormat(
+    StreamedFormat(
         "an accounting log",
         "pbs",
         lambda head: any(EVENT.match(line) for line in head.split("\n", 5)[:5]),
-        lambda text, zone: read_accounting(text.split("\n"), zone),
+        lambda pieces, zone: read_accounting(lines_of(pieces), zone),
     ),
     SavedFormat(
         "qstat -f",

@@ -6,6 +6,7 @@ from functools import partial
 
 import msgspec
 
+from nodetide_agent.poller.schedulers.common.json_slices import SlicedList
 from nodetide_agent.poller.schedulers.common.records import convert_each, readable
 from nodetide_agent.poller.schedulers.errors import UnreadableOutput
 from nodetide_agent.poller.schedulers.formats import BadRow
@@ -14,10 +15,7 @@ from nodetide_agent.poller.schedulers.slurm.json_jobs import JsonJob, job_of_jso
 from nodetide_agent.poller.schedulers.slurm.json_values import Envelope
 from nodetide_schemas.scheduler import Job
 
-# Small enough to stay in the processor's cache between being received and being decoded.
-_SLICE_BYTES = 256 << 10
-_OPENING = re.compile(rb'"jobs"\s*:\s*\[(?=\s*\{\s*("\w+"))')
-_BETWEEN_RECORDS = re.compile(rb"\}\s*(,)\s*\{\s*\Z")
+JOBS_OPENING = re.compile(rb'"jobs"\s*:\s*\[(?=\s*\{\s*("\w+"))')
 
 
 class _JobsAnswer(Envelope):
@@ -30,39 +28,21 @@ _decode_answer = msgspec.json.Decoder(_JobsAnswer).decode
 
 
 def read_jobs(chunks: Iterable[bytes], now_s: int | None = None) -> tuple[list[Job], Envelope]:
-    """Return the jobs and the envelope of a whole answer, or raise SchedulerError or ValueError.
-
-    Slices end where a record's first key follows `},{`. A string cannot imitate that, since its quotes are escaped.
-    """
+    """Return the jobs and the envelope of a whole answer, or raise SchedulerError or ValueError."""
     jobs: list[Job | BadRow] = []
     convert = partial(job_of_json, now_s=now_s)
-    head = first_key = b""
-    waiting: list[bytes] = []
-    size, enough = 0, _SLICE_BYTES
-    for chunk in chunks:
-        waiting.append(chunk)
-        size += len(chunk)
-        if size < enough:
-            continue
-        data = b"".join(waiting)
-        if not head and (opening := _OPENING.search(data)):
-            head, first_key = data[: opening.end() - 1], opening[1]
-            data = data[opening.end() - 1 :]
-        # From here on, `data` starts with the bracket that opens the list.
-        if head and (comma := _last_boundary(data, first_key)):
-            try:
-                jobs += _read_slice(b"".join((memoryview(data)[:comma], b"]")), convert)
-            except msgspec.DecodeError:
-                pass  # that was inside a record, or the answer is damaged and the end will show it
-            else:
-                data = b"[" + data[comma + 1 :]
-        waiting, size = [data], len(data)
-        enough = max(_SLICE_BYTES, 2 * size)
-    answer = decode_mended(_decode_answer, b"".join((head, *waiting)))
+    listed = SlicedList(JOBS_OPENING)
+    for some in listed.slices(chunks, partial(_read_slice, convert=convert)):
+        jobs += some
+    answer = decode_mended(_decode_answer, listed.rest)
     answer.raise_problem()
     if answer.jobs is None:
         raise UnreadableOutput("the answer holds no list of jobs")
     return readable("slurmrestd", [*jobs, *convert_records(answer.jobs, JsonJob, convert)]), answer
+
+
+def split_records(data: bytes) -> list[msgspec.Raw]:
+    return decode_mended(_split_records, data)
 
 
 def _read_slice(data: bytes, convert: Callable[[JsonJob], Job]) -> Iterator[Job | BadRow]:
@@ -70,12 +50,4 @@ def _read_slice(data: bytes, convert: Callable[[JsonJob], Job]) -> Iterator[Job 
     try:
         return convert_each(enumerate(_decode_jobs(data)), convert)
     except (UnicodeDecodeError, msgspec.DecodeError):
-        return convert_records(decode_mended(_split_records, data), JsonJob, convert)
-
-
-def _last_boundary(data: bytes, first_key: bytes) -> int | None:
-    key = len(data)
-    while (key := data.rfind(first_key, 0, key)) > 0:
-        if match := _BETWEEN_RECORDS.search(data, max(key - 64, 0), key):
-            return match.start(1)
-    return None
+        return convert_records(split_records(data), JsonJob, convert)

@@ -1,22 +1,28 @@
 """Saved output of `sacct -P`, whose names and comments may hold the delimiter and line breaks, unquoted."""
 
 import csv
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from datetime import tzinfo
 from typing import NamedTuple
 
 from nodetide_agent.poller.schedulers.common.records import convert_each
+from nodetide_agent.poller.schedulers.common.spill import Spill
 from nodetide_agent.poller.schedulers.errors import SchedulerError
-from nodetide_agent.poller.schedulers.formats import BadRow, ClusterNamed, SavedRecord
+from nodetide_agent.poller.schedulers.formats import BadRow, ClusterNamed, SavedRecord, lines_of
 from nodetide_agent.poller.schedulers.slurm.fields import SlurmFields
 from nodetide_agent.poller.schedulers.slurm.sacct_rows import RunCollector
 
 _HEADER_WITHIN_LINES = 20
 _MAX_LINES_PER_ROW = 200
+_WINDOW_LINES = 4000
 _MAX_EXTRA_DELIMITERS = 500
 _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _ID_COLUMNS = ("jobid", "jobidraw")
+_ID_NUMBERS = re.compile(r"\s*(\d{1,18})(?:[_+](\d{1,18}))?")
+_IDS_TOGETHER, _GROUPS = 1024, 4093
 _FREE_TEXT = frozenset(
     {"jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline", "workdir", "extra"}
     | {"stdout", "stderr", "stdin", "container", "wckey"}
@@ -70,15 +76,34 @@ def recognise(head: str) -> bool:
     return header is not None and "stat" not in header.columns
 
 
-def read(text: str, zone: tzinfo | None = None) -> Iterator[SavedRecord | BadRow | ClusterNamed]:
-    lines = text.split("\n")
-    first = next(number for number, line in enumerate(lines) if line.strip())
-    header = _find_header(lines[first : first + _HEADER_WITHIN_LINES])
+def read(pieces: Iterable[str], zone: tzinfo | None = None) -> Iterator[SavedRecord | BadRow | ClusterNamed]:
+    lines = itertools.dropwhile(lambda pair: not pair[1].strip(), enumerate(lines_of(pieces)))
+    top = list(itertools.islice(lines, _HEADER_WITHIN_LINES))
+    header = _find_header([line for _, line in top])
     if header is None or "state" not in header.columns:
         raise SchedulerError("it has no State column: add State to sacct's --format")
+    below = (line for _, line in itertools.chain(top[header.line + 1 :], lines))
+    id_columns = [header.columns.index(name) for name in reversed(_ID_COLUMNS) if name in header.columns]
+    # A job's rows may be far apart, as in a file that was sorted or joined from several. So all are set aside first.
+    with closing(Spill[tuple[int, list[str]]]()) as spill:
+        for line, cells in _Table(header, below).rows(top[header.line][0] + 1):
+            job_id = next((cells[column] for column in id_columns if column < len(cells) and cells[column]), "")
+            spill.add(_group_of(job_id), (line, cells))
+        for rows in spill.groups():
+            yield from _runs_in(rows, header.columns, zone)
+
+
+def _group_of(job_id: str) -> int:
+    """Put a job's rows in one group. Near ids go together, since a database stores them faster in order."""
+    found = _ID_NUMBERS.match(job_id)
+    return (int(found[1]) + int(found[2] or 0)) // _IDS_TOGETHER % _GROUPS if found else 0
+
+
+def _runs_in(
+    rows: Iterable[tuple[int, list[str]]], columns: list[str], zone: tzinfo | None
+) -> Iterator[SavedRecord | BadRow | ClusterNamed]:
     collector = RunCollector(zone)
-    rows = _Table(header, lines).rows(first + header.line + 1)
-    taken = convert_each(rows, lambda cells: collector.add(_fields(header.columns, cells)))
+    taken = convert_each(rows, lambda cells: collector.add(_fields(columns, cells)))
     yield from (item for item in taken if isinstance(item, BadRow))
     for cluster, job in collector.finish():
         yield ClusterNamed(cluster)
@@ -94,21 +119,30 @@ def _fields(columns: list[str], cells: list[str]) -> SlurmFields:
 
 
 class _Table:
-    def __init__(self, header: _Header, lines: list[str]) -> None:
+    def __init__(self, header: _Header, lines: Iterator[str]) -> None:
         self._header = header
-        self._lines = lines
+        self._unread = lines
+        self._lines: list[str] = []
+        """A window on the file that reaches at least one row's most lines beyond the row being read."""
         self._width = len(header.columns)
         self._free = [number for number, column in enumerate(header.columns) if column in _FREE_TEXT]
         self._id_column = next(number for number, column in enumerate(header.columns) if column in _ID_COLUMNS)
 
-    def rows(self, start: int) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, lines_above: int) -> Iterator[tuple[int, list[str]]]:
         """Give each row with its first line's number. One that cannot be made to fit is given as it is."""
-        while start < len(self._lines):
-            cells, used = self._row_at(start)
-            is_header = [cell.strip().lower() for cell in cells[:2]] == self._header.columns[:2]
-            if any(cell.strip() for cell in cells) and not is_header:
-                yield start + 1, cells
-            start += used
+        is_last = False
+        while not is_last:
+            self._lines += (more := list(itertools.islice(self._unread, _WINDOW_LINES)))
+            is_last = len(more) < _WINDOW_LINES
+            start, stop = 0, len(self._lines) - (0 if is_last else _MAX_LINES_PER_ROW + 1)
+            while start < stop:
+                cells, used = self._row_at(start)
+                is_header = [cell.strip().lower() for cell in cells[:2]] == self._header.columns[:2]
+                if any(cell.strip() for cell in cells) and not is_header:
+                    yield lines_above + start + 1, cells
+                start += used
+            del self._lines[:start]
+            lines_above += start
 
     def _row_at(self, start: int) -> tuple[list[str], int]:
         if self._header.quoted and (row := self._quoted_row_at(start)):

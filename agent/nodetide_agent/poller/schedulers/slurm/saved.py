@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import tzinfo
 
-from nodetide_agent.poller.schedulers.formats import SavedFormat
+from nodetide_agent.poller.schedulers.formats import SavedFormat, StreamedFormat
 from nodetide_agent.poller.schedulers.slurm import json_file, sacct_file, scontrol
 from nodetide_agent.poller.schedulers.slurm.statistics import parse_sdiag
 from nodetide_schemas.scheduler import Statistics
@@ -20,7 +20,7 @@ def _read_sdiag(text: str, zone: tzinfo | None) -> Iterator[Statistics]:
 
 
 SLURM_FORMATS = (
-    SavedFormat(
+    StreamedFormat(
         "JSON from squeue, sinfo, scontrol, sacct, sdiag or slurmrestd", "slurm", json_file.recognise, json_file.read
     ),
     SavedFormat(
@@ -34,6 +34,6 @@ SLURM_FORMATS = (
     SavedFormat(
         "scontrol show partition", "slurm", _starts_with(r"PartitionName=\S"), scontrol.read_partitions, is_listing=True
     ),
-    SavedFormat("sacct -P, with its header", "slurm", sacct_file.recognise, sacct_file.read),
+    StreamedFormat("sacct -P, with its header", "slurm", sacct_file.recognise, sacct_file.read),
     SavedFormat("sdiag", "slurm", _starts_with("sdiag output at"), _read_sdiag, is_listing=True),
 )
