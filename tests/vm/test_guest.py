@@ -79,6 +79,16 @@ def test_each_role_runs_from_its_unchanged_unit_as_its_own_user_in_its_sandbox(s
     assert caps.split() == ["20000", "100000", str(256 * MIB)]
 
 
+def test_from_inside_its_sandbox_the_server_tells_local_users_apart(site):
+    def ask(user, path):
+        return site.run(f"busybox wget -qO- http://127.0.0.1:8433/{path} 2>&1 || true", user=user)
+
+    viewers = [json.loads(ask(user, "api/v1/cluster")).get("viewer") for user in ("alice", "bob", "root")]
+    assert viewers == ["alice", "bob", None]
+    assert "403 Forbidden" in ask("alice", "metrics")
+    assert "nodetide_serve_ready" in ask("root", "metrics")
+
+
 def test_slurm_without_accounting_has_no_failing_source(site):
     site.poll("slurm")
 
