@@ -118,8 +118,8 @@ def measure(name: str, url: str) -> None:
         reads = {
             "a one-node job's history": lambda: store.job_history(job).values,
             "a 32-node job's history": lambda: store.job_history("wide").values,
-            "a month's report by user": lambda: answer_report(store, Settings(), month | {"by": "user"}, None),
-            "a month's report by day": lambda: answer_report(store, Settings(), month | {"by": "day"}, None),
+            "a month's report by user": lambda: list(answer_report(store, Settings(), month | {"by": "user"}, None)),
+            "a month's report by day": lambda: list(answer_report(store, Settings(), month | {"by": "day"}, None)),
         }
         for what, read in reads.items():
             report(f"{name}, {what}", seconds(read), "s", at_most=1)

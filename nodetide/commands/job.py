@@ -26,7 +26,7 @@ def command(job_id: str, config: str | None, server: str | None, wants_json: boo
     if not job_id.strip(" ."):
         raise click.UsageError("ID must be a job's id, such as 5150 or 5150_3")
     with ApiClient(command_settings(config, {"server": server})) as client:
-        detail, cluster, history = client.job(job_id.strip()), client.cluster(), None
+        detail, cluster, history = client.job(job_id.strip(), all_tasks=wants_json), client.cluster(), None
         if detail.job.end is None and (warning := staleness(cluster)):
             click.echo(printable(warning), err=True)
         if wants_json:

@@ -301,9 +301,11 @@ class JobDetail(Record, kw_only=True):
     parts: list[PartState] = []
     """Its parts on each node, while it runs."""
     tasks: list[JobState] = []
-    """For an array, each task or folded range of tasks."""
+    """For an array, each task or folded range of tasks. Of a large array, only those that tell most about it."""
+    tasks_omitted: int = 0
+    """The records that `tasks` leaves out. The route `jobs/ID/tasks` lists them all."""
     runs: list[Run] = []
-    """Its runs in the store, oldest first, with what was measured. For an array, the last 1,000 of its tasks'."""
+    """Its runs in the store, oldest first, with what was measured. For an array, the last 1,000 of its `tasks`'."""
     findings: list[Finding] = []
     """Its findings."""
     node_findings: list[Finding] = []

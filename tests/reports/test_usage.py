@@ -151,7 +151,7 @@ def test_the_api_shows_a_limited_user_only_their_own_usage(store):
     finish(store, job("1", *hour), job("2", *hour, user="ben", cpus=5))
     assert [row["core_hours"] for row in answer_report(store, Settings(), {"by": "cluster"}, None)] == [6]
     assert [row["core_hours"] for row in answer_report(store, Settings(), {"by": "cluster"}, "ana")] == [1]
-    assert answer_report(store, Settings(), {"user": "ben"}, "ana") == []
+    assert list(answer_report(store, Settings(), {"user": "ben"}, "ana")) == []
 
 
 @pytest.mark.parametrize(
@@ -162,9 +162,10 @@ def test_the_api_shows_a_limited_user_only_their_own_usage(store):
         ({"since": "2026-03", "until": "2026-02"}, "the period is empty"),
         ({"timezone": "Mars/Olympus"}, "not a time zone"),
         ({"whole_jobs": "maybe"}, "whole_jobs"),
+        ({"limit": "-1"}, "limit"),
         ({"sinse": "7d"}, "unknown parameter 'sinse'"),
     ],
 )
 def test_a_senseless_request_names_its_fault(store, query, cause):
     with pytest.raises(NodetideError, match=cause):
-        answer_report(store, Settings(), query, None)
+        list(answer_report(store, Settings(), query, None))

@@ -1,6 +1,7 @@
 """How much of each resource a run used, or the tasks of an array together."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from nodetide_consumers.model.arithmetic import ratio
 from nodetide_consumers.model.run_use import RunUse
@@ -8,11 +9,17 @@ from nodetide_consumers.wording import amount, counted, duration, size
 from nodetide_schemas.review import Efficiency
 
 _Value = Callable[[RunUse], float | None]
+_CPUS_USED, _CPUS_HELD = attrgetter("cpus_used"), attrgetter("cpus_alloc")
 
 
-def efficiencies(runs: Sequence[RunUse]) -> list[Efficiency]:
-    """Judge runs that have started. What was neither held nor measured is left out."""
-    found = [_cpu(runs), _memory(runs), _gpu(runs), _time(runs)]
+def efficiencies(runs: Sequence[RunUse], mean_cpus: tuple[float, float] | None, are_some: bool) -> list[Efficiency]:
+    """Judge runs that have started. What was neither held nor measured is left out.
+
+    With `are_some`, they are only some of an array's tasks, but include its largest. `mean_cpus` is then that of all.
+    """
+    some = f" (in {len(runs):,} of its tasks)" if are_some else ""
+    cpu = _cpu(*mean_cpus, "") if mean_cpus else _cpu(*_means(runs, _CPUS_USED, _CPUS_HELD), some)
+    found = [cpu, _memory(runs), _gpu(runs, some), _time(runs)]
     return [efficiency for efficiency in found if efficiency is not None]
 
 
@@ -32,19 +39,17 @@ def _in_words(used: float | None, held: float | None, noun: str, when: str = "on
     return f"{amount(used)} of {counted(held, noun)} {when}" if held else f"{counted(used, noun)} {when}"
 
 
-def _cpu(runs: Sequence[RunUse]) -> Efficiency | None:
-    used, held = _means(runs, lambda run: run.cpus_used, lambda run: run.cpus_alloc)
+def _cpu(used: float | None, held: float | None, note: str) -> Efficiency | None:
     if used is None and not held:
         return None
-    return Efficiency(resource="cpu", share=ratio(used, held), text=_in_words(used, held, "CPU"))
+    return Efficiency(resource="cpu", share=ratio(used, held), text=_in_words(used, held, "CPU") + note)
 
 
-def _gpu(runs: Sequence[RunUse]) -> Efficiency | None:
+def _gpu(runs: Sequence[RunUse], note: str) -> Efficiency | None:
     used, held = _means(runs, lambda run: run.gpus_used, lambda run: run.gpus_alloc)
     when = "on average" if any(run.samples for run in runs) else "now"
-    return (
-        Efficiency(resource="gpu", share=ratio(used, held), text=_in_words(used, held, "GPU", when)) if held else None
-    )
+    text = _in_words(used, held, "GPU", when) + note
+    return Efficiency(resource="gpu", share=ratio(used, held), text=text) if held else None
 
 
 def _peak(run: RunUse) -> tuple[float, str] | None:

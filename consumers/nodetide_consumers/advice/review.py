@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from nodetide_consumers.advice.efficiency import efficiencies
 from nodetide_consumers.advice.options import Syntax, syntax_of
@@ -15,19 +16,30 @@ from nodetide_schemas.review import JobReview
 from nodetide_schemas.state import JobDetail, SchedulerHealth
 
 
-def review_job(detail: JobDetail, scheduler: SchedulerHealth | None, now: int) -> JobReview:
+class ArrayTotals(NamedTuple):
+    """Of all the tasks of an array that is too large to load."""
+
+    records: int
+    states: dict[str, int]
+    mean_cpus: tuple[float, float] | None
+    """Used and held."""
+
+
+def review_job(
+    detail: JobDetail, scheduler: SchedulerHealth | None, now: int, totals: ArrayTotals | None = None
+) -> JobReview:
     runs = run_uses(detail, now)
     failed = [run for run in runs if run.job.state in FAILED_STATES]
     review = JobReview(outcome=outcome(runs[0], now), failed=bool(failed), nodes=runs[0].nodes)
     if detail.tasks:
         review.nodes = []
-        review.task_states = _task_states(runs)
+        review.task_states = totals.states if totals else _task_states(runs)
         review.outcome = _array_outcome(review.task_states, failed, runs, now)
     elif runs[0].job.state == "pending" and (before := run_before(runs[0].job, detail, now)):
         review.outcome += f" {earlier_outcome(before, now)}"
     started = [run for run in runs if run.job.start is not None and run.job.state != "pending"]
     if started:
-        review.efficiency = efficiencies(started)
+        review.efficiency = efficiencies(started, totals.mean_cpus if totals else None, bool(detail.tasks_omitted))
     # A process session asked for nothing, so there is nothing to ask for differently.
     if started and (started[-1].cpus_alloc or started[-1].mem_alloc):
         _add_advice(review, next_request(started), syntax_of(scheduler))

@@ -57,7 +57,7 @@ def next_request(runs: Sequence[RunUse]) -> Request:
         _size_nodes(request, telling)
         _size_cpus(request, telling)
         _size_gpus(request, telling)
-    _size_memory(request, runs, telling if whole else [])
+    _size_memory(request, runs, is_judged=bool(whole))
     _size_time(request, runs)
     if not request.reasons:
         request.reasons.append(_why_nothing(runs, bool(whole), not request.gpus or _has_gpu_figures(telling)))
@@ -194,11 +194,17 @@ def _memory_needed(run: RunUse) -> float | None:
     )
 
 
-def _size_memory(request: Request, runs: Sequence[RunUse], telling: Sequence[RunUse]) -> None:
+def _memory_seen(run: RunUse) -> float | None:
+    """A task that was too little measured to justify a cut still needed what it was seen to use."""
+    return highest([_memory_needed(run) or run.job.mem_peak_task, *(node.mem_peak for node in run.nodes)])
+
+
+def _size_memory(request: Request, runs: Sequence[RunUse], is_judged: bool) -> None:
     if not request.mem:
         return
     had = f"{size(request.mem)}{request.each}"
-    needed = highest(map(_memory_needed, telling))
+    may_cut = is_judged and any(_memory_needed(run) for run in runs if _is_telling(run))
+    needed = highest(map(_memory_seen, runs)) if may_cut else None
     if any(run.ran_out_of_memory for run in runs):
         mem = _round_memory(request.mem * 2)
         reason = f"It needed more than {had}, and how much more is unknown. Try {size(mem)}, if nodes have that much."

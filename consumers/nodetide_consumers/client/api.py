@@ -1,6 +1,7 @@
 """Asks `serve`'s HTTP API, and returns typed records."""
 
 import ssl
+import time
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self, TypeVar
@@ -48,6 +49,7 @@ class ApiClient:
         server = settings.server or DEFAULT_SERVER
         self._server = server if "://" in server else f"http://{server}"
         self._http = _connect(self._server, settings)
+        self._timeout = settings.client.timeout
 
     def __enter__(self) -> Self:
         return self
@@ -85,8 +87,16 @@ class ApiClient:
     def user(self, name: str) -> GroupState:
         return self.get(_path("users", name), GroupState)
 
-    def job(self, id: str | int) -> JobDetail:
-        return self.get(_path("jobs", id), JobDetail)
+    def job(self, id: str | int, *, all_tasks: bool = True) -> JobDetail:
+        """Without `all_tasks`, a large array comes with only its most telling tasks, which is far quicker."""
+        detail = self.get(_path("jobs", id), JobDetail)
+        if all_tasks and detail.tasks_omitted:
+            detail.tasks, detail.tasks_omitted = self.job_tasks(id), 0
+        return detail
+
+    def job_tasks(self, id: str | int, **filters: Filter) -> list[JobState]:
+        """Return an array's tasks in the order in which they started. The filters are `state`, `limit` and `offset`."""
+        return self._list(f"{_path('jobs', id)}/tasks", Page[JobState], filters)
 
     def job_runs(self, id: str | int) -> list[Run]:
         """Return each stored run of a job or an array, with what was measured of it."""
@@ -123,7 +133,7 @@ class ApiClient:
         """Ask any route under /api/v1, and decode its JSON as `answer`."""
         given = {name: value for name, value in parameters.items() if value is not None}
         try:
-            response = self._http.get(f"api/v1/{route}", params=given)
+            response = self._get_when_free(f"api/v1/{route}", given)
         except httpx.HTTPError as error:
             cure = "start `nodetide up` or `nodetide serve`, or say where it is with --server"
             raise NodetideError(redact(f"no answer from nodetide at {self._server} ({error}): {cure}")) from None
@@ -133,6 +143,17 @@ class ApiClient:
             return msgspec.json.decode(response.content, type=answer)
         except msgspec.DecodeError as error:
             raise NodetideError(redact(f"{self._server} does not answer as nodetide does: {error}")) from None
+
+    def _get_when_free(self, path: str, parameters: dict[str, Any]) -> httpx.Response:
+        """A server whose queue is full says when to ask again. Do that for as long as an answer may take."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            response = self._http.get(path, params=parameters)
+            wait = response.headers.get("Retry-After", "")
+            is_busy = response.status_code == httpx.codes.SERVICE_UNAVAILABLE and wait.isdecimal()
+            if not is_busy or time.monotonic() + int(wait) > deadline:
+                return response
+            time.sleep(max(1, int(wait)))
 
     def _list(self, route: str, page: type[Page[AnswerT]], filters: dict[str, Filter]) -> list[AnswerT]:
         return self.get(route, page, **{"limit": _EVERYTHING, **filters}).items

@@ -1,6 +1,8 @@
 """Sums the `runs` table over slices of time. The same SQL serves SQLite and PostgreSQL."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from nodetide_consumers.model.plausible import FIGURE_COLUMNS_SQL, WAITED_SQL, is_billable_sql
@@ -124,7 +126,9 @@ class RunQuery:
                 merged.append((start, end))
         return merged
 
-    def sums(self, slices: Sequence[Slice], keys: Sequence[str], details: Sequence[str]) -> Iterator[Summed]:
+    def sums(
+        self, slices: Sequence[Slice], keys: Sequence[str], details: Sequence[str]
+    ) -> Generator[Summed, None, None]:
         """Yield in the order of a report's rows: by date, then the largest first, and then by `keys`."""
         columns = [f"by_{number}" for number in range(len(keys) + len(details))]
         row = ["row_since", *columns[: len(keys)]]
@@ -142,8 +146,8 @@ class RunQuery:
             order=", ".join([size, *(f"COALESCE({key}, '') {self._db.bytewise}, {key} IS NULL" for key in row[1:])]),
         )
         first_detail, first_sum = 2 + len(keys), 2 + len(columns)
-        for rows in self._db.stream(sql, self._parameters, _ROWS_AT_ONCE):
-            for each in rows:
+        with closing(self._db.stream(sql, self._parameters, _ROWS_AT_ONCE)) as batches:
+            for each in itertools.chain.from_iterable(batches):
                 sums = RunSums._make(each[first_sum:])
                 yield Summed(each[0], each[1], each[2:first_detail], each[first_detail:first_sum], sums)
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import tzinfo
 from operator import attrgetter
@@ -88,11 +89,11 @@ def usage_report(store: Store, request: ReportRequest, settings: ReportSettings)
             query = RunQuery(db, store.cluster, filters, whole_runs=request.whole_jobs)
             for slices in _slices(_row_periods(query, period, groups, zone), prices.changes):
                 days = {each.row_since: day_of(each.row_since, zone).isoformat() for each in slices}
-                sums = query.sums(slices, list(keys.values()), _PRICED_BY if prices else ())
-                for (since, values), parts in itertools.groupby(sums, attrgetter("row_since", "keys")):
-                    named = dict(zip(keys, values, strict=True), day=days[since], month=days[since][:7])
-                    row = {name: named[name] for name in names} | _figures(list(parts), prices)
-                    yield {name: value for name, value in row.items() if value is not None}
+                with closing(query.sums(slices, list(keys.values()), _PRICED_BY if prices else ())) as sums:
+                    for (since, values), parts in itertools.groupby(sums, attrgetter("row_since", "keys")):
+                        named = dict(zip(keys, values, strict=True), day=days[since], month=days[since][:7])
+                        row = {name: named[name] for name in names} | _figures(list(parts), prices)
+                        yield {name: value for name, value in row.items() if value is not None}
 
     return Report(names, rows())
 

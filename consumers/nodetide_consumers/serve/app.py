@@ -3,7 +3,6 @@
 import re
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 
 from aiohttp import web
@@ -13,12 +12,13 @@ from nodetide_consumers.prometheus_text import CONTENT_TYPE
 from nodetide_consumers.serve import history_routes, job_route, live_routes, lrms_route
 from nodetide_consumers.serve.access import AccessControl, for_anyone, for_scrapers, for_users, viewer
 from nodetide_consumers.serve.exposition import metrics_text
+from nodetide_consumers.serve.listing import DEFAULT_LIMIT, whole_number
 from nodetide_consumers.serve.page.routes import add_web_routes
 from nodetide_consumers.serve.request_context import RequestContext
-from nodetide_consumers.serve.responses import explain_errors, respond
+from nodetide_consumers.serve.responses import as_json, explain_errors, respond
 from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.serve.stores import Stores
-from nodetide_schemas.codec import encode
+from nodetide_consumers.serve.workers import Workers
 
 Route = Callable[[RequestContext], object]
 
@@ -44,24 +44,32 @@ _STORE_ROUTES: dict[str, Route] = {
     "nodes/{name}/history": history_routes.node_history,
     "users/{name}/history": history_routes.user_history,
     "jobs/{name}/history": history_routes.job_history,
-    "jobs/{name}/runs": history_routes.job_runs,
+    "jobs/{name}/tasks": job_route.tasks,
     "findings/{name:.+}": history_routes.finding,
-    "report": history_routes.report,
 }
+_LONG_ROUTES: dict[str, Route] = {"jobs/{name}/runs": job_route.runs}
+_REPORT_ROUTES: dict[str, Route] = {"report": history_routes.report}
 
 
 def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     app = web.Application(middlewares=[explain_errors, gate.middleware()])
     stores = Stores(live.settings)
-    # Separate thread pools, so that neither a slow database nor many browsers can hold up a scrape.
-    workers = {name: ThreadPoolExecutor(size, name) for name, size in (("metrics", 1), ("live", 4), ("store", 4))}
+    # Separate thread pools, so that neither a slow database nor many browsers can hold up a scrape, and no report
+    # or long download can hold up a job's page.
+    workers = {
+        "metrics": Workers("metrics", threads=1, queue=64),
+        "live": Workers("live", threads=4, queue=1024),
+        "store": Workers("history", threads=4, queue=256, stores=stores),
+        "long": Workers("long list", threads=2, queue=64, stores=stores),
+        "report": Workers("report", threads=2, queue=16, stores=stores),
+    }
 
-    async def metrics(request: web.Request) -> web.Response:
+    async def metrics(request: web.Request) -> web.StreamResponse:
         return await respond(request, workers["metrics"], partial(metrics_text, live), CONTENT_TYPE)
 
     async def clean_up(_: web.Application) -> None:
-        for executor in workers.values():
-            executor.shutdown(wait=False, cancel_futures=True)
+        for pool in workers.values():
+            pool.shut_down()
         # Closing waits for any running query, so do it in a thread that cannot hold up the exit.
         threading.Thread(target=stores.close, daemon=True).start()
 
@@ -69,9 +77,11 @@ def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     app.router.add_get("/healthz", probe(lambda: live.is_turning, "the loop that reads Kafka is stuck"))
     app.router.add_get("/readyz", probe(lambda: live.ready, "still reading Kafka, or waiting for it or its topics"))
     app.router.add_get("/metrics", for_scrapers(metrics))
-    for routes, executor in ((_LIVE_ROUTES, workers["live"]), (_STORE_ROUTES, workers["store"])):
+    pools = {"live": _LIVE_ROUTES, "store": _STORE_ROUTES, "long": _LONG_ROUTES, "report": _REPORT_ROUTES}
+    for pool, routes in pools.items():
         for path, answer in routes.items():
-            app.router.add_get(f"/api/v1/{path}", for_users(_handler(answer, live, stores, executor)))
+            long = workers["long"] if pool == "store" else None
+            app.router.add_get(f"/api/v1/{path}", for_users(_handler(answer, live, stores, workers[pool], long)))
     lrms_info = _handler(lrms_route.lrms_info, live, stores, workers["live"])
     app.router.add_get("/api/v1/lrms-info", lrms_info)
     app.router.add_post("/api/v1/lrms-info", lrms_info)
@@ -87,15 +97,20 @@ def probe(is_well: Callable[[], bool], complaint: str) -> Handler:
     return handle
 
 
-def _handler(answer: Route, live: ServerState, stores: Stores, workers: Executor) -> Handler:
-    async def handle(request: web.Request) -> web.Response:
+def _handler(
+    answer: Route, live: ServerState, stores: Stores, workers: Workers, long: Workers | None = None
+) -> Handler:
+    """`long` answers instead of `workers` where the `limit` is over that of a page."""
+
+    async def handle(request: web.Request) -> web.StreamResponse:
         query = {name: request.query.getall(name) for name in request.query}
         stale = _MAX_STALE.search(request.headers.get("Cache-Control", ""))
         name, body = request.match_info.get("name", ""), await request.read()
         context = RequestContext(live, stores, viewer(request), name, query, body, int(stale[1]) if stale else 0)
+        pool = long if long and (whole_number(query, "limit") or 0) > DEFAULT_LIMIT else workers
         live.requests_under_way += 1
         try:
-            return await respond(request, workers, lambda: encode(answer(context)))
+            return await respond(request, pool, lambda: as_json(answer(context)))
         finally:
             live.requests_under_way -= 1
 

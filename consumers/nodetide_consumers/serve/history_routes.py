@@ -5,9 +5,10 @@ from aiohttp import web
 from nodetide_consumers.reports.api import answer_report
 from nodetide_consumers.serve.listing import refuse_unknown, whole_number
 from nodetide_consumers.serve.request_context import RequestContext
+from nodetide_consumers.serve.responses import LongList
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.history import History, Run
+from nodetide_schemas.history import History
 
 _PERIOD = ("since", "until", "points")
 _MAX_POINTS = 5000
@@ -29,17 +30,13 @@ def user_history(context: RequestContext) -> History:
 def job_history(context: RequestContext) -> History:
     store, period = context.stores.get(), _period(context)
     if context.viewer is not None:
-        runs = [run for run in store.job_runs(context.name) if run.usage]
+        runs = [run for run in store.job_runs(context.name, whole_array=False) if run.usage]
         own = [run.usage for run in runs if run.usage and context.may_see(run.user)]
         if not own:
             return History(step=0, times=[], values={})
         if len(own) < len(runs):  # another user's job has had this id too, so show only the viewer's time
             period |= {"since": own[-1].first_taken, "until": own[-1].last_taken}
     return store.job_history(context.name, **period)
-
-
-def job_runs(context: RequestContext) -> list[Run]:
-    return context.runs(context.name)
 
 
 def finding(context: RequestContext) -> Finding:
@@ -51,9 +48,9 @@ def finding(context: RequestContext) -> Finding:
     raise web.HTTPNotFound(text=f"no finding has the id {context.name!r}")
 
 
-def report(context: RequestContext) -> object:
+def report(context: RequestContext) -> LongList:
     query = {name: ",".join(values) if name == "by" else values[-1] for name, values in context.query.items()}
-    return answer_report(context.stores.get(), context.live.settings, query, context.viewer)
+    return LongList(answer_report(context.stores.get(), context.live.settings, query, context.viewer))
 
 
 def _period(context: RequestContext) -> dict[str, int]:

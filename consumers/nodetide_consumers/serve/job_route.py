@@ -1,45 +1,53 @@
 """One job or array, from live state while it waits or runs and from the store once it has finished."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from typing import NamedTuple
 
 from aiohttp import web
 
-from nodetide_consumers.advice.review import review_job
+from nodetide_consumers.advice.review import ArrayTotals, review_job
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.model.job_ids import first_process_of, without_server
-from nodetide_consumers.model.job_totals import job_state, run_state
 from nodetide_consumers.model.joined import LiveJob
+from nodetide_consumers.serve.large_array import LargeArray
+from nodetide_consumers.serve.listing import DEFAULT_LIMIT, refuse_unknown, whole_number
 from nodetide_consumers.serve.request_context import RequestContext
+from nodetide_consumers.serve.responses import LongList, long_page
+from nodetide_consumers.serve.tasks import MOST_TASKS, merge_tasks
 from nodetide_consumers.store import StoreUnavailable
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import Run
-from nodetide_schemas.state import JobDetail, JobState
+from nodetide_schemas.state import JobDetail, JobState, Page
 
-_MAX_RUNS = 1000
 # A node's fault is often found a little after the job that it ended.
 _FINDING_DELAY_MS = 300_000
 
 
+class _Found(NamedTuple):
+    name: str
+    live_jobs: list[LiveJob]
+    runs: list[Run]
+    """Empty for a large array."""
+    is_large: bool
+    has_store: bool
+
+
 def job(context: RequestContext) -> JobDetail:
-    schedule = context.view.schedule
-    name = without_server(context.name, schedule.snapshot.scheduler if schedule else None)
-    live_jobs = _find_live(context.view, name)
-    runs, store_error = _find_stored(context, name)
-    if not live_jobs and not runs:
-        if store_error is not None:
-            raise store_error
+    found, now = _find(context), context.view.now
+    if found is None:
         hint = "" if context.live.settings.store else " now, and this server has no store of finished ones"
         raise web.HTTPNotFound(text=f"no job {context.name!r} is known{hint}")
-
-    latest_runs = {run.id: run for run in runs}
-    tasks = {run.id: run_state(run, context.view.now) for run in latest_runs.values()}
-    for live_job in live_jobs:
-        if not _is_superseded(live_job, latest_runs.get(live_job.id)):
-            tasks[live_job.id] = job_state(live_job)
-            latest_runs.pop(live_job.id, None)
-    ordered = sorted(tasks.values(), key=lambda task: (task.start is None, task.start, task.id))
+    name, live_jobs, runs = found[:3]
+    totals: ArrayTotals | None = None
+    if found.is_large:
+        with_findings = {job_id for each in context.live.findings.all() for job_id in (each.job, *each.jobs) if job_id}
+        with _large_array(context, found) as array:
+            totals, live_jobs, runs = array.summarise(with_findings)
+    ordered, latest_runs = merge_tasks(live_jobs, runs, now)
     is_array = len(ordered) > 1 or ordered[0].array_id == name
-    detail = JobDetail(job=ordered[0], tasks=ordered if is_array else [], runs=runs[-_MAX_RUNS:])
+    detail = JobDetail(job=ordered[0], tasks=ordered if is_array else [], runs=runs[-MOST_TASKS:])
+    detail.tasks_omitted = max(0, totals.records - len(ordered)) if totals else 0
     if (run := latest_runs.get(detail.job.id)) is not None:
         detail.scheduled = run.job
         nodes = {
@@ -53,35 +61,67 @@ def job(context: RequestContext) -> JobDetail:
         held_before = first.scheduled.allocations if first.scheduled else ()
         nodes = {*(part.node for part in detail.parts), *(held.node for held in held_before)}
     _add_findings(context, detail, ordered, nodes, use_store=bool(runs))
-    view = context.view
-    detail.review = review_job(detail, view.schedule.health(view.now) if view.schedule else None, view.now)
+    detail.review = review_job(detail, context.view.scheduler, now, totals)
     return detail
 
 
-def _find_live(view: ClusterView, name: str) -> list[LiveJob]:
+def tasks(context: RequestContext) -> Page[JobState] | LongList:
+    refuse_unknown(context.query, ("state", "limit", "offset"))
+    states, offset = set(context.query.get("state", ())), whole_number(context.query, "offset") or 0
+    limit = DEFAULT_LIMIT if (asked := whole_number(context.query, "limit")) is None else asked
+    found = _find(context)
+    if found is None:
+        raise web.HTTPNotFound(text="no such job or array is known")
+    if not found.is_large:
+        every = merge_tasks(found.live_jobs, found.runs, context.view.now).states
+        matching = [task for task in every if not states or task.state in states]
+        return Page(total=len(matching), items=matching[offset:][:limit])
+
+    def total_and_items() -> Generator[object, None, None]:
+        with _large_array(context, found) as array:
+            yield array.count(states)
+            yield from array.tasks(states, offset, limit)
+
+    return long_page(total_and_items())
+
+
+def runs(context: RequestContext) -> list[Run] | LongList:
+    def of_large_array() -> Generator[object, None, None]:
+        with context.stored_array(context.name) as array, closing(array.all_runs()) as every:
+            yield from every
+
+    return LongList(of_large_array()) if _has_many_runs(context, context.name) else context.runs(context.name)
+
+
+def _find(context: RequestContext) -> _Found | None:
+    schedule = context.view.schedule
+    name = without_server(context.name, schedule.snapshot.scheduler if schedule else None)
+    live_jobs = find_live(context.view, name)
+    found = _Found(name, live_jobs, [], len(live_jobs) > MOST_TASKS, has_store=False)
+    if context.live.settings.store:
+        # A job that is running can still be shown while the store is away.
+        with suppress(*([StoreUnavailable] if live_jobs else [])):
+            is_large = _has_many_runs(context, name) or found.is_large
+            found = _Found(name, live_jobs, [] if is_large else context.runs(name), is_large, has_store=True)
+    return found if live_jobs or found.runs or found.is_large else None
+
+
+def find_live(view: ClusterView, name: str) -> list[LiveJob]:
     listed = view.schedule.index.find(name) if view.schedule else []
     # A job that only nodes report is in no snapshot, so the name is also tried as it stands.
     found = list(filter(None, map(view.find_job, dict.fromkeys([name, *(job.id for job in listed)]))))
     return found or list(filter(None, [view.find_job(first_process_of(name))]))
 
 
-def _find_stored(context: RequestContext, name: str) -> tuple[list[Run], StoreUnavailable | None]:
-    """A job that is running can still be shown while the store is away."""
-    if not context.live.settings.store:
-        return [], None
-    try:
-        return context.runs(name), None
-    except StoreUnavailable as error:
-        return [], error
+def _has_many_runs(context: RequestContext, name: str) -> bool:
+    with context.stored_array(name) as array:
+        return array.has_more_runs_than(MOST_TASKS)
 
 
-def _is_superseded(live_job: LiveJob, run: Run | None) -> bool:
-    """The scheduler lists a job for a while after its end, but by then the store knows more about it."""
-    scheduled = live_job.scheduled
-    if run is None or run.job is None or run.job.end is None or scheduled is None or live_job.parts:
-        return False
-    is_waiting = scheduled.state == "pending" or scheduled.held
-    return not is_waiting and (run.job.start or 0) >= (scheduled.start or 0)
+@contextmanager
+def _large_array(context: RequestContext, found: _Found) -> Iterator[LargeArray]:
+    with context.stored_array(found.name) if found.has_store else nullcontext() as stored:
+        yield LargeArray(found.live_jobs, stored, context.view.now)
 
 
 def _add_findings(

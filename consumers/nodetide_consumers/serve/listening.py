@@ -36,7 +36,7 @@ def listening(app: web.Application, settings: ServeSettings) -> Iterator[None]:
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="http", daemon=True)
     thread.start()
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0, handler_cancellation=True)
     try:
         asyncio.run_coroutine_threadsafe(_start(runner, settings), loop).result()
         yield

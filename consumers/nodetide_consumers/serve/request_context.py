@@ -1,7 +1,8 @@
 """One API request, and what its user may see. Routes must read jobs and findings through this, for privacy."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from nodetide_consumers.live.view import ClusterView, UserView, ViewSums
 from nodetide_consumers.serve.listing import QueryString
 from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.serve.stores import Stores
+from nodetide_consumers.store.arrays import StoredArray
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import Run
 
@@ -66,6 +68,12 @@ class RequestContext:
 
     def runs(self, job: str) -> list[Run]:
         return [run for run in self.stores.get().job_runs(job) if self.may_see(run.user)]
+
+    @contextmanager
+    def stored_array(self, array_id: str) -> Iterator[StoredArray]:
+        store = self.stores.get()
+        with store.reading() as db:
+            yield StoredArray(db, store.cluster, array_id, self.viewer)
 
     def visible(self, findings: Iterable[Finding]) -> list[Finding]:
         if self.viewer is None:

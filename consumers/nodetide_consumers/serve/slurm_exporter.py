@@ -15,6 +15,7 @@ from nodetide_consumers.serve.app import probe
 from nodetide_consumers.serve.listening import listening
 from nodetide_consumers.serve.metrics.scheduler import scheduler_families
 from nodetide_consumers.serve.responses import explain_errors, respond
+from nodetide_consumers.serve.workers import Workers
 from nodetide_consumers.standins.slurm_exporter import slurm_text
 from nodetide_schemas.scheduler import Snapshot
 from nodetide_schemas.settings import Settings
@@ -27,10 +28,11 @@ class _Exporter:
         self._cluster, self._gpus = cluster, gpus
         self.schedule: Schedule | None = None
         self.has_polled = threading.Event()
+        self._workers = Workers("metrics", threads=2, queue=64)
 
-    async def metrics(self, request: web.Request) -> web.Response:
+    async def metrics(self, request: web.Request) -> web.StreamResponse:
         await asyncio.to_thread(self.has_polled.wait, _FIRST_POLL_WAIT_S)
-        return await respond(request, None, self._text, CONTENT_TYPE)
+        return await respond(request, self._workers, self._text, CONTENT_TYPE)
 
     def _text(self) -> bytes:
         schedule = self.schedule

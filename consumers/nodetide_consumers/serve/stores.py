@@ -29,6 +29,15 @@ class Stores:
                 raise StoreUnavailable(str(error)) from None
         return self._by_thread[thread]
 
+    def interrupt(self, thread: int) -> None:
+        if store := self._by_thread.get(thread):
+            store.interrupt()
+
+    def disconnect(self) -> None:
+        """Close this thread's connection. Its next use connects again."""
+        if store := self._by_thread.get(threading.get_ident()):
+            store.close()
+
     def close(self) -> None:
         for store in list(self._by_thread.values()):
             store.close()

@@ -1,7 +1,7 @@
 """The little that differs between SQLite and PostgreSQL. All other SQL is written once, with `?` for parameters."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -73,7 +73,7 @@ class Database(ABC):
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
 
     @abstractmethod
-    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Iterator[list[Row]]:
+    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Generator[list[Row], None, None]:
         """Yield a query's rows, `size` at a time."""
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """PostgreSQL: COPY, and tables cut by time."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from string import Template
 from typing import Any
@@ -121,7 +121,7 @@ class PostgresDatabase(Database):
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return self._db.execute(*_bind(sql, parameters)).fetchall()
 
-    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Iterator[list[Row]]:
+    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Generator[list[Row], None, None]:
         with self._db.cursor("nodetide_stream") as cursor:
             cursor.execute(*_bind(sql, parameters))
             while rows := cursor.fetchmany(size):

@@ -4,7 +4,7 @@ import errno
 import os
 import sqlite3
 import threading
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from string import Template
@@ -136,7 +136,7 @@ class SqliteDatabase(Database):
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         return self._db.execute(sql, parameters).fetchall()
 
-    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Iterator[list[Row]]:
+    def stream(self, sql: str, parameters: Sequence[Any], size: int) -> Generator[list[Row], None, None]:
         cursor = self._db.execute(sql, parameters)
         while rows := cursor.fetchmany(size):
             yield rows

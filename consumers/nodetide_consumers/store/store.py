@@ -171,10 +171,10 @@ class Store:
                     return series.job_history(db, self.cluster, run, lives, since, until, points)
         return History(step=0, times=[], values={})
 
-    def job_runs(self, job: str) -> list[Run]:
+    def job_runs(self, job: str, *, whole_array: bool = True) -> list[Run]:
         """Return every run of an id, a display id, an array or a heterogeneous job, oldest first."""
         with self.reading() as db:
-            job_ids = resolve_job(db, self.cluster, storable(job), whole_array=True)
+            job_ids = resolve_job(db, self.cluster, storable(job), whole_array=whole_array)
             return [run for run, _ in read_runs(db, self.cluster, job_ids)]
 
     def findings(

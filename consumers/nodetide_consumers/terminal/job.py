@@ -57,7 +57,7 @@ def print_job(detail: JobDetail, review: JobReview, history: History | None, now
         ("Over time", _plots(detail.job, history, width) if history else ()),
         ("By node", _by_node(review.nodes, width)),
         ("Memory", _memory(review.nodes, width)),
-        ("Tasks", _tasks(detail.tasks, now, width)),
+        ("Tasks", _tasks(detail, now, width)),
         ("Findings", _findings(detail.findings)),
         *([] if review.failed else [on_its_nodes]),
         ("Next time", _advice(review.advice)),
@@ -139,12 +139,12 @@ def _plots(job: JobState, history: History, width: int) -> Iterator[RenderableTy
 
 
 def _some_rows(
-    columns: Sequence[TableColumn], rows: Sequence[object], now: int, width: int
+    columns: Sequence[TableColumn], rows: Sequence[object], now: int, width: int, omitted: int = 0
 ) -> Iterator[RenderableType]:
     if rows:
         yield table(columns, rows[:_MOST_ROWS], now, width)
-    if len(rows) > _MOST_ROWS:
-        yield Text(f"and {len(rows) - _MOST_ROWS:,} more, which --json lists", "dim")
+    if more := len(rows[_MOST_ROWS:]) + omitted:
+        yield Text(f"and {more:,} more, which --json lists", "dim")
 
 
 def _by_node(nodes: Sequence[NodeUse], width: int) -> Iterator[RenderableType]:
@@ -160,12 +160,12 @@ def _memory(nodes: Sequence[NodeUse], width: int) -> Iterator[RenderableType]:
         yield Text(_MEMORY_NOTE, "dim")
 
 
-def _tasks(tasks: Sequence[JobState], now: int, width: int) -> Iterator[RenderableType]:
+def _tasks(detail: JobDetail, now: int, width: int) -> Iterator[RenderableType]:
     def failed_first(task: JobState) -> tuple[bool, int, str]:
         name = task.display_id or task.id
         return task.state not in FAILED_STATES, len(name), name
 
-    return _some_rows(_TASK_COLUMNS, sorted(tasks, key=failed_first), now, width)
+    return _some_rows(_TASK_COLUMNS, sorted(detail.tasks, key=failed_first), now, width, detail.tasks_omitted)
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[RenderableType]:

@@ -3,10 +3,10 @@
 import { get, getHistory } from "./api.js";
 import { clipped, fitting, JOB_COLUMNS, linked, metered, number } from "./columns.js";
 import { h } from "./dom.js";
-import { amount, counted, duration, moment, percent, rate, size } from "./format.js";
+import { amount, capital, counted, duration, moment, percent, rate, size } from "./format.js";
 import { area, limit, line, plotsCard } from "./plot.js";
-import { localTable, sorted } from "./table.js";
-import { bar, card, commas, facts, findingsCard, heading, jobLink, jobState, link, note, queueLink, tile } from "./widgets.js";
+import { localTable, offsetOf, PAGE_SIZE, pagedTable, sorted } from "./table.js";
+import { bar, card, choices, commas, facts, findingsCard, heading, jobLink, jobState, link, note, queueLink, tile } from "./widgets.js";
 
 const RESOURCES = { cpu: "CPUs", memory: "Memory", gpu: "GPUs", time: "Time limit" };
 const MOST_NAMED_NODES = 6;
@@ -34,13 +34,14 @@ const TASK_COLUMNS = [
 export const job = {
   title: ({ name }) => `Job ${name}`,
 
-  async load({ name }, cluster) {
+  async load({ name, query }, cluster) {
     const detail = await get(["jobs", name]);
     const hasPlots = !detail.tasks && detail.job.start != null;
-    return { ...detail, history: hasPlots ? await getHistory(await cluster, "jobs", detail.job.id) : null };
+    const taskPage = detail.tasks_omitted && await get(["jobs", name, "tasks"], { state: query.state, offset: offsetOf(query), limit: PAGE_SIZE });
+    return { ...detail, taskPage, history: hasPlots ? await getHistory(await cluster, "jobs", detail.job.id) : null };
   },
 
-  view(detail, { name }, cluster) {
+  view(detail, { name, query }, cluster) {
     const { job, tasks, review, history } = detail;
     const onItsNodes = findingsCard("Findings on its nodes", detail.node_findings, cluster.now);
     return [
@@ -54,7 +55,7 @@ export const job = {
       !review.failed && onItsNodes,
       history && plotsCard(history, null, (values) => plots(values, history, review.nodes ?? []), omitted(history)),
       review.nodes && nodesCard(review.nodes),
-      tasks && card("Tasks", null, localTable("Tasks", fitting(TASK_COLUMNS, cluster), sorted(tasks, "display_id"), cluster.now)),
+      tasks && tasksCard(detail, query, cluster),
     ];
   },
 };
@@ -99,6 +100,15 @@ function adviceCard({ advice, command_line: command, caveat }) {
     h("ul.advice", advice.map((text) => h("li", text))),
     command && h("pre.command", { tabindex: 0 }, command),
     caveat && note(caveat));
+}
+
+/** The server pages a large array, in the order in which its tasks started. */
+function tasksCard({ tasks, taskPage, review }, query, cluster) {
+  const columns = fitting(TASK_COLUMNS, cluster);
+  if (!taskPage) return card("Tasks", null, localTable("Tasks", columns, sorted(tasks, "display_id"), cluster.now));
+  const states = Object.keys(review.task_states).map((state) => [state, capital(state.replaceAll("_", " "))]);
+  return card("Tasks", choices("Show", "state", { all: "All", ...Object.fromEntries(states) }, query, { offset: null }),
+    pagedTable("Tasks", columns, taskPage, cluster.now, query, null));
 }
 
 function nodesCard(nodes) {

@@ -29,9 +29,9 @@ function headCell(column, sorting) {
 
 export const offsetOf = (query) => Math.max(0, Number.parseInt(query.offset, 10) || 0);
 
-/** Show one page of a list that the server sorts, as the URL's options say. */
+/** Show one page of a list that the server sorts, as the URL's options say. Without `defaultSort` the order is fixed. */
 export function pagedTable(label, columns, { total, items }, now, query, defaultSort) {
-  const sorting = { sort: query.sort ?? defaultSort, onsort: (sort) => setQuery({ sort, offset: null }) };
+  const sorting = defaultSort && { sort: query.sort ?? defaultSort, onsort: (sort) => setQuery({ sort, offset: null }) };
   return [table(label, columns, items, now, sorting), pager(total, offsetOf(query), PAGE_SIZE, (offset) => setQuery({ offset: offset || null }))];
 }
 
