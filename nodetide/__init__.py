@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nodetide_schemas.history import History, Run
     from nodetide_schemas.sample import JobSample, Sample
     from nodetide_schemas.scheduler import FinishedRun, Job
+    from nodetide_schemas.silences import Silence
     from nodetide_schemas.state import (
         ClusterSummary,
         GroupState,
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Client", "ClusterSummary", "Finding", "FinishedRun", "GroupState", "History", "Job", "JobDetail", "JobSample",
-    "JobState", "NodeDetail", "NodeState", "NodetideError", "NotFound", "Run", "Sample", "StateMessage", "Streams",
-    "__version__",
+    "JobState", "NodeDetail", "NodeState", "NodetideError", "NotFound", "Run", "Sample", "Silence", "StateMessage",
+    "Streams", "__version__",
 ]  # fmt: skip
 
 # The agent imports this package too, and must not pay for an HTTP client. So each name is loaded on first use.
@@ -37,6 +38,7 @@ _HOMES = {
     "nodetide_schemas.history": ("History", "Run"),
     "nodetide_schemas.sample": ("JobSample", "Sample"),
     "nodetide_schemas.scheduler": ("FinishedRun", "Job"),
+    "nodetide_schemas.silences": ("Silence",),
     "nodetide_schemas.state": (
         "ClusterSummary", "GroupState", "JobDetail", "JobState", "NodeDetail", "NodeState", "StateMessage",
     ),

@@ -14,6 +14,7 @@ COMMANDS = {
     "up": ("up", "Run every role on this machine."),
     "top": ("top", "Watch the live cluster."),
     "job": ("job", "Show one job, with advice."),
+    "silence": ("silence", "Quiet findings for a time."),
     "report": ("report", "Report usage and cost."),
     "doctor": ("doctor", "Say why there is no data."),
     "agent": ("agent", "Sample this node and publish to Kafka."),

@@ -10,6 +10,7 @@ from nodetide_schemas.findings import Finding
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, SnapshotPart
+from nodetide_schemas.silences import Silence
 from nodetide_schemas.state import StateMessage
 from tools.fields import descriptions, markdown_table, structs_in, summary, type_name
 
@@ -20,6 +21,7 @@ MESSAGES: dict[str, Any] = {
     "jobs": FinishedRun,
     "state": StateMessage,
     "findings": Finding,
+    "silences": Silence,
     "rejected": Rejected,
 }
 

@@ -27,7 +27,18 @@ from nodetide_runtime.transport.kafka.admin import connect_admin
 from nodetide_runtime.transport.kafka.errors import translated
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
-from nodetide_schemas.topics import ALL_TOPICS, FINDINGS, JOBS, REJECTED, SAMPLES, SCHEDULER, STATE, Topic, group_id
+from nodetide_schemas.topics import (
+    ALL_TOPICS,
+    FINDINGS,
+    JOBS,
+    REJECTED,
+    SAMPLES,
+    SCHEDULER,
+    SILENCES,
+    STATE,
+    Topic,
+    group_id,
+)
 
 
 class Needs(NamedTuple):
@@ -41,8 +52,10 @@ class Needs(NamedTuple):
 ROLES = {
     "agent": Needs(writes=(SAMPLES,)),
     "poll": Needs(writes=(SCHEDULER, JOBS)),
-    "serve": Needs(reads=(SAMPLES, SCHEDULER, STATE, FINDINGS), writes=(STATE, REJECTED), group="serve"),
-    "detect": Needs(reads=(SAMPLES, SCHEDULER, FINDINGS), writes=(FINDINGS, REJECTED), group="detect"),
+    "serve": Needs(
+        reads=(SAMPLES, SCHEDULER, STATE, FINDINGS, SILENCES), writes=(STATE, SILENCES, REJECTED), group="serve"
+    ),
+    "detect": Needs(reads=(SAMPLES, SCHEDULER, FINDINGS, SILENCES), writes=(FINDINGS, REJECTED), group="detect"),
     "sink": Needs(reads=(SAMPLES, SCHEDULER, JOBS, FINDINGS), writes=(REJECTED,), group="sink"),
     "reader": Needs(reads=(SAMPLES, SCHEDULER, JOBS, STATE, FINDINGS), group="client"),
     "operator": Needs(

@@ -60,7 +60,11 @@ def _check_topics(settings: Settings, admin: AdminClient, every_topic: list[str]
     ]
     missing = [name for name, it in found.items() if it.error and name not in denied]
     usable = [name for name in wanted if name not in denied + missing]
-    if missing:
+    if usable and missing and all(wanted[name].is_optional for name in missing):
+        what = f"{', '.join(missing)} is missing, so that feature is unavailable"
+        yield Check("topics", "warning", what, "Run `nodetide topics`.")
+        yield from _faults(settings, admin, wanted, {name: found[name] for name in usable})
+    elif missing:
         clusters = {match[1] for name in every_topic if (match := re.fullmatch(r"nodetide\.(.+)\.samples", name))}
         others = ", ".join(sorted(clusters - {settings.cluster})[:5])
         fix = "Run `nodetide topics`" + (f", or give --cluster if you meant one of {others}." if others else ".")

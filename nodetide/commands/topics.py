@@ -23,7 +23,8 @@ def command(config: str | None, kafka: str | None, cluster: str | None, replicas
     statuses = transport_for(settings, "topics").create_topics(replicas)
     for status in statuses:
         verb = "created" if status.created else "exists "
-        click.echo(f"{verb} {status.name} (partitions: {status.partitions}, replicas: {status.replicas})")
+        if status.partitions:
+            click.echo(f"{verb} {status.name} (partitions: {status.partitions}, replicas: {status.replicas})")
         for advice in status.advice:
             click.echo(f"Warning: {status.name}: {advice}", err=True)
     if problems := [f"{status.name}: {problem}" for status in statuses for problem in status.problems]:

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from nodetide_schemas.record import ClusterName, Count, Name, Record, Text, Time
+from nodetide_schemas.silences import Silenced
 
 Severity = Literal["info", "warning", "critical"]
 
@@ -42,3 +43,11 @@ class Finding(Record, kw_only=True):
     """The numbers behind it."""
     advice: Text
     """What to do, in one sentence."""
+    silenced: Silenced | None = None
+    """The silence that keeps it from notifying, or that did when it resolved."""
+    notified: bool = False
+    """It has been severe enough to notify while not silenced, so its resolution notifies too."""
+
+    def is_older_than(self, other: "Finding") -> bool:
+        """Compare two messages of one finding. A topic that is read again gives old ones after new ones."""
+        return (self.resolved is not None, self.revision) < (other.resolved is not None, other.revision)

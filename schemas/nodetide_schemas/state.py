@@ -405,7 +405,9 @@ class ClusterSummary(Record, kw_only=True):
     scheduler: SchedulerHealth | None = None
     """The scheduler. Absent without a poller."""
     findings: dict[str, int] = {}
-    """Open findings by severity."""
+    """Open findings that are not silenced, by severity."""
+    findings_silenced: int = 0
+    """Open findings that are silenced."""
 
 
 class Page(Record, Generic[ItemT], kw_only=True):

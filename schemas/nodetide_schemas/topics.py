@@ -14,6 +14,8 @@ class Topic(NamedTuple):
     suffix: str
     partitions: int
     config: dict[str, str]
+    is_optional: bool = False
+    """Every role runs without it, and only its own feature is unavailable."""
 
     def name(self, cluster: str) -> str:
         return f"nodetide.{cluster}.{self.suffix}"
@@ -42,12 +44,16 @@ STATE = _topic("state", 12, {"cleanup.policy": "compact", "segment.ms": _HOUR_MS
 FINDINGS = _topic(
     "findings", 3, {"cleanup.policy": "compact,delete", "retention.ms": 30 * _DAY_MS, "segment.ms": _DAY_MS}
 )
+# Retention removes a silence some days after the longest could have ended, so none needs a tombstone.
+SILENCES = _topic(
+    "silences", 1, {"cleanup.policy": "compact,delete", "retention.ms": 100 * _DAY_MS, "segment.ms": _DAY_MS}
+)._replace(is_optional=True)
 # Base64 makes a rejected message a third larger than the original.
 REJECTED = _topic(
     "rejected", 1, {"retention.ms": 7 * _DAY_MS, "segment.ms": _DAY_MS, "max.message.bytes": 2 * MAX_MESSAGE_BYTES}
 )
 
-ALL_TOPICS = (SAMPLES, SCHEDULER, JOBS, STATE, FINDINGS, REJECTED)
+ALL_TOPICS = (SAMPLES, SCHEDULER, JOBS, STATE, FINDINGS, SILENCES, REJECTED)
 
 
 def group_id(cluster: str, role: str) -> str:

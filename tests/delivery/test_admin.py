@@ -18,7 +18,7 @@ def test_topics_are_created_once_with_the_brokers_clock(nodetide, kafka, cluster
 
     assert (first.stdout.count("created"), again.stdout.count("exists"), again.stderr) == (6, 6, "")
     admin = AdminClient({"bootstrap.servers": kafka.address})
-    expected = {"samples": 12, "scheduler": 1, "jobs": 3, "state": 12, "findings": 3, "rejected": 1}
+    expected = {"samples": 12, "scheduler": 1, "jobs": 3, "state": 12, "findings": 3, "silences": 1, "rejected": 1}
     topics = admin.list_topics(timeout=60).topics
     assert {name: len(topics[f"nodetide.{cluster}.{name}"].partitions) for name in expected} == expected
     (future,) = admin.describe_configs([ConfigResource("topic", f"nodetide.{cluster}.samples")]).values()

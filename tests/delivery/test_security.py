@@ -74,7 +74,7 @@ def test_the_poller_and_detect_may_write_what_only_they_publish(secure):
     publish(secure.passwords_address, "nodetide.hpc.findings", [(b"k", None)], **secure.client_config("detect"))
 
 
-@pytest.mark.parametrize("topic", ["scheduler", "jobs", "state", "findings", "rejected"])
+@pytest.mark.parametrize("topic", ["scheduler", "jobs", "state", "findings", "silences", "rejected"])
 def test_a_node_can_write_nothing_but_samples(secure, topic):
     errors = []
     producer = Producer(

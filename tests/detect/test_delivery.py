@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from nodetide._options import settings_with_rules
 from nodetide_consumers.detect.run import run_detect
+from nodetide_consumers.model.silences import ActiveSilences
 from nodetide_consumers.notify.alertmanager import Alertmanager
+from nodetide_consumers.notify.published import PublishedFindings
 from nodetide_consumers.notify.webhook import Webhook
 from nodetide_runtime.settings import load_settings
 from nodetide_runtime.transport import transport_for
@@ -17,6 +19,7 @@ from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.detect import DetectSettings
+from nodetide_schemas.silences import Silence
 from nodetide_schemas.topics import FINDINGS
 from tests.detect.stream import LiveScene, published, short_windows
 from tests.services.kafka import KafkaCluster
@@ -77,6 +80,83 @@ def test_an_alert_ends_at_once_though_the_brokers_clock_was_ahead(alertmanager):
     sender.update([replace(opened, resolved=opened.opened)])
     wait_until(lambda: not alertmanager.alerts())
     sender.close(5)
+
+
+def test_a_change_of_severity_or_of_the_only_node_ends_the_old_alert(alertmanager):
+    def firing():
+        return [(alert["labels"]["severity"], alert["labels"].get("node")) for alert in alertmanager.alerts()]
+
+    sender, current = Alertmanager(DetectSettings(), alertmanager.url), finding(severity="info", nodes=["n1", "n2"])
+    sender.update([current])
+    sender.start()
+    for change, expected in [
+        ({"severity": "warning"}, [("warning", None)]),
+        ({"severity": "critical"}, [("critical", None)]),
+        ({"nodes": ["n2"]}, [("critical", "n2")]),
+        ({"severity": "info"}, []),
+        ({"severity": "critical"}, [("critical", "n2")]),
+    ]:
+        current = replace(current, revision=current.revision + 1, **change)
+        sender.update([current])
+        wait_until(lambda expected=expected: firing() == expected)
+    sender.update([replace(current, summary="Still idle.")])
+    wait_until(lambda: [alert["annotations"]["summary"] for alert in alertmanager.alerts()] == ["Still idle."])
+    sender.close(5)
+
+
+def test_a_restarted_detector_ends_the_alert_that_an_update_left_behind(on_local_log, alertmanager):
+    """The last detector published the rise in severity, and died before it had told Alertmanager."""
+    warning = finding("job_stalled:7@1-2", on_local_log.cluster)
+    critical = replace(warning, severity="critical", revision=1)
+    died = Alertmanager(DetectSettings(), alertmanager.url)
+    died.update([warning])
+    died.start()
+    wait_until(alertmanager.alerts)
+    died.close(5)
+    publish(on_local_log, warning, critical)
+
+    rules = replace(on_local_log.detect.job_stalled, window=600)  # so that the finding is not judged again yet
+    detect = replace(on_local_log.detect, alertmanagers=[alertmanager.url], job_stalled=rules)
+    stop = threading.Event()
+    detector = threading.Thread(target=run_detect, args=(replace(on_local_log, detect=detect), stop))
+    detector.start()
+    try:
+        wait_until(lambda: [alert["labels"]["severity"] for alert in alertmanager.alerts()] == ["critical"])
+    finally:
+        stop.set()
+        detector.join()
+
+
+def test_the_webhook_hears_each_revision_under_its_own_key_and_the_end_of_what_it_was_told(local_settings, hook):
+    def life(name, *steps):
+        silences = ActiveSilences([], 0)
+        published, current = PublishedFindings("warning", (), lambda each: each.nodes), None
+        for step in steps:
+            changes = []
+            if step in ("silence", "end"):
+                quiet = Silence(v=1, cluster="c", id="s", start=0, end=9, finding=name, reason="Known.")
+                silences = ActiveSilences([quiet] if step == "silence" else [], 0)
+            elif step == "resolve":
+                changes = [replace(current, resolved=now_ms())]
+            elif current:
+                changes = [current := replace(current, severity=step, revision=current.revision + 1)]
+            else:
+                changes = [current := finding(name, local_settings.cluster, severity=step)]
+            publish(local_settings, *published.revise(changes, silences))
+
+    life("never", "silence", "critical", "warning", "resolve")
+    life("slight", "info", "silence", "end", "resolve")
+    life("rises", "info", "warning", "critical", "resolve")
+    life("fades", "warning", "info", "resolve")
+    life("muted", "warning", "silence", "critical", "resolve")
+    life("again", "warning", "silence", "end", "critical", "resolve")
+    expected = ["rises:open:1", "rises:open:2", "rises:resolved", "fades:open", "fades:open:1", "fades:resolved"]
+    expected += ["muted:open", "muted:resolved", "again:open", "again:open:2", "again:open:3", "again:resolved"]
+    sender = Webhook(local_settings, hook.url)
+    sender.start()
+    wait_until(lambda: len(hook.taken) >= len(expected))
+    sender.close(5)
+    assert sorted(headers["Idempotency-Key"] for headers in hook.headers) == sorted(expected)
 
 
 def test_the_webhook_retries_in_order_and_drops_only_what_is_refused(settings, hook, caplog):

@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -15,6 +15,7 @@ from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History, Run
 from nodetide_schemas.settings import Settings
+from nodetide_schemas.silences import Silence, SilenceRequest
 from nodetide_schemas.state import ClusterSummary, GroupState, JobDetail, JobState, NodeDetail, NodeState, Page
 
 AnswerT = TypeVar("AnswerT")
@@ -81,6 +82,35 @@ class ApiClient:
     def findings(self, **filters: Filter) -> list[Finding]:
         return self._list("findings", Page[Finding], filters)
 
+    def silences(self, **filters: Filter) -> list[Silence]:
+        return self._list("silences", Page[Silence], filters)
+
+    def silence(
+        self,
+        *,
+        duration: timedelta | float,
+        reason: str,
+        finding: str | None = None,
+        job: str | int | None = None,
+        nodes: Sequence[str] = (),
+        user: str | None = None,
+        rule: str | None = None,
+    ) -> Silence:
+        """Quiet one of a finding, a job, some nodes and a user. A number for `duration` is seconds."""
+        asked = SilenceRequest(
+            finding=finding,
+            job=None if job is None else str(job),
+            nodes=[nodes] if isinstance(nodes, str) else list(nodes),
+            user=user,
+            rule=rule,
+            duration=duration.total_seconds() if isinstance(duration, timedelta) else duration,
+            reason=reason,
+        )
+        return self._ask("silences", Silence, lambda path: self._http.post(path, json=msgspec.to_builtins(asked)))
+
+    def end_silence(self, id: str) -> Silence:
+        return self._ask(_path("silences", id), Silence, self._http.delete)
+
     def node(self, name: str) -> NodeDetail:
         return self.get(_path("nodes", name), NodeDetail)
 
@@ -132,8 +162,11 @@ class ApiClient:
     def get(self, route: str, answer: type[AnswerT], /, **parameters: Filter) -> AnswerT:
         """Ask any route under /api/v1, and decode its JSON as `answer`."""
         given = {name: value for name, value in parameters.items() if value is not None}
+        return self._ask(route, answer, lambda path: self._get_when_free(path, given))
+
+    def _ask(self, route: str, answer: type[AnswerT], request: Callable[[str], httpx.Response]) -> AnswerT:
         try:
-            response = self._get_when_free(f"api/v1/{route}", given)
+            response = request(f"api/v1/{route}")
         except httpx.HTTPError as error:
             cure = "start `nodetide up` or `nodetide serve`, or say where it is with --server"
             raise NodetideError(redact(f"no answer from nodetide at {self._server} ({error}): {cure}")) from None

@@ -3,14 +3,17 @@
 import gc
 import logging
 import threading
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 
 from nodetide_consumers.detect.engine import Engine
-from nodetide_consumers.notify.alertmanager import Alertmanager
+from nodetide_consumers.notify.alertmanager import VALID_FOR_MS, Alertmanager
+from nodetide_consumers.notify.published import PublishedFindings
 from nodetide_consumers.notify.receiver import Receiver
 from nodetide_consumers.notify.webhook import Webhook
 from nodetide_consumers.streams.feed import Feed
+from nodetide_consumers.streams.silences import Silences
 from nodetide_consumers.wording import printable
 from nodetide_runtime.health import HealthServer
 from nodetide_runtime.secrets import read_secret
@@ -31,6 +34,8 @@ _QUIET_POLLS = 100
 _QUIET_MS = int(_QUIET_POLLS * _POLL_S * 1000)
 # The topic drops what is a month old, even if it is still open.
 _REPUBLISH_MS = 7 * 24 * 3_600_000
+# A restart must not notify of what is silenced, but a silences topic that does not answer must not stop detection.
+_WAIT_FOR_SILENCES_S = 20.0
 
 
 def run_detect(settings: Settings, stop: threading.Event) -> None:
@@ -60,6 +65,9 @@ class _Detector:
         self._share: tuple[int, frozenset[int]] = (0, frozenset())
         self._quiet_polls = 0
         self._counted: dict[str, int] = {}
+        self._published = PublishedFindings(detect.notify_severity, (), _listed_nodes)
+        self._silences = Silences(settings, "detect", self._feed.now)
+        self._silences.start()
 
     def turn(self) -> None:
         self._report()
@@ -78,15 +86,16 @@ class _Detector:
             if not isinstance(message, Finding):
                 changes += engine.add(message, appended)
         changes += self._advance_while_quiet(bool(events))
-        self._publish(changes)
+        self._publish(self._published.revise(changes, self._silences.active()))
         if week and engine.now // _REPUBLISH_MS != week:
-            self._send(old for old in engine.open_findings if engine.now - old.opened > _REPUBLISH_MS)
+            self._send(old for old in self._published.open.values() if engine.now - old.opened > _REPUBLISH_MS)
         self._health.count("nodetide_detect_messages", "Samples and snapshot parts read.", len(events))
 
     def close(self) -> None:
         self._outbox.flush(1.5)
         for receiver in self._receivers:
             receiver.close(1.5 / len(self._receivers))
+        self._silences.close()
         self._feed.close()
 
     def _advance_while_quiet(self, heard: bool) -> list[Finding]:
@@ -107,8 +116,13 @@ class _Detector:
             self._take_over()
         else:
             self._engine.drop_unowned()
+        self._published.keep_only(self._engine.open_findings)
+        # Before the receivers start, so that none is told of a finding that was silenced while no detector ran.
+        self._publish(self._published.revise((), self._silences.active()))
         for alertmanager in self._alertmanagers:
-            alertmanager.speak_for(self._engine.open_findings)
+            alertmanager.speak_for(self._published.open.values())
+        for receiver in self._receivers if gained else ():
+            receiver.start()
         return gained
 
     def _take_over(self) -> None:
@@ -116,33 +130,47 @@ class _Detector:
         engine = Engine(self._settings.cluster, self._settings.detect, self._ownership)
         engine.keep_learning_of(self._engine)
         lookback = engine.longest_window + _REPLAY_MARGIN_S
-        published = self._load_findings(resolved_since=self._feed.now() - int(2 * lookback * 1000))
+        published, superseded = self._load_findings(resolved_since=self._feed.now() - int(2 * lookback * 1000))
+        self._wait_for_silences()
         if self._stop.is_set():
             return
         engine.inherit(published.values(), self._feed.now())
         log.info("took over %d open findings; replaying %.0f s", len(engine.open_findings), lookback)
-        # Resolutions too, in case the last owner published them and then died.
+        owned = {name: finding for name, finding in published.items() if engine.owns(finding)}
+        still_open = [finding for finding in owned.values() if finding.resolved is None]
+        self._published = PublishedFindings(self._settings.detect.notify_severity, still_open, _listed_nodes)
+        # The last owner may have published a resolution or an update, and died before it could end the old alert.
         for alertmanager in self._alertmanagers:
-            alertmanager.update(f for f in published.values() if f.resolved is not None and engine.owns(f))
+            alertmanager.inherit([*(old for old in superseded if old.id in owned), *owned.values()])
 
         self._feed.rewind(lookback)
         self._engine, self._quiet_polls = engine, 0
         self._counted.pop("nodetide_detect_rule_errors", None)
-        for receiver in self._receivers:
-            receiver.start()
 
-    def _load_findings(self, resolved_since: int) -> dict[str, Finding]:
+    def _wait_for_silences(self) -> None:
+        deadline = time.monotonic() + _WAIT_FOR_SILENCES_S
+        while not (self._silences.settled.wait(_POLL_S) or self._stop.is_set() or time.monotonic() > deadline):
+            self._health.beat()
+
+    def _load_findings(self, resolved_since: int) -> tuple[dict[str, Finding], list[Finding]]:
+        """Return each finding's newest message, and those replaced so lately that their alerts may still be firing."""
         latest: dict[str, Finding] = {}
+        superseded: list[Finding] = []
         with Feed(self._settings, "detect", lookback=0, topics=(FINDINGS,)) as feed:
             while not feed.caught_up and not self._stop.is_set():
                 self._health.beat()
-                for finding, _ in feed.poll(_POLL_S):
+                for finding, appended in feed.poll(_POLL_S):
                     assert isinstance(finding, Finding)
+                    old = latest.get(finding.id)
+                    if old is not None and finding.is_older_than(old):
+                        continue
+                    if old is not None and appended > feed.now() - VALID_FOR_MS:
+                        superseded.append(old)
                     if finding.resolved is None or finding.resolved >= resolved_since:
                         latest[finding.id] = finding
                     else:
                         latest.pop(finding.id, None)
-        return latest
+        return latest, superseded
 
     def _send(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -154,9 +182,8 @@ class _Detector:
             alertmanager.update(changes)
         for finding in changes:
             level = logging.DEBUG if finding.severity == "info" else logging.INFO
-            text = f"resolved {finding.id}" if finding.resolved else f"opened {finding.id}: {finding.summary}"
-            log.log(level, "%s", printable(text))
-        opened = sum(finding.resolved is None for finding in changes)
+            log.log(level, "%s", printable(_describe(finding)))
+        opened = sum(finding.resolved is None and not finding.revision for finding in changes)
         self._health.count("nodetide_detect_findings_opened", "Findings opened.", opened)
 
     def _report(self) -> None:
@@ -176,3 +203,14 @@ class _Detector:
         ):
             health.count(name, description, total - self._counted.get(name, 0))
             self._counted[name] = total
+
+
+def _listed_nodes(finding: Finding) -> list[str]:
+    return finding.nodes
+
+
+def _describe(finding: Finding) -> str:
+    if finding.resolved:
+        return f"resolved {finding.id}"
+    silenced = f" (silence {finding.silenced.id})" if finding.silenced else ""
+    return f"{'updated' if finding.revision else 'opened'} {finding.id}{silenced}: {finding.summary}"

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from nodetide_consumers.notify.receiver import Outcome, Receiver
 from nodetide_schemas.codec import encode
 from nodetide_schemas.findings import Finding
@@ -13,10 +15,12 @@ from nodetide_schemas.settings.detect import DetectSettings
 
 RESEND_EVERY_S = 60.0
 # Long enough for another replica to take over, or for this one to restart.
-_VALID_FOR_MS = 10 * 60_000
+VALID_FOR_MS = 10 * 60_000
 _ALERTS_PER_REQUEST = 500
 _MOST_UNSENT = 50_000
 _API_PATH = "/api/v2/alerts"
+
+_Labels = tuple[tuple[str, str], ...]
 
 
 class Alertmanager(Receiver):
@@ -24,28 +28,43 @@ class Alertmanager(Receiver):
         super().__init__(settings, "detect.alertmanagers", url)
         self._url = self._url.copy_with(path=self._url.path.rstrip("/").removesuffix(_API_PATH) + _API_PATH)
         self._resend_every = resend_every
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._open: dict[str, Finding] = {}
-        self._unsent: dict[str, Finding] = {}
+        self._unsent: dict[_Labels, Finding] = {}
 
     def update(self, changes: Iterable[Finding]) -> None:
-        """Take findings that have opened or resolved. It never waits for the network."""
+        """Take findings that have opened, changed or resolved, oldest first. It never waits for the network."""
         with self._lock:
-            for finding in filter(self.wants, changes):
-                if finding.resolved is None:
-                    self._open[finding.id] = finding
-                elif self._open.pop(finding.id, None) and len(self._unsent) >= _MOST_UNSENT:
-                    self._unsent.pop(finding.id, None)  # it ends by itself once it is not repeated
+            for finding in changes:
+                # If the new state has the same labels, it takes this end's place below.
+                if (old := self._open.pop(finding.id, None)) is not None:
+                    self._unsent[_labels(old)] = replace(old, resolved=finding.resolved or now_ms())
+                if self.wants(finding):
+                    self._unsent[_labels(finding)] = finding
+                    if finding.resolved is None:
+                        self._open[finding.id] = finding
+                if old and len(self._unsent) > _MOST_UNSENT and self._unsent[_labels(old)].resolved is not None:
+                    del self._unsent[_labels(old)]  # it ends by itself once it is not repeated
                     self.dropped += 1
-                    continue
-                self._unsent[finding.id] = finding
+
+    def inherit(self, messages: Iterable[Finding]) -> None:
+        """End the alerts that these messages, oldest first, left behind. Nothing fires until `speak_for`."""
+        with self._lock:
+            self.update(messages)
+            self._drop_firing()
 
     def speak_for(self, open_findings: Iterable[Finding]) -> None:
         """Repeat these from now on, and leave any others to the replica that has taken them."""
         with self._lock:
             self._open = {finding.id: finding for finding in open_findings if self.wants(finding)}
-            resolved = {name: finding for name, finding in self._unsent.items() if finding.resolved is not None}
-            self._unsent = resolved | self._open
+            self._drop_firing()
+            self._repeat_open()
+
+    def _drop_firing(self) -> None:
+        self._unsent = {labels: each for labels, each in self._unsent.items() if each.resolved is not None}
+
+    def _repeat_open(self) -> None:
+        self._unsent |= {_labels(finding): finding for finding in self._open.values()}
 
     def _work(self) -> None:
         resend_at = time.monotonic() + self._resend_every
@@ -53,7 +72,7 @@ class Alertmanager(Receiver):
             with self._lock:
                 if time.monotonic() >= resend_at:
                     resend_at = time.monotonic() + self._resend_every
-                    self._unsent |= self._open
+                    self._repeat_open()
                 due = list(self._unsent.values())
             if not self._send(due):
                 self._back_off()
@@ -66,13 +85,13 @@ class Alertmanager(Receiver):
                 return False
             with self._lock:
                 for finding in batch:
-                    if self._unsent.get(finding.id) is finding:  # otherwise it has resolved meanwhile
-                        del self._unsent[finding.id]
+                    if self._unsent.get(_labels(finding)) is finding:  # otherwise it has changed meanwhile
+                        del self._unsent[_labels(finding)]
         return True
 
 
-def alert(finding: Finding, now: int) -> dict[str, object]:
-    """Labels are an alert's identity, so they hold only what never changes in a finding."""
+def _labels(finding: Finding) -> _Labels:
+    """Labels are an alert's identity. When an update changes them, the old alert has to be ended."""
     labels = {
         "alertname": finding.rule,
         "cluster": finding.cluster,
@@ -82,6 +101,10 @@ def alert(finding: Finding, now: int) -> dict[str, object]:
         "user": finding.user,
         "node": finding.nodes[0] if len(finding.nodes) == 1 else None,
     }
+    return tuple((name, value) for name, value in labels.items() if value)
+
+
+def alert(finding: Finding, now: int) -> dict[str, object]:
     annotations = {
         "summary": finding.summary,
         "advice": finding.advice,
@@ -90,9 +113,9 @@ def alert(finding: Finding, now: int) -> dict[str, object]:
         "jobs": ",".join(finding.jobs),
     }
     # An end stamped by a broker whose clock is ahead would keep the alert firing until then.
-    ends = max(now, finding.opened) + _VALID_FOR_MS if finding.resolved is None else min(now, finding.resolved)
+    ends = max(now, finding.opened) + VALID_FOR_MS if finding.resolved is None else min(now, finding.resolved)
     return {
-        "labels": {name: value for name, value in labels.items() if value},
+        "labels": dict(_labels(finding)),
         "annotations": {name: value for name, value in annotations.items() if value},
         "startsAt": _rfc3339(min(now, finding.opened)),
         "endsAt": _rfc3339(ends),

@@ -5,12 +5,12 @@ import logging
 import ssl
 import threading
 import time
-from typing import get_args
 
 import httpx
 
+from nodetide_consumers.notify.published import is_worth_notifying
 from nodetide_schemas.errors import NodetideError
-from nodetide_schemas.findings import Finding, Severity
+from nodetide_schemas.findings import Finding
 from nodetide_schemas.settings.detect import DetectSettings
 from nodetide_schemas.version import __version__
 
@@ -36,8 +36,7 @@ class Receiver:
         self._url = _checked(setting, url)
         # The rest of a URL is often its secret.
         self.name = f"{setting} at {self._url.netloc.decode()}"
-        severities = get_args(Severity)
-        self._severities = severities[severities.index(settings.notify_severity) :]
+        self._least_severity = settings.notify_severity
         headers = {"Content-Type": "application/json", "User-Agent": f"nodetide/{__version__}"}
         self._client = httpx.Client(timeout=_TIMEOUT_S, headers=headers, verify=_trust(settings.ca_file))
         self._thread = threading.Thread(target=self._serve, name=setting, daemon=True)
@@ -60,7 +59,7 @@ class Receiver:
             self._thread.join(timeout)
 
     def wants(self, finding: Finding) -> bool:
-        return finding.severity in self._severities
+        return is_worth_notifying(finding, self._least_severity)
 
     def _work(self) -> None:
         """Send until `_stop` is set."""

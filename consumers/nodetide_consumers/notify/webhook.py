@@ -49,7 +49,14 @@ class Webhook(Receiver):
             finding = self._decoder.decode(message.value)
         except UnreadableMessage:
             return None  # the readers that keep findings set it aside
-        if not self.wants(finding):
+        # A receiver that was told of a finding hears how it goes on: always of its end, and of updates unless silenced.
+        is_follow_up = finding.notified and (finding.resolved is not None or finding.silenced is None)
+        if not (self.wants(finding) or is_follow_up):
             return None
-        state = "open" if finding.resolved is None else "resolved"
-        return self._post(message.value or b"", {"Idempotency-Key": quote(f"{finding.id}:{state}", safe=":@+")})
+        return self._post(message.value or b"", {"Idempotency-Key": quote(_idempotency_key(finding), safe=":@+")})
+
+
+def _idempotency_key(finding: Finding) -> str:
+    if finding.resolved is not None:
+        return f"{finding.id}:resolved"
+    return f"{finding.id}:open:{finding.revision}" if finding.revision else f"{finding.id}:open"

@@ -17,6 +17,7 @@ from nodetide_consumers.serve.page.routes import add_web_routes
 from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_consumers.serve.responses import as_json, explain_errors, respond
 from nodetide_consumers.serve.server_state import ServerState
+from nodetide_consumers.serve.silence_routes import add_silence_routes
 from nodetide_consumers.serve.stores import Stores
 from nodetide_consumers.serve.workers import Workers
 
@@ -85,6 +86,7 @@ def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     lrms_info = _handler(lrms_route.lrms_info, live, stores, workers["live"])
     app.router.add_get("/api/v1/lrms-info", lrms_info)
     app.router.add_post("/api/v1/lrms-info", lrms_info)
+    add_silence_routes(app, live, workers["live"], asks_for_credentials=gate.authenticates)
     add_web_routes(app)
     return app
 

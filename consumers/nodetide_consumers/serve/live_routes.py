@@ -31,6 +31,7 @@ def cluster(context: RequestContext) -> ClusterSummary:
     if scheduler is not None and context.viewer is not None:
         for source in scheduler.sources.values():
             source.error = source.error and _HIDDEN_ERROR
+    open_findings = context.visible(live.findings.open())
     return ClusterSummary(
         cluster=live.settings.cluster,
         now=view.now,
@@ -45,7 +46,8 @@ def cluster(context: RequestContext) -> ClusterSummary:
         unlisted=view.unlisted_capacity,
         jobs=replace(view.groups["cluster"][WHOLE_CLUSTER], name=live.settings.cluster),
         scheduler=scheduler,
-        findings=dict(Counter(finding.severity for finding in context.visible(live.findings.open()))),
+        findings=dict(Counter(finding.severity for finding in open_findings if not finding.silenced)),
+        findings_silenced=sum(finding.silenced is not None for finding in open_findings),
     )
 
 
@@ -113,4 +115,8 @@ def findings(context: RequestContext) -> object:
     found = board.open() if resolved == "false" else board.all()
     if resolved == "true":
         found = [each for each in found if each.resolved is not None]
+    if silenced := query.pop("silenced", None):
+        if silenced[-1] not in ("true", "false"):
+            raise NodetideError(f"silenced must be true or false, not {silenced[-1]!r}")
+        found = [each for each in found if (each.silenced is not None) == (silenced[-1] == "true")]
     return _FINDINGS.answer(context.visible(found), query)

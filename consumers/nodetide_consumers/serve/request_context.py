@@ -14,6 +14,7 @@ from nodetide_consumers.serve.stores import Stores
 from nodetide_consumers.store.arrays import StoredArray
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import Run
+from nodetide_schemas.silences import Silenced
 
 # These rules are about hardware, so every user may see their findings. Other findings are shown only to the user whom
 # they name, which makes a new rule private by default.
@@ -79,10 +80,17 @@ class RequestContext:
         if self.viewer is None:
             return list(findings)
         return [
-            self._with_own_jobs(finding)
+            self._with_own_jobs(self._with_own_reason(finding))
             for finding in findings
             if finding.user == self.viewer or (finding.rule in _PUBLIC_RULES and not (finding.user or finding.job))
         ]
+
+    def _with_own_reason(self, finding: Finding) -> Finding:
+        """The reason for a node's silence may name another user's job."""
+        silenced = finding.silenced
+        if silenced is None or silenced.user == self.viewer:
+            return finding
+        return replace(finding, silenced=Silenced(id=silenced.id, end=silenced.end))
 
     def _with_own_jobs(self, finding: Finding) -> Finding:
         if finding.job is not None:

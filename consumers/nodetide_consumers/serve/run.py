@@ -36,6 +36,7 @@ def run_serve(settings: Settings, stop: threading.Event) -> None:
         with listening(make_app(live, gate), settings.serve), ThreadPoolExecutor(1, "state") as background:
             done = threading.Event()
             publishing = background.submit(StatePublisher(live, done).run) if settings.serve.state_interval else None
+            live.silences.start()
             try:
                 while not stop.is_set():
                     live.step()
@@ -43,3 +44,4 @@ def run_serve(settings: Settings, stop: threading.Event) -> None:
                         publishing.result()  # it ends early only by raising
             finally:
                 done.set()
+                live.silences.close()

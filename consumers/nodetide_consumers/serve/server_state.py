@@ -5,10 +5,13 @@ import os
 import socket
 import time
 
+from msgspec.structs import replace
+
 from nodetide_consumers.live.findings import RecentFindings
 from nodetide_consumers.live.fold import ClusterState
 from nodetide_consumers.live.view import ClusterView, ViewSums
 from nodetide_consumers.streams.feed import Feed
+from nodetide_consumers.streams.silences import Silences
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings import Settings
@@ -29,7 +32,8 @@ class ServerState:
         self.settings = settings
         self.feed = feed
         self.state = ClusterState(settings.serve.max_nodes)
-        self.findings = RecentFindings()
+        self.silences = Silences(settings, "serve", feed.now)
+        self.findings = RecentFindings(self._mark_silenced)
         self.replica = f"{socket.gethostname()}:{os.getpid()}"
         self.ready = False
         """All that Kafka held at the start has been folded."""
@@ -81,6 +85,21 @@ class ServerState:
         """Keep a view's sums for clients that would rather have an older answer at once."""
         if len(view.node_states) >= _NODES_WORTH_KEEPING:
             self.earlier_sums = view.sums()
+
+    def _mark_silenced(self, findings: list[Finding]) -> list[Finding]:
+        """Show a silence at once, without waiting for `detect` to publish the same."""
+        if not self.silences.is_loaded:
+            return findings
+        active = self.silences.active()
+        for place, finding in enumerate(findings):
+            silenced = active.covering(finding)
+            # Only `detect` knows the nodes that a long list leaves out.
+            is_cut_short = (finding.node_count or 0) > len(finding.nodes)
+            if is_cut_short and finding.silenced and finding.silenced.id in active.by_id:
+                silenced = silenced or finding.silenced
+            if silenced != finding.silenced:
+                findings[place] = replace(finding, silenced=silenced)
+        return findings
 
     def _drop_expired_views(self) -> None:
         """Free expired views early.

@@ -12,30 +12,44 @@ from nodetide_schemas.findings import Finding
 
 _COLUMNS = ("cluster", "id", "opened", "resolved", "rule", "severity", "job", "user_name", "summary", "message")
 _SUBJECT_COLUMNS = ("cluster", "kind", "name", "id", "opened")
-# When a topic is read again, a finding's opening message can follow its resolution. It must not reopen the finding.
-_UNLESS_REOPENING = (
-    "ON CONFLICT (cluster, id, opened) DO UPDATE SET "
-    + ", ".join(f"{name} = excluded.{name}" for name in _COLUMNS[3:])
-    + " WHERE findings.resolved IS NULL OR excluded.resolved IS NOT NULL"
+_REPLACING = "ON CONFLICT (cluster, id, opened) DO UPDATE SET " + ", ".join(
+    f"{name} = excluded.{name}" for name in _COLUMNS[3:]
 )
 _decode = msgspec.json.Decoder(Finding).decode
 
 
 def write_findings(db: Database, cluster: str, findings: Iterable[Finding]) -> None:
+    findings = list(findings)
     db.lock(f"findings {cluster}")
-    latest: dict[tuple[str, int], Finding] = {}
-    for finding in findings:
-        key = storable(finding.id), finding.opened
-        if latest.setdefault(key, finding).resolved is None or finding.resolved is not None:
-            latest[key] = finding
-    db.insert("findings", _COLUMNS, [(cluster, *key, *_row(f)) for key, f in latest.items()], _UNLESS_REOPENING)
-    subjects = {(cluster, kind, storable(name), *key) for key, f in latest.items() for kind, name in _subjects(f)}
+    latest = _newer_than_stored(db, cluster, findings)
+    db.insert("findings", _COLUMNS, [(cluster, *key, *_row(f)) for key, f in latest.items()], _REPLACING)
+    # From every revision, so that a node which has since recovered still has the finding in its history.
+    subjects = {(cluster, kind, storable(name), *_key(f)) for f in findings for kind, name in _subjects(f)}
     db.insert("finding_subjects", _SUBJECT_COLUMNS, list(subjects), "ON CONFLICT DO NOTHING")
     # A detector that took over may have opened the same finding at a slightly different time.
     for (finding_id, _), finding in latest.items():
         if finding.resolved is not None:
             sql = "UPDATE findings SET resolved = ? WHERE cluster = ? AND id = ? AND opened < ? AND resolved IS NULL"
             db.execute(sql, (finding.resolved, cluster, finding_id, finding.resolved))
+
+
+def _key(finding: Finding) -> tuple[str, int]:
+    return storable(finding.id), finding.opened
+
+
+def _newer_than_stored(db: Database, cluster: str, findings: list[Finding]) -> dict[tuple[str, int], Finding]:
+    """Return each finding's newest message, unless the table has a newer one, as when a topic is read again."""
+    latest: dict[tuple[str, int], Finding] = {}
+    for finding in findings:
+        if not finding.is_older_than(latest.get(_key(finding), finding)):
+            latest[_key(finding)] = finding
+    wanted, listed = db.one_of({finding_id for finding_id, _ in latest})
+    sql = f"SELECT id, opened, message, resolved FROM findings WHERE cluster = ? AND id {wanted}"
+    for finding_id, opened, message, resolved in db.query(sql, (cluster, listed)) if latest else ():
+        new = latest.get((finding_id, opened))
+        if new is not None and new.is_older_than(replace(_decode(message), resolved=resolved)):
+            del latest[finding_id, opened]
+    return latest
 
 
 def _row(finding: Finding) -> Row:

@@ -34,7 +34,9 @@ def bar(used: float | None, allocated: float | None = None, width: int = 20) -> 
 
 
 def severity(finding: Finding) -> Text:
-    return Text("resolved", "dim") if finding.resolved else Text(finding.severity, _SEVERITY_STYLES[finding.severity])
+    if finding.resolved or finding.silenced:
+        return Text("resolved" if finding.resolved else "silenced", "dim")
+    return Text(finding.severity, _SEVERITY_STYLES[finding.severity])
 
 
 class TableColumn(NamedTuple):

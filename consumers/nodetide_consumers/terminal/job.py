@@ -11,6 +11,7 @@ from nodetide_consumers.advice.outcome import FAILED_STATES
 from nodetide_consumers.model.arithmetic import highest
 from nodetide_consumers.model.job_totals import all_nodes_report
 from nodetide_consumers.terminal.cells import TableColumn, bar, number, plain, severity, table
+from nodetide_consumers.terminal.silences import with_silence
 from nodetide_consumers.terminal.sparkline import sparkline
 from nodetide_consumers.terminal.views import JOB_COLUMNS
 from nodetide_consumers.wording import amount, counted, duration, percent, size
@@ -49,7 +50,7 @@ def print_job(detail: JobDetail, review: JobReview, history: History | None, now
     width = console.width - _INDENT
     console.print(_title(detail))
     console.print(plain(review.outcome, "bold red" if review.failed else "bold"))
-    on_its_nodes = ("Findings on its nodes", _findings(detail.node_findings))
+    on_its_nodes = ("Findings on its nodes", _findings(detail.node_findings, now))
     sections = [
         *([on_its_nodes] if review.failed else []),
         ("", _facts(detail)),
@@ -58,7 +59,7 @@ def print_job(detail: JobDetail, review: JobReview, history: History | None, now
         ("By node", _by_node(review.nodes, width)),
         ("Memory", _memory(review.nodes, width)),
         ("Tasks", _tasks(detail, now, width)),
-        ("Findings", _findings(detail.findings)),
+        ("Findings", _findings(detail.findings, now)),
         *([] if review.failed else [on_its_nodes]),
         ("Next time", _advice(review.advice)),
     ]
@@ -168,10 +169,12 @@ def _tasks(detail: JobDetail, now: int, width: int) -> Iterator[RenderableType]:
     return _some_rows(_TASK_COLUMNS, sorted(detail.tasks, key=failed_first), now, width, detail.tasks_omitted)
 
 
-def _findings(findings: Sequence[Finding]) -> Iterator[RenderableType]:
+def _findings(findings: Sequence[Finding], now: int) -> Iterator[RenderableType]:
     grid = Table.grid(padding=(0, 2))
     for finding in findings:
-        grid.add_row(severity(finding), Text("\n").join([plain(finding.summary), plain(finding.advice, "dim")]))
+        grid.add_row(
+            severity(finding), Text("\n").join([plain(with_silence(finding, now)), plain(finding.advice, "dim")])
+        )
     if findings:
         yield grid
 

@@ -18,6 +18,8 @@ def summary_lines(cluster: ClusterSummary) -> list[Text]:
     if jobs.jobs_pending is not None:
         counts.append(f"{jobs.jobs_pending:,} pending")
     counts.append(counted(sum(cluster.findings.values()), "finding"))
+    if cluster.findings_silenced:
+        counts.append(f"{cluster.findings_silenced:,} silenced")
     clock = time.strftime("%H:%M:%S", time.localtime(cluster.now / 1000))
     resources = [
         ("CPU", amount, capacity.cpus_used, capacity.cpus_alloc, capacity.cpus),

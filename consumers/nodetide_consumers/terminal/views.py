@@ -6,6 +6,7 @@ from rich.text import Text
 
 from nodetide_consumers.advice.outcome import FAILED_STATES
 from nodetide_consumers.terminal.cells import TableColumn, number, plain, severity
+from nodetide_consumers.terminal.silences import with_silence
 from nodetide_consumers.wording import amount, duration, percent, size
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.state import GroupState, JobState, NodeState, Page, UnlistedUse
@@ -95,7 +96,7 @@ FINDING_COLUMNS = [
     TableColumn("SEVERITY", "severity", lambda finding, _: severity(finding)),
     TableColumn("AGE", "opened", lambda finding, now: duration(max(0, now - finding.opened) / 1000), True),
     TableColumn("USER", "user", lambda finding, _: finding.user, drop=1),
-    TableColumn("FINDING", "summary", lambda finding, _: finding.summary, is_flexible=True),
+    TableColumn("FINDING", "summary", with_silence, is_flexible=True),
 ]
 
 VIEWS = {

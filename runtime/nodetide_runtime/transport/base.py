@@ -14,6 +14,7 @@ class TopicStatus(NamedTuple):
     name: str
     created: bool
     partitions: int
+    """0 for an optional topic that this user may neither see nor create."""
     replicas: int
     problems: Sequence[str] = ()
     """How it differs from what nodetide needs."""

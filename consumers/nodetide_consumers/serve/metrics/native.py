@@ -31,5 +31,9 @@ def native_families(
     yield from job_families(view, cluster, job_limit)
     if view.schedule is not None:
         yield from scheduler_families(view.schedule, view.now, cluster)
-    counts = Counter(f"{cluster},{label('rule', f.rule)},{label('severity', f.severity)}" for f in findings)
-    yield family("nodetide_findings_open", "Open findings, by rule and severity.", series(counts.items()))
+    counts: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
+    for finding in findings:
+        labels = f"{cluster},{label('rule', finding.rule)},{label('severity', finding.severity)}"
+        counts[finding.silenced is not None][labels] += 1
+    yield family("nodetide_findings_open", "Open findings that are not silenced.", series(counts[False].items()))
+    yield family("nodetide_findings_silenced", "Open findings that are silenced.", series(counts[True].items()))

@@ -27,7 +27,9 @@ def create_topics(settings: Settings, replicas: int | None = None) -> list[Topic
         raise NodetideError(f"{replicas} replicas need as many brokers, and Kafka has {brokers} running")
     topics = {topic.name(settings.cluster): topic for topic in ALL_TOPICS}
     with translated(settings.kafka.brokers or ""):
-        created = _create(admin, {name: topics[name] for name in topics.keys() - metadata.topics.keys()}, replicas)
+        missing = {name: topics[name] for name in topics.keys() - metadata.topics.keys()}
+        created, denied = _create(admin, missing, replicas)
+        topics = {name: topic for name, topic in topics.items() if name not in denied}
         layouts = _wait_for_leaders(admin, list(topics))
         configs = read_configs(admin, [name for name in topics if name not in created])
     statuses = []
@@ -37,7 +39,10 @@ def create_topics(settings: Settings, replicas: int | None = None) -> list[Topic
         problems = list(differences(topic, len(partitions), configs[name])) if name in configs else []
         advice = list(risks(copies, brokers, configs[name])) if name in configs else []
         statuses.append(TopicStatus(name, name in created, len(partitions), copies, problems, advice))
-    return statuses
+    cure = (
+        "this user's ACLs deny it, so its feature may be unavailable: run deploy/kafka/create_users.py, then this again"
+    )
+    return statuses + [TopicStatus(name, False, 0, 0, advice=[cure]) for name in denied]
 
 
 def differences(topic: Topic, partitions: int, config: Mapping[str, str]) -> Iterator[str]:
@@ -64,21 +69,25 @@ def risks(replicas: int, brokers: int, config: Mapping[str, str]) -> Iterator[st
         yield "set unclean.leader.election.enable=false, or a failover may lose acknowledged messages"
 
 
-def _create(admin: AdminClient, topics: Mapping[str, Topic], replicas: int) -> set[str]:
+def _create(admin: AdminClient, topics: Mapping[str, Topic], replicas: int) -> tuple[set[str], set[str]]:
+    """Return the topics that were created, and the optional ones that were denied."""
     # All replicas but one must have a message, so one broker can be away and none holds the only copy.
     durability = {"min.insync.replicas": str(max(1, replicas - 1))}
     wanted = [
         NewTopic(name, topic.partitions, replicas, config=topic.config | durability) for name, topic in topics.items()
     ]
-    created = set()
+    created, denied = set(), set()
     for name, future in (admin.create_topics(wanted, request_timeout=4 * TIMEOUT_S) if wanted else {}).items():
         try:
             future.result()
             created.add(name)
         except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            code = error.args[0].code()
+            if code == KafkaError.TOPIC_AUTHORIZATION_FAILED and topics[name].is_optional:
+                denied.add(name)
+            elif code != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise
-    return created
+    return created, denied
 
 
 def _wait_for_leaders(admin: AdminClient, names: list[str]) -> Any:

@@ -2,7 +2,7 @@
 
 import { h, printable } from "./dom.js";
 import { amount, duration, asTitle, since, size, UNKNOWN, watts } from "./format.js";
-import { commas, jobLink, jobState, link, meter, nodeState, queueLink, severity } from "./widgets.js";
+import { commas, jobLink, jobState, link, meter, nodeState, queueLink, severity, silenceNote } from "./widgets.js";
 
 export const number = (title, field, format = amount) => ({ title, field, number: true, cell: (row) => format(row[field]) });
 export const metered = (title, field) => number(title, field, meter);
@@ -96,7 +96,7 @@ export const QUEUE_COLUMNS = [
 export const FINDING_COLUMNS = [
   { title: "Severity", field: "severity", highestFirst: true, cell: severity },
   { title: "Finding", field: "rule", cell: (finding) => link("findings", finding.id, asTitle(finding.rule)) },
-  { title: "What is wrong", class: "prose", cell: (finding) => finding.summary },
+  { title: "What is wrong", class: "prose", cell: (finding) => [finding.summary, silenceNote(finding)] },
   linked("Job", "job", "jobs"),
   linked("User", "user", "users"),
   {

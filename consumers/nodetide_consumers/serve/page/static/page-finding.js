@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { amount, asTitle, duration, moment, percent, rate, since, size, watts } from "./format.js";
-import { card, commas, facts, heading, link, severity } from "./widgets.js";
+import { card, commas, facts, heading, link, severity, silenceNote } from "./widgets.js";
 
 // Evidence is named as the messages' fields are, so a name tells its unit. The first match wins.
 const UNITS = [
@@ -33,9 +33,12 @@ export const finding = {
         ["Opened", moment(finding.opened)],
         ["Resolved", moment(finding.resolved)],
         [finding.resolved ? "Lasted" : "Open for", since(finding.opened, finding.resolved ?? now)],
+        ["Severity", finding.silenced && asTitle(finding.severity)],
+        ["Silence", finding.silenced && h("code", finding.silenced.id)],
         ["Rule", h("code", finding.rule)],
       ]),
       h("p.outcome", finding.summary),
+      silenceNote(finding),
       h(".pair",
         card("What to do", null, h("p.text", finding.advice)),
         Object.keys(evidence).length > 0 && card("Evidence", null, facts(Object.entries(evidence).map(figure)))),

@@ -19,7 +19,7 @@ export const overview = {
   async load(_, cluster) {
     const [nodes, findings, queues, users, unlisted, jobs] = await Promise.all([
       getRows("nodes", NODE_FIELDS),
-      getRows("findings", ["id", "rule", "severity", "opened", "summary", "nodes", "job"]),
+      getRows("findings", ["id", "rule", "severity", "opened", "summary", "nodes", "job", "silenced"]),
       get("queues"),
       get("users", { sort: "-cpus_alloc,-cpus_used", limit: ROWS_SHOWN }),
       get("unlisted", { sort: "-cpus_used", limit: ROWS_SHOWN }),
@@ -64,10 +64,10 @@ function tiles({ capacity, jobs }) {
     capacity.gpus > 0 && resourceTile("GPUs", amount, { used: capacity.gpus_used, allocated: capacity.gpus_alloc, total: capacity.gpus }));
 }
 
-/** Show the worst finding of each rule, so that one common fault cannot hide the others. */
+/** Show the worst finding of each rule, so that one common fault cannot hide the others. Silenced ones come last. */
 function findingsCard({ total, items }, now) {
   const worst = new Map();
-  for (const finding of items) {
+  for (const finding of items.toSorted((a, b) => Boolean(a.silenced) - Boolean(b.silenced))) {
     if (worst.has(finding.rule)) worst.get(finding.rule).alike++;
     else worst.set(finding.rule, { ...finding, alike: 0 });
   }

@@ -2,7 +2,7 @@
 
 import { href, setQuery } from "./address.js";
 import { h } from "./dom.js";
-import { amount, capital, percent, asTitle, since, UNKNOWN, words } from "./format.js";
+import { amount, capital, moment, percent, asTitle, since, UNKNOWN, words } from "./format.js";
 
 const BAD_STATES = new Set(["failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "deadline"]);
 
@@ -105,9 +105,16 @@ export function nodeState(node) {
 }
 
 export function severity(finding) {
-  return finding.resolved
-    ? h("span.severity.resolved", "Resolved")
-    : h("span.severity", { class: finding.severity }, capital(finding.severity));
+  if (finding.resolved) return h("span.severity.resolved", "Resolved");
+  if (finding.silenced) return h("span.severity.silenced", { title: capital(finding.severity) }, "Silenced");
+  return h("span.severity", { class: finding.severity }, capital(finding.severity));
+}
+
+/** The server leaves out who and why where the viewer may not read them. */
+export function silenceNote({ silenced, resolved }) {
+  if (!silenced || resolved) return null;
+  const why = silenced.reason ? ` by ${silenced.by ?? "an administrator"}: ${silenced.reason}` : ".";
+  return h("p.muted.silence", `Silenced until ${moment(silenced.end)}${why}`);
 }
 
 export function findingList(findings, now, { withAdvice = false } = {}) {
@@ -115,6 +122,7 @@ export function findingList(findings, now, { withAdvice = false } = {}) {
     h("li",
       h(".line", link("findings", finding.id, asTitle(finding.rule)), severity(finding), h("time", `${since(finding.opened, now)} ago`)),
       h("p", finding.summary, " ", finding.alike > 0 && h("a.muted", { href: href("findings", "", { rule: finding.rule }) }, `${amount(finding.alike)}\u00a0more`)),
+      silenceNote(finding),
       withAdvice && h("p.muted", finding.advice));
   return h("ul.findings", findings.map(item));
 }
