@@ -10,8 +10,8 @@ LONGEST_SILENCE_S = 90 * 86_400
 MAX_REASON_LENGTH = 500
 MAX_SILENCED_NODES = 4096
 
-Reason = Annotated[str, Meta(max_length=MAX_REASON_LENGTH)]
-NodeNames = Annotated[list[Name], Meta(max_length=MAX_SILENCED_NODES)]
+_Reason = Annotated[str, Meta(max_length=MAX_REASON_LENGTH)]
+_NodeNames = Annotated[list[Name], Meta(max_length=MAX_SILENCED_NODES)]
 
 
 class Silence(Record, kw_only=True):
@@ -39,7 +39,7 @@ class Silence(Record, kw_only=True):
     """It quiets only findings of this user. With no `finding` or `jobs`, it quiets all of them."""
     rule: Name | None = None
     """It quiets only findings of this rule."""
-    reason: Reason
+    reason: _Reason
     """Why, in its maker's words."""
     by: Name | None = None
     """Who made it. Absent for an administrator who came with the server's token or password."""
@@ -56,7 +56,7 @@ class Silenced(Record, kw_only=True):
     """When the silence ends."""
     user: Name | None = None
     """The user whom the silence is about. The API shows `reason` and `by` only to them and to administrators."""
-    reason: Reason | None = None
+    reason: _Reason | None = None
     """Why."""
     by: Name | None = None
     """Who made it."""
@@ -69,7 +69,7 @@ class SilenceRequest(Record, kw_only=True, forbid_unknown_fields=True):
     """An open finding's id."""
     job: Name | None = None
     """A job or an array, by any name that `nodetide job` takes."""
-    nodes: NodeNames = []
+    nodes: _NodeNames = []
     """The nodes' names."""
     user: Name | None = None
     """A user's name."""

@@ -101,6 +101,8 @@ def test_a_change_of_severity_or_of_the_only_node_ends_the_old_alert(alertmanage
         wait_until(lambda expected=expected: firing() == expected)
     sender.update([replace(current, summary="Still idle.")])
     wait_until(lambda: [alert["annotations"]["summary"] for alert in alertmanager.alerts()] == ["Still idle."])
+    sender.update([replace(current, severity="warning", resolved=now_ms())])  # whatever severity the resolution names
+    wait_until(lambda: not firing())
     sender.close(5)
 
 

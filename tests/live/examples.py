@@ -4,6 +4,7 @@ from nodetide_consumers.live.fold import ClusterState
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Delivery, Gpu, JobGpu, JobSample, Pressure, Sample, StrayUse, Traffic, Uname
 from nodetide_schemas.scheduler import Allocation, FairShare, Job, Node, Queue, Snapshot, SourceStatus
+from nodetide_schemas.silences import Silence
 
 T0 = 1_798_196_400_000
 GIB = 2**30
@@ -188,6 +189,17 @@ LOGIN = sample(
     ],
 )
 
+SILENCE = Silence(
+    v=1,
+    cluster="hpc",
+    id="s1",
+    start=T0,
+    end=T0 + 1000,
+    jobs=["205"],
+    user="bernhard",
+    reason="hushhush",
+    by="bernhard",
+)
 FINDINGS = [
     finding("job_gpu_idle", "202", job="202", user="bernhard", nodes=["g1"]),
     finding("job_idle", "101", job="101", user="ana", nodes=["n1", "n2"], severity="info"),

@@ -17,7 +17,7 @@ from nodetide_schemas.scheduler import Allocation, FinishedRun, Job
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.serve import ServeSettings
 from nodetide_schemas.snapshot_parts import split_snapshot
-from tests.live.examples import FINDINGS, GIB, SAMPLES, SNAPSHOT, T0, finding, part, sample
+from tests.live.examples import FINDINGS, GIB, SAMPLES, SILENCE, SNAPSHOT, T0, finding, part, sample
 from tests.services.processes import free_port
 
 
@@ -35,6 +35,7 @@ def example_live(store=None, messages=None, more=(), **serve):
     )
     serve = ServeSettings(listen=f"127.0.0.1:{free_port()}", **serve)
     live = ServerState(Settings(cluster="hpc", store=store, serve=serve), feed)
+    live.silences._adopt({SILENCE.id: SILENCE})
     live.step()
     return live
 

@@ -67,6 +67,7 @@ def test_no_route_shows_a_user_anything_of_anothers_jobs(private):
 def test_the_same_walk_finds_those_jobs_as_an_administrator(private):
     api = "cluster nodes/{name} users users/{name} accounts accounts/{name} queues queues/{name}"
     api += " jobs jobs/{name} jobs/{name}/history jobs/{name}/runs findings findings/{name} report lrms-info unlisted"
+    api += " silences"
 
     assert leaking_routes(private, "boss") >= {"/metrics", "/added-later", *(f"/api/v1/{p}" for p in api.split())}
 

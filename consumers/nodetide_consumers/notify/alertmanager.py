@@ -39,10 +39,8 @@ class Alertmanager(Receiver):
                 # If the new state has the same labels, it takes this end's place below.
                 if (old := self._open.pop(finding.id, None)) is not None:
                     self._unsent[_labels(old)] = replace(old, resolved=finding.resolved or now_ms())
-                if self.wants(finding):
-                    self._unsent[_labels(finding)] = finding
-                    if finding.resolved is None:
-                        self._open[finding.id] = finding
+                if finding.resolved is None and self.wants(finding):
+                    self._open[finding.id] = self._unsent[_labels(finding)] = finding
                 if old and len(self._unsent) > _MOST_UNSENT and self._unsent[_labels(old)].resolved is not None:
                     del self._unsent[_labels(old)]  # it ends by itself once it is not repeated
                     self.dropped += 1

@@ -89,12 +89,13 @@ class Silences:
                 self._stop.wait(_CHECK_EVERY_S)
 
     def _follow(self) -> None:
-        """Read the topic from its start, and return if it has been made anew."""
+        """Read the topic from its start, and return if it has gone or been made anew."""
         transport, errors = transport_for(self._settings, self._role), list[TransportError]()
         group = group_id(self._settings.cluster, self._role)
         with transport.reader(group, patience=_PATIENCE_S, on_error=errors.append) as reader:
             self._start_when_there(reader)
             errors.clear()
+            topic_id = reader.topic_ids([SILENCES])
             known: dict[str, Silence] = {}
             check_at = time.monotonic() + _CHECK_EVERY_S
             while not self._stop.is_set():
@@ -102,12 +103,12 @@ class Silences:
                 while errors:
                     if (error := errors.pop()).cause in _CURES:
                         raise error
-                places = reader.positions
-                if known is not self._known and all(at.next_offset >= at.first_end for at in places.values()):
+                places = reader.positions.values()
+                if known is not self._known and all(at.next_offset >= at.first_end for at in places):
                     self._adopt(known)
                 if time.monotonic() >= check_at:
                     self._forget_ended(known)
-                    if any(reader.span(partition).stop < at.next_offset for partition, at in places.items()):
+                    if reader.topic_ids([SILENCES]) != topic_id:
                         return
                     check_at = time.monotonic() + _CHECK_EVERY_S
 
