@@ -11,10 +11,12 @@ import pytest
 from msgspec.structs import replace
 
 from deploy.grafana.runs import runs_table
+from nodetide_consumers.reports.api import answer_report
 from nodetide_consumers.reports.formats import FILE_FORMATS
 from nodetide_consumers.reports.usage import GROUPS, ReportRequest, usage_report
 from nodetide_consumers.store import open_store
 from nodetide_schemas.scheduler import FinishedRun, Job
+from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.report import Rate, ReportSettings
 from tests.live.serving import example_live, serving
 
@@ -81,6 +83,16 @@ def test_every_format_holds_them_and_months_add_up(store):
     (whole,), months = rows(store, by=["cluster"]), rows(store, by=["month"])
     for name in ("core_hours", "jobs_not_started", "jobs_left_out", "cost"):
         assert sum(row.get(name, 0) for row in months) == pytest.approx(whole[name])
+
+
+@pytest.mark.parametrize("asked", [{"by": "user,job"}, {"by": "job", "since": "2026-03-05T00:30Z", "whole_jobs": "1"}])
+def test_pages_of_a_report_by_job_make_up_the_whole(store, asked):
+    finish(store, GOOD, *absurd_runs(150), *(replace(run, submit=5, name="again") for run in absurd_runs(30)))
+
+    def answer(**page):
+        return list(answer_report(store, Settings(report=PRICED), asked | page, None))
+
+    assert [row for offset in range(0, 200, 25) for row in answer(offset=offset, limit=25)] == answer() != []
 
 
 @pytest.mark.parametrize(

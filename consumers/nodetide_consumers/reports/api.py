@@ -37,5 +37,5 @@ def answer_report(
     except msgspec.ValidationError as error:
         raise NodetideError(f"bad parameter: {error}") from None
     end = None if page.limit is None else page.offset + page.limit
-    with closing(usage_report(store, request, settings.report).rows) as rows:
+    with closing(usage_report(store, request, settings.report, end).rows) as rows:
         yield from itertools.islice(rows, page.offset, end)

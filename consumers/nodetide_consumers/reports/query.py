@@ -1,7 +1,7 @@
 """Sums the `runs` table over slices of time. The same SQL serves SQLite and PostgreSQL."""
 
 import itertools
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -62,27 +62,41 @@ _STOPPED = f"""CASE WHEN {{whole}} = 0 AND {_LAST} - {{now}} > ABS(started - {{n
 # Keeps a subquery from being merged into its user, which would work each expression out again for every use.
 _FENCE = f"LIMIT {LARGEST_INTEGER} OFFSET 0"
 
+_TIMES = f"""{{columns}}, started, cpus, {_STOPPED} AS stopped, {_USED} AS used, {CPU_TIME_SQL} AS cpu_time,
+    CASE WHEN NOT {_IS_BILLABLE} THEN -1 WHEN started = 0 THEN 0 ELSE 1 END AS ran"""
+_CHOSEN = (
+    f"(SELECT {{definitions}}, {FIGURE_COLUMNS_SQL}, {WAITED_SQL} AS waited FROM {{runs}} WHERE {{chosen}}) AS runs"
+)
 _RUNS = f"""
-SELECT {{columns}}, started, task_count, cpus, gpus, mem, waited, {_STOPPED} AS stopped, {_USED} AS used,
-    CASE WHEN NOT {_IS_BILLABLE} THEN -1 WHEN started = 0 THEN 0 ELSE 1 END AS ran,
-    {mean_cpus_sql(_USED)} AS cpus_busy, {CPU_TIME_SQL} AS cpu_time, {PEAK_MEMORY_SQL} AS peak
-FROM (SELECT {{definitions}}, {FIGURE_COLUMNS_SQL}, {WAITED_SQL} AS waited FROM {{runs}} WHERE {{chosen}}) AS runs"""
+SELECT {_TIMES}, task_count, gpus, mem, waited, {mean_cpus_sql(_USED)} AS cpus_busy, {PEAK_MEMORY_SQL} AS peak
+FROM {_CHOSEN}"""
 
 # A run that never started, or took no time, is a point in time. So is every run when whole runs are counted.
 _IS_POINT = "({whole} = 1 OR ran < 1 OR stopped <= started)"
 _INSIDE = """CAST(CASE WHEN stopped < until THEN stopped ELSE until END
     - CASE WHEN started > since THEN started ELSE since END AS DOUBLE PRECISION) / (stopped - started)"""
 
+_CPU_TIME = f"CASE WHEN ran < 1 THEN NULL WHEN {_IS_POINT} THEN cpu_time ELSE cpu_time * {_INSIDE} END"
+_SECONDS = f"CASE WHEN ran < 1 OR used < 0 THEN 0 WHEN {_IS_POINT} THEN used ELSE used * {_INSIDE} END"
+_IN_SLICE = (
+    f"stopped >= since AND CASE WHEN {_IS_POINT} THEN stopped < until ELSE started < until AND stopped > since END"
+)
+
 _PIECES = f"""
 SELECT {{columns}}, row_since, since, ran, task_count, cpus, gpus, mem, cpus_busy, peak,
-    CASE WHEN ran < 1 THEN NULL WHEN {_IS_POINT} THEN cpu_time ELSE cpu_time * {_INSIDE} END AS cpu_time,
+    {_CPU_TIME} AS cpu_time, {_SECONDS} AS seconds,
     CASE WHEN ran = 1 AND ({_IS_POINT} OR since = row_since OR started >= since) THEN 1 END AS counted,
-    CASE WHEN ran = 1 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited,
-    CASE WHEN ran < 1 OR used < 0 THEN 0 WHEN {_IS_POINT} THEN used ELSE used * {_INSIDE} END AS seconds
-FROM ({_RUNS} {_FENCE}) AS chosen CROSS JOIN slices
-WHERE stopped >= since AND CASE WHEN {_IS_POINT} THEN stopped < until ELSE started < until AND stopped > since END"""
+    CASE WHEN ran = 1 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited
+FROM ({_RUNS} {_FENCE}) AS chosen CROSS JOIN slices WHERE {_IN_SLICE}"""
 
 _CORE_S = "SUM(CASE WHEN ran < 1 THEN 0 ELSE seconds * cpus END)"
+# Works out only what decides the order of rows, which takes a third of the time of all their figures.
+_LARGEST = f"""
+SELECT {{key}} FROM (
+    SELECT {{columns}}, ran, cpus, {_CPU_TIME} AS cpu_time, {_SECONDS} AS seconds
+    FROM (SELECT {_TIMES} FROM {_CHOSEN} {_FENCE}) AS chosen, (SELECT {{since}} AS since, {{until}} AS until) AS period
+    WHERE {_IN_SLICE}
+) AS pieces GROUP BY {{columns}} ORDER BY {{order}} LIMIT {{most}}"""
 _SUMS = f"""
 WITH slices (since, until, row_since) AS (VALUES {{slices}})
 SELECT row_since, since, {{columns}}, SUM(counted), SUM(CASE WHEN ran = 0 THEN task_count END),
@@ -126,30 +140,56 @@ class RunQuery:
                 merged.append((start, end))
         return merged
 
+    def keep_largest(self, period: tuple[int, int], keys: Sequence[str], key: str, most: int) -> None:
+        """Leave out the runs whose value of `key`, one of `keys` that is never NULL, is in none of the first rows."""
+        columns = _named(keys)
+        sql = _LARGEST.format(
+            **self._terms | _columns(columns),
+            key=list(columns)[keys.index(key)],
+            since=f"{period[0]:d}",
+            until=f"{period[1]:d}",
+            chosen=self._chosen(*period),
+            order=self._order(columns, ""),
+            most=f"{most:d}",
+        )
+        wanted, values = self._db.one_of({value for (value,) in self._db.query(sql, self._parameters)})
+        self._filters += f" AND {key} {wanted}"
+        self._parameters += (values,)
+
+    def _order(self, keys: Iterable[str], window: str) -> str:
+        """The largest first. Rounding keeps the noise of floating point from deciding between rows of one size."""
+        sizes = [f"SUM({size}) {window}" if window else size for size in (_CORE_S, "SUM(cpu_time)")]
+        by_name = (f"COALESCE({key}, '') {self._db.bytewise}, {key} IS NULL" for key in keys)
+        return ", ".join([f"ROUND(COALESCE({', '.join(sizes)}, 0) * 1000) DESC", *by_name])
+
     def sums(
-        self, slices: Sequence[Slice], keys: Sequence[str], details: Sequence[str]
+        self, slices: Sequence[Slice], keys: Sequence[str], details: Sequence[str], *, are_few: bool
     ) -> Generator[Summed, None, None]:
-        """Yield in the order of a report's rows: by date, then the largest first, and then by `keys`."""
-        columns = [f"by_{number}" for number in range(len(keys) + len(details))]
-        row = ["row_since", *columns[: len(keys)]]
-        sizes = [_CORE_S, "SUM(cpu_time)"]
-        if any(each.since != each.row_since for each in slices) or details:  # a row may then have several groups
-            sizes = [f"SUM({size}) OVER (PARTITION BY {', '.join(row)})" for size in sizes]
-        # Rounding keeps the noise of floating point from deciding between rows of one size.
-        size = f"ROUND(COALESCE({', '.join(sizes)}, 0) * 1000) DESC"
+        """Yield in the order of a report's rows: by date, then the largest first, and then by `keys`.
+
+        With `are_few` they are fetched at once, which lets PostgreSQL work on several cores.
+        """
+        has_parts = details or any(each.since != each.row_since for each in slices)
+        window = f"OVER (PARTITION BY row_since, {', '.join(_named(keys))})" if has_parts else ""
         sql = _SUMS.format(
-            **self._terms,
-            definitions=", ".join(f"{sql} AS {name}" for name, sql in zip(columns, (*keys, *details), strict=True)),
-            columns=", ".join(columns),
+            **self._terms | _columns(_named([*keys, *details])),
             slices=", ".join(f"({each.since:d}, {each.until:d}, {each.row_since:d})" for each in slices),
             chosen=self._chosen(slices[0].since, slices[-1].until),
-            order=", ".join([size, *(f"COALESCE({key}, '') {self._db.bytewise}, {key} IS NULL" for key in row[1:])]),
+            order=self._order(_named(keys), window),
         )
-        first_detail, first_sum = 2 + len(keys), 2 + len(columns)
+        first_detail, first_sum = 2 + len(keys), 2 + len(keys) + len(details)
         with closing(self._db.stream(sql, self._parameters, _ROWS_AT_ONCE)) as batches:
-            for each in itertools.chain.from_iterable(batches):
-                sums = RunSums._make(each[first_sum:])
-                yield Summed(each[0], each[1], each[2:first_detail], each[first_detail:first_sum], sums)
+            for row in self._db.query(sql, self._parameters) if are_few else itertools.chain.from_iterable(batches):
+                sums = RunSums._make(row[first_sum:])
+                yield Summed(row[0], row[1], row[2:first_detail], row[first_detail:first_sum], sums)
+
+
+def _named(expressions: Sequence[str]) -> dict[str, str]:
+    return {f"by_{number}": sql for number, sql in enumerate(expressions)}
+
+
+def _columns(named: Mapping[str, str]) -> dict[str, str]:
+    return {"definitions": ", ".join(f"{sql} AS {name}" for name, sql in named.items()), "columns": ", ".join(named)}
 
 
 def explain_no_runs(store: Store) -> str:

@@ -42,6 +42,7 @@ FIGURES = (
 
 _PRICED_BY = ("queue", "qos", "gpus", "gpu_models")
 _FILTERS = {"user": _USER, "account": "account", "partition": "queue", "qos": "qos"}
+_MOST_RANKED = 100_000
 _SLICES_AT_ONCE = 32
 # In a longer period, a query first finds the days that have runs.
 _LONG_PERIOD_MS = 2 * _SLICES_AT_ONCE * DAY_MS
@@ -73,8 +74,11 @@ class Report:
     """
 
 
-def usage_report(store: Store, request: ReportRequest, settings: ReportSettings) -> Report:
-    """Raises NodetideError, naming the cause, for a request that makes no sense."""
+def usage_report(store: Store, request: ReportRequest, settings: ReportSettings, needed: int | None = None) -> Report:
+    """Raises NodetideError, naming the cause, for a request that makes no sense.
+
+    With `needed`, only that many of the first rows are sure to be there.
+    """
     groups = _groups(request.by)
     zone = find_zone(request.timezone or settings.timezone)
     prices = PriceList(settings.rates, find_zone(settings.timezone))
@@ -87,9 +91,13 @@ def usage_report(store: Store, request: ReportRequest, settings: ReportSettings)
     def rows() -> Generator[ReportRow, None, None]:
         with store.reading() as db:
             query = RunQuery(db, store.cluster, filters, whole_runs=request.whole_jobs)
+            if "job" in keys and needed is not None and needed <= _MOST_RANKED and not {"day", "month"} & {*groups}:
+                query.keep_largest(period, list(keys.values()), keys["job"], needed)
             for slices in _slices(_row_periods(query, period, groups, zone), prices.changes):
                 days = {each.row_since: day_of(each.row_since, zone).isoformat() for each in slices}
-                with closing(query.sums(slices, list(keys.values()), _PRICED_BY if prices else ())) as sums:
+                are_few = "job" not in keys and (len(keys) == 1 or len(days) == 1)
+                sums = query.sums(slices, list(keys.values()), _PRICED_BY if prices else (), are_few=are_few)
+                with closing(sums):
                     for (since, values), parts in itertools.groupby(sums, attrgetter("row_since", "keys")):
                         named = dict(zip(keys, values, strict=True), day=days[since], month=days[since][:7])
                         row = {name: named[name] for name in names} | _figures(list(parts), prices)
