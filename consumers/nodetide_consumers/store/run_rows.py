@@ -31,7 +31,7 @@ _JSON: dict[str, Any] = {
 }
 _OTHERS = ("ended", "task_count", "exit_code", "user_name", "display_id", "queue", "node_count")
 
-COLUMNS = (*KEYS, "source", "recorded", "scheduler", *_OTHERS, *_AS_IS, *_TEXTS, *_JSON)
+COLUMNS = (*KEYS, "source", "recorded", "scheduler", "inherited", *_OTHERS, *_AS_IS, *_TEXTS, *_JSON)
 
 _as_is, _texts, _json = attrgetter(*_AS_IS), attrgetter(*_TEXTS), attrgetter(*_JSON)
 _DECODERS = {name: msgspec.json.Decoder(kind).decode for name, kind in _JSON.items()}
@@ -41,7 +41,7 @@ decode_allocations: Callable[[str], list[Allocation]] = _DECODERS["allocations"]
 def run_row(cluster: str, job: Job, source: str, recorded: int, scheduler: str) -> Row:
     exit_code = job.exit_code if job.exit_code is not None and abs(job.exit_code) <= LARGEST_INTEGER else None
     return (
-        cluster, storable(job.id), job.submit or 0, job.start or 0, source, recorded, storable(scheduler),
+        cluster, storable(job.id), job.submit or 0, job.start or 0, source, recorded, storable(scheduler), None,
         job.end, job.count, exit_code, job.user and storable(job.user),
         job.display_id and storable(job.display_id[:MAX_NAME_LENGTH]), storable(",".join(job.queues)) or None,
         node_count(job),

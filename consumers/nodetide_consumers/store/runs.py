@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +11,7 @@ from nodetide_consumers.model.run_figures import MeasuredRun
 from nodetide_consumers.store.database import Database, Row, storable
 from nodetide_consumers.store.duplicate_runs import drop_duplicate_runs
 from nodetide_consumers.store.lives import read_lives
+from nodetide_consumers.store.run_merge import NOT_FINAL, absorb, merge_into, read_rows
 from nodetide_consumers.store.run_rows import COLUMNS, KEYS, run_row
 from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job
 
@@ -21,33 +21,10 @@ _WATCHED = ("state", "cpus", "mem", "gpus", "nodes", "time_limit", "time_suspend
 _MEASURED = tuple(f"measured_{name}" for name in MeasuredRun._fields)
 _REFRESH_USAGE_MS = 300_000
 _START_TOLERANCE_MS = 600_000
-_NOT_FINAL = ACTIVE_STATES | {"unknown"}
 _JOBS_AT_ONCE = 5000
-_DISPLAY_ID = COLUMNS.index("display_id")
-
-# What a snapshot knew better than accounting does. Slurm's accounting has no GPUs or models unless the site tracks
-# them, it does not say what a job held on each node, and sacct prints exit status 137 as 9.
-_SAYS_CPUS = """LIKE '%"cpus":%'"""
-_KEPT = {
-    "allocations": f"CASE WHEN runs.allocations {_SAYS_CPUS} AND runs.node_count = excluded.node_count"
-    f" AND NOT COALESCE(excluded.allocations, '') {_SAYS_CPUS} THEN runs.allocations ELSE excluded.allocations END",
-    "gpus": "COALESCE(NULLIF(excluded.gpus, 0), runs.gpus, excluded.gpus)",
-    "gpu_models": "COALESCE(excluded.gpu_models, runs.gpu_models)",
-    "exit_code": "CASE WHEN runs.exit_code BETWEEN 128 AND 255 AND runs.exit_code % 128 = excluded.exit_code"
-    " THEN runs.exit_code ELSE excluded.exit_code END",
-}
-
-
-def _replace(exceptions: dict[str, str]) -> str:
-    changes = (f"{name} = {exceptions.get(name, f'excluded.{name}')}" for name in COLUMNS[len(KEYS) :])
-    return f"ON CONFLICT ({', '.join(KEYS)}) DO UPDATE SET {', '.join(changes)}"
-
-
-_CORRECTS = f"{_replace(_KEPT)} WHERE runs.source = 'snapshot' OR runs.recorded <= excluded.recorded"
-_FOLLOWS = (
-    f"{_replace({})} WHERE runs.source = 'snapshot'"
-    " AND (runs.ended IS NULL OR excluded.ended IS NULL OR runs.state <> excluded.state)"
-)
+_DISPLAY_ID, _SOURCE = COLUMNS.index("display_id"), COLUMNS.index("source")
+# A poller may list a job a few times before it has read what the job holds on each node.
+_LACKS_SHARES = """CASE WHEN node_count > 1 THEN allocations NOT LIKE '%"cpus":%' END"""
 
 
 class _Stored(NamedTuple):
@@ -63,23 +40,18 @@ class _Stored(NamedTuple):
 def write_finished(db: Database, cluster: str, runs: Iterable[FinishedRun]) -> int:
     """Store accounting's records, and return how many of the runs it had not reported before."""
     db.lock(f"runs {cluster}")
-    rows: dict[Row, list[Row]] = defaultdict(list)
-    for run in sorted(runs, key=lambda run: run.ts):
+    rows = []
+    for run in runs:
         # A row with no end counts as running, so estimate the end if accounting gives none.
         job = run.job if run.job.end is not None else replace(run.job, end=_estimated_end(run))
-        row = run_row(cluster, job, "accounting", run.ts, run.scheduler)
-        rows[row[:4]].append(row)
-    job_ids = {key[1] for key in rows}
-    wanted, ids = db.one_of(job_ids)
-    sql = f"SELECT {', '.join(KEYS)} FROM runs WHERE cluster = ? AND job {wanted} AND source = 'accounting'"
-    known = db.query(sql, (cluster, ids))
-    # A statement may change a row only once, so each run's records are applied in turns.
-    turns = [list(filter(None, turn)) for turn in zip_longest(*rows.values())]
-    if not sum(db.insert("runs", COLUMNS, turn, _CORRECTS) for turn in turns):
+        rows.append(run_row(cluster, job, "accounting", run.ts, run.scheduler))
+    stored = read_rows(db, rows)
+    if not merge_into(db, stored, rows):
         return 0
-    dropped = drop_duplicate_runs(db, cluster, {row[_DISPLAY_ID] or row[1] for row in turns[0]})
-    reconcile_runs(db, cluster, job_ids)
-    return max(0, len(rows.keys() - known) - dropped)
+    dropped = drop_duplicate_runs(db, cluster, {name for row in rows for name in (row[1], row[_DISPLAY_ID]) if name})
+    reconcile_runs(db, cluster, {row[1] for row in rows})
+    known = {key for key, row in stored.items() if row[_SOURCE] == "accounting"}
+    return max(0, len({row[:4] for row in rows} - known) - dropped)
 
 
 def _estimated_end(run: FinishedRun) -> int:
@@ -92,10 +64,9 @@ def _estimated_end(run: FinishedRun) -> int:
 def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str, seen: int, seen_before: int) -> None:
     """Store the runs of a whole snapshot. A run that has left it without a final state ends when it was last seen."""
     db.lock(f"runs {cluster}")
-    sql = (
-        f"SELECT job, submitted, started, recorded, {', '.join(_WATCHED)} FROM runs WHERE cluster = ? AND ended IS NULL"
-    )
-    unfinished = {row[:3]: row[3:] for row in db.query(sql, (cluster,))}
+    columns = ", ".join(("job, submitted, started, recorded", _LACKS_SHARES, *_WATCHED))
+    stored = db.query(f"SELECT {columns} FROM runs WHERE cluster = ? AND ended IS NULL", (cluster,))
+    unfinished = {row[:3]: row[3:] for row in stored}
     listed = {
         (storable(job.id), job.submit or 0, job.start): job
         for job in jobs
@@ -103,18 +74,34 @@ def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str
     }
     # A scheduler keeps listing an ended job for minutes. Skip it, or each snapshot would sum its samples again.
     settled = _settled(db, cluster, {key: job.state for key, job in listed.items() if job.state not in ACTIVE_STATES})
-    rows = []
+    new: list[Row] = []
+    changed: list[Row] = []
+    refreshed = []
     for key, job in listed.items():
         if key in settled:
             continue
-        if job.state not in ACTIVE_STATES:
-            rows.append(run_row(cluster, replace(job, end=job.end or max(seen, key[2])), "snapshot", seen, scheduler))
-        elif key not in unfinished or _has_changed(job, unfinished[key], seen):
-            rows.append(run_row(cluster, replace(job, end=None, time_used=None), "snapshot", seen, scheduler))
-    db.insert("runs", COLUMNS, rows, _FOLLOWS)
+        before = unfinished.get(key)
+        if before is None or _has_changed(job, before):
+            (new if before is None else changed).append(_listed_row(cluster, job, scheduler, seen))
+        elif job.cpu_s is not None and abs(seen - before[0]) >= _REFRESH_USAGE_MS:
+            refreshed.append((cluster, *key, seen, job.cpu_s, job.mem_peak))
+    db.update("runs", KEYS, ("recorded", "cpu_s", "mem_peak"), refreshed)
+    # A new row rarely has a stored twin, so the twins are looked for only once one has turned up.
+    added = db.insert("runs", COLUMNS, new, "ON CONFLICT DO NOTHING")
+    changed += new if added < len(new) else []
+    written = merge_into(db, read_rows(db, changed), changed)
     vanished = [(cluster, *key, "unknown", max(seen_before, key[2])) for key in unfinished.keys() - listed.keys()]
     db.update("runs", KEYS, ("state", "ended"), vanished)
-    reconcile_runs(db, cluster, {row[1] for row in (*rows, *vanished)})
+    touched: list[Row] = [*(new if added else ()), *written, *vanished]
+    reconcile_runs(db, cluster, {row[1] for row in touched})
+
+
+def _listed_row(cluster: str, job: Job, scheduler: str, seen: int) -> Row:
+    if job.state not in ACTIVE_STATES:
+        job = replace(job, end=job.end or max(seen, job.start or 0))
+    else:
+        job = replace(job, end=None, time_used=None)
+    return run_row(cluster, job, "snapshot", seen, scheduler)
 
 
 def _settled(db: Database, cluster: str, states: Mapping[Any, str]) -> set[Row]:
@@ -125,10 +112,15 @@ def _settled(db: Database, cluster: str, states: Mapping[Any, str]) -> set[Row]:
     return {row[:3] for row in stored if row[:3] in states and (row[3] != "snapshot" or row[4] == states[row[:3]])}
 
 
-def _has_changed(job: Job, stored: Row, seen: int) -> bool:
-    if job.cpu_s is not None and seen - stored[0] >= _REFRESH_USAGE_MS:
+def _has_changed(job: Job, stored: Row) -> bool:
+    watched = (job.state, job.cpus, job.mem, job.gpus, job.nodes, job.time_limit, job.time_suspended)
+    if stored[1] and job.allocations and job.allocations[0].cpus:
         return True
-    return stored[1:] != (job.state, job.cpus, job.mem, job.gpus, job.nodes, job.time_limit, job.time_suspended)
+    if stored[2:] == watched:
+        return False
+    if job.state == "completing":
+        return bool(stored[2] != job.state)
+    return any(now is not None and now != before for now, before in zip(watched, stored[2:], strict=True))
 
 
 def reconcile_runs(db: Database, cluster: str, job_ids: Collection[str]) -> None:
@@ -162,12 +154,14 @@ def _read_stored(db: Database, cluster: str, job_ids: Collection[str]) -> dict[s
 def _drop_superseded(db: Database, runs: list[_Stored], seen: int) -> list[_Stored]:
     """Remove a snapshot's run if accounting has one at the same time: the two may disagree on submit or start."""
     accounted = [run for run in runs if run.source == "accounting" and run.started]
-    kept = []
+    kept, superseded = [], []
     for run in runs:
-        if run.source == "snapshot" and any(_same_run(run, record, seen) for record in accounted):
-            db.execute("DELETE FROM runs WHERE cluster = ? AND job = ? AND submitted = ? AND started = ?", run.key)
+        same = (record for record in accounted if run.source == "snapshot" and _same_run(run, record, seen))
+        if record := min(same, key=lambda record: abs(record.started - run.started), default=None):
+            superseded.append((run.key, record.key))
         else:
             kept.append(run)
+    absorb(db, superseded)
     return kept
 
 
@@ -181,4 +175,4 @@ def _same_run(listed: _Stored, record: _Stored, seen: int) -> bool:
     # A short run's two starts may be further apart than its length, as when a prolog comes between them.
     same_submit = listed.key[2] == record.key[2]
     near = 0 <= record.started - listed.started <= _START_TOLERANCE_MS
-    return listed.started == record.started or (same_submit and near and listed.state in _NOT_FINAL)
+    return listed.started == record.started or (same_submit and near and listed.state in NOT_FINAL)

@@ -19,6 +19,7 @@ ALTER TABLE clusters ADD COLUMN scheduler TEXT;
 
 ALTER TABLE runs ADD COLUMN node_count BIGINT;
 ALTER TABLE runs ADD COLUMN array_ranges TEXT;
+ALTER TABLE runs ADD COLUMN inherited TEXT;
 
 CREATE TABLE node_hosts (
     cluster TEXT NOT NULL, node TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (cluster, node, host)
