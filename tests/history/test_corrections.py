@@ -118,6 +118,14 @@ def test_a_second_import_corrects_the_first(store):
     assert (stored(store).account, stored(store).name) == ("new", "x")
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_file_never_replaces_what_the_poller_read_whatever_end_it_claims(store, order):
+    records = [finished(cpus=1), finished(cpus=9, end=T0 + 9 * DAY, ts=T0 + 9 * DAY)]
+    for record in records[::order]:
+        store.write_runs([record])
+    assert stored(store) == records[0].job
+
+
 KNOWN = st.fixed_dictionaries(
     {},
     optional={

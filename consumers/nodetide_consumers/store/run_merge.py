@@ -1,6 +1,6 @@
 """Joins two records of one run. The later one corrects the earlier one, and never erases what it does not know.
 
-Accounting is later than every snapshot, and its own records are ordered by when they were read. A row notes, in
+Snapshots rank lowest, then imported files, and then the poller's records, by when it read them. A row notes, in
 `inherited`, the rank of each fact that it has from an earlier record. So the order of arrival matters only between
 records of the same rank, where the one that arrives last wins.
 """
@@ -17,7 +17,7 @@ from nodetide_schemas.scheduler import ACTIVE_STATES
 _Record = dict[str, Any]
 
 NOT_FINAL = ACTIVE_STATES | {"unknown"}
-_SNAPSHOT_RANK = 0
+_SNAPSHOT_RANK, _FILE_RANK = 0, 1
 _CUT_BY_SACCT = 128
 
 _OF_THE_RECORD = (*KEYS, "source", "recorded", "scheduler", "ended", "inherited")
@@ -80,7 +80,7 @@ def merged(stored: Row, arriving: Row) -> Row:
     if new["source"] == "snapshot" and new["state"] == "completing":
         new |= dict.fromkeys(_HELD)
     # The run after a resize may also have been recorded with a wrong start, and that record corrects nothing.
-    later, earlier = (old, new) if _rank(old) > _rank(new) and old["started"] == new["started"] else (new, old)
+    later, earlier = (old, new) if _is_later(old, new) and old["started"] == new["started"] else (new, old)
     rank, earlier_rank = _rank(later), _rank(earlier)
     ranks, earlier_ranks = (orjson.loads(record["inherited"] or "{}") for record in (later, earlier))
     result = later | {name: new[name] for name in KEYS}
@@ -103,7 +103,15 @@ def merged(stored: Row, arriving: Row) -> Row:
 
 
 def _rank(record: _Record) -> int:
-    return _SNAPSHOT_RANK if record["source"] == "snapshot" else max(_SNAPSHOT_RANK + 1, int(record["recorded"]))
+    if record["source"] == "snapshot":
+        return _SNAPSHOT_RANK
+    # An import dates each run at its own end.
+    return _FILE_RANK if record["recorded"] == record["ended"] else max(_FILE_RANK + 1, int(record["recorded"]))
+
+
+def _is_later(record: _Record, other: _Record) -> bool:
+    rank, other_rank = _rank(record), _rank(other)
+    return bool(record["ended"] > other["ended"] if rank == other_rank == _FILE_RANK else rank > other_rank)
 
 
 def _knows(record: _Record, fact: str) -> bool:
