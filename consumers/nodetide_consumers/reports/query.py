@@ -109,7 +109,7 @@ FROM ({_PIECES} {_FENCE}) AS pieces GROUP BY row_since, since, {{columns}}
 ORDER BY row_since, {{order}}"""
 
 
-class RunQuery:
+class ReportQuery:
     """The runs that a report is about. The SQL in `filters`, `keys` and `details` must never be a user's text."""
 
     def __init__(self, db: Database, cluster: str, filters: Mapping[str, str], *, whole_runs: bool) -> None:

@@ -12,7 +12,7 @@ import orjson
 from nodetide_consumers.model.arithmetic import highest, storable_total
 from nodetide_consumers.reports.calendar import END_OF_TIME, day_of, days_or_months, parse_time
 from nodetide_consumers.reports.prices import PriceList
-from nodetide_consumers.reports.query import RunQuery, RunSums, Slice, Summed
+from nodetide_consumers.reports.query import ReportQuery, RunSums, Slice, Summed
 from nodetide_consumers.store import Store
 from nodetide_consumers.store.database import DAY_MS, storable
 from nodetide_runtime.zones import find_zone
@@ -90,7 +90,7 @@ def usage_report(store: Store, request: ReportRequest, settings: ReportSettings,
 
     def rows() -> Generator[ReportRow, None, None]:
         with store.reading() as db:
-            query = RunQuery(db, store.cluster, filters, whole_runs=request.whole_jobs)
+            query = ReportQuery(db, store.cluster, filters, whole_runs=request.whole_jobs)
             if "job" in keys and needed is not None and needed <= _MOST_RANKED and not {"day", "month"} & {*groups}:
                 query.keep_largest(period, list(keys.values()), keys["job"], needed)
             for slices in _slices(_row_periods(query, period, groups, zone), prices.changes):
@@ -123,7 +123,7 @@ def _period(request: ReportRequest, zone: tzinfo | None) -> tuple[int, int]:
 
 
 def _row_periods(
-    query: RunQuery, period: tuple[int, int], groups: list[str], zone: tzinfo | None
+    query: ReportQuery, period: tuple[int, int], groups: list[str], zone: tzinfo | None
 ) -> list[tuple[int, int]]:
     if "day" not in groups and "month" not in groups:
         return [period]
