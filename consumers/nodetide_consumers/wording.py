@@ -1,6 +1,7 @@
 """Numbers and users' text, as people should see them."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 
 def printable(text: str) -> str:
@@ -24,6 +25,10 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours}h {minute:02}m"
     return f"{minutes}m {second:02}s" if minutes else f"{second}s"
+
+
+def utc_time(unix_ms: int) -> str:
+    return f"{datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=max(0, unix_ms)):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def size(byte_count: float) -> str:

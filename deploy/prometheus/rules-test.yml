@@ -158,6 +158,20 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: hpc, severity: critical}
             exp_annotations: {summary: "Nodes of hpc report, but nothing is stored. Run `nodetide doctor sink`."}
+  - name: upkeep fails in one cluster, and in another only because its database is away
+    interval: 1m
+    input_series:
+      - {series: 'nodetide_sink_upkeep_up{cluster="hpc",instance="a"}', values: 1x9 0x50}
+      - {series: 'nodetide_sink_database_up{cluster="hpc",instance="a"}', values: 1x60}
+      - {series: 'nodetide_sink_upkeep_up{cluster="gpu",instance="b"}', values: 0x60}
+      - {series: 'nodetide_sink_database_up{cluster="gpu",instance="b"}', values: 0x60}
+    alert_rule_test:
+      - {alertname: NodetideUpkeepFailing, eval_time: 35m}
+      - alertname: NodetideUpkeepFailing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {cluster: hpc, severity: warning}
+            exp_annotations: {summary: "Roll-ups or retention of hpc keep failing, so its database grows. Run `nodetide doctor sink`."}
   - name: one sink loses its database
     interval: 1m
     input_series:

@@ -29,11 +29,14 @@ def check_store(settings: Settings, *, with_lag: bool) -> Iterator[Check]:
         with open_store(
             settings.store, settings.cluster, read_only=True, password_file=settings.sink.password_file
         ) as store:
-            group = sink_group(settings.cluster, store.id)
+            group, upkeep_error = sink_group(settings.cluster, store.id), store.upkeep_error()
     except NodetideError as error:
         yield Check("store", "failed", str(error), "Check the URL, the password and that the database is running.")
         return
     yield Check("store", "ok", f"{settings.store} can be read")
+    if upkeep_error:
+        fix = "Put that right, or the store will grow without end. The sink tries again by itself."
+        yield Check("upkeep", "failed", upkeep_error, fix)
     if with_lag:
         try:
             yield _check_sink(settings, group)

@@ -12,10 +12,12 @@ from nodetide_consumers.model.timing import taken_at
 from nodetide_consumers.wording import duration
 from nodetide_runtime.transport import Cause, Message, TransportError, transport_for
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
+from nodetide_schemas.limits import MAX_SNAPSHOT_PARTS
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Sample
 from nodetide_schemas.scheduler import SnapshotPart
 from nodetide_schemas.settings import Settings
+from nodetide_schemas.snapshot_parts import too_many_parts
 from nodetide_schemas.topics import SAMPLES, SCHEDULER, Topic, group_id
 
 MessageT = TypeVar("MessageT", Sample, SnapshotPart)
@@ -101,6 +103,8 @@ def check_snapshots(settings: Settings) -> Iterator[Check]:
     losses = [f"{name}: {status.loss}" for name, status in part.content.sources.items() if status.loss]
     if age > CURRENT_FOR_INTERVALS * part.content.interval:
         yield Check("poller", "failed", f"the newest snapshot is {duration(age)} old", start)
+    elif part.parts > MAX_SNAPSHOT_PARTS:
+        yield Check("poller", "failed", too_many_parts(part), "Look at what `nodetide poll` reads, or who else writes.")
     elif errors:
         yield Check("poller", "warning", f"it cannot read {errors[0]}", "Run `nodetide doctor poll` on its host.")
     elif losses:

@@ -3,6 +3,9 @@
 MAX_MESSAGE_BYTES = 1_000_000
 """One message before compression. It fits the default limits of Kafka's clients and brokers."""
 
+MAX_SNAPSHOT_PARTS = 1000
+"""The parts of one snapshot, and of all the unfinished snapshots that a reader holds. A part has up to 2,000 jobs."""
+
 MAX_JOBS_PER_NODE = 4096
 MAX_GPUS_PER_NODE = 256
 MAX_NAME_LENGTH = 255

@@ -1,13 +1,16 @@
 """Cutting a snapshot into messages, and joining them again."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from nodetide_schemas.codec import encode
-from nodetide_schemas.limits import MAX_MESSAGE_BYTES
+from nodetide_schemas.limits import MAX_MESSAGE_BYTES, MAX_SNAPSHOT_PARTS
 from nodetide_schemas.scheduler import Job, Snapshot, SnapshotPart
+
+log = logging.getLogger(__name__)
 
 _LISTS = ("nodes", "queues", "jobs", "shares")
 _SLICE_BYTES = MAX_MESSAGE_BYTES * 8 // 10
@@ -52,11 +55,16 @@ def _fitting_slices(records: list[Any]) -> Iterator[list[Any]]:
         yield records
 
 
+def too_many_parts(part: SnapshotPart) -> str:
+    return f"its snapshot has {part.parts:,} parts, and at most {MAX_SNAPSHOT_PARTS:,} are read"
+
+
 class SnapshotAssembler:
     """Joins parts, which may repeat or interleave with those of other pollers, into whole snapshots."""
 
     def __init__(self) -> None:
         self._unfinished: dict[str, dict[int, SnapshotPart]] = {}
+        self._has_warned = False
 
     @property
     def waiting_pollers(self) -> list[str]:
@@ -67,6 +75,11 @@ class SnapshotAssembler:
         """Return the whole snapshot if this part completes one."""
         if part.part >= part.parts:
             return None
+        if part.parts > MAX_SNAPSHOT_PARTS:
+            if not self._has_warned:
+                log.warning("ignoring poller %r: %s", part.poller, too_many_parts(part))
+            self._has_warned = True
+            return None
         parts = self._unfinished.pop(part.poller, {})
         earlier = next(iter(parts.values()), part)
         if (earlier.snapshot, earlier.parts) != (part.snapshot, part.parts):
@@ -74,9 +87,13 @@ class SnapshotAssembler:
         parts[part.part] = part
         if len(parts) < part.parts:
             self._unfinished[part.poller] = parts
-            if len(self._unfinished) > _MAX_UNFINISHED_SNAPSHOTS:
+            while self._holds_too_much():
                 del self._unfinished[next(iter(self._unfinished))]
             return None
         slices = [parts[number].content for number in range(part.parts)]
         joined = {name: [record for content in slices for record in getattr(content, name)] for name in _LISTS}
         return replace(slices[0], **joined)
+
+    def _holds_too_much(self) -> bool:
+        held = self._unfinished.values()
+        return len(held) > _MAX_UNFINISHED_SNAPSHOTS or sum(map(len, held)) > MAX_SNAPSHOT_PARTS

@@ -56,7 +56,7 @@ class Bench:
         common = ["--kafka", self.address, "--cluster", self.cluster, "--config", config]
         sink = self.nodetide.start("sink", url, *flags, *common)
         sink.wait_for_output("reading")
-        sink.metric = lambda name: metric(listen, name)
+        sink.listen, sink.metric = listen, lambda name: metric(listen, name)
         return sink
 
     def consumer(self, group):

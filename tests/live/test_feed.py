@@ -157,6 +157,18 @@ def test_old_messages_do_not_turn_the_clock_back():
     assert clock.now() == 10**12 + 20_000
 
 
+def test_one_stamp_from_the_future_does_not_move_the_clock_but_a_lasting_step_does():
+    ticks = Ticks()
+    clock = BrokerClock(ticks, start=10**12)
+    for ticks.seconds, error_ms in ((0, 0), (10, 10**9), (20, 0), (30, 10**9)):
+        clock.observe(10**12 + ticks.seconds * 1000 + error_ms)
+        assert clock.now() == 10**12 + ticks.seconds * 1000
+    ticks.seconds = 40
+    clock.observe(10**12 + 40_000 + 10**9)
+
+    assert clock.now() == 10**12 + 40_000 + 10**9
+
+
 def test_pausing_a_partition_that_runs_ahead_loses_and_repeats_nothing(settings, publisher, monkeypatch):
     monkeypatch.setattr("nodetide_consumers.streams.merge._PAUSE_AT_BYTES", 2000)
     monkeypatch.setattr("nodetide_consumers.streams.merge._RELEASE_ABOUT", 300)

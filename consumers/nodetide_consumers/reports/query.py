@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from nodetide_consumers.model.plausible import FIGURE_COLUMNS_SQL, WAITED_SQL, is_billable_sql
 from nodetide_consumers.model.run_figures import CPU_TIME_SQL, PEAK_MEMORY_SQL, elapsed_sql, mean_cpus_sql
+from nodetide_consumers.model.timing import not_in_the_future
 from nodetide_consumers.store import Store
 from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Database
+from nodetide_consumers.store.snapshots import last_seen
 from nodetide_schemas.record import now_ms
 
 _ROWS_AT_ONCE = 2000
@@ -117,7 +119,7 @@ class ReportQuery:
         self._whole_runs = whole_runs
         self._filters = "".join(f" AND {column} = ?" for column in filters)
         self._parameters = (cluster, *filters.values())
-        ((seen,),) = db.query("SELECT COALESCE(MAX(jobs_seen), 0) FROM clusters WHERE cluster = ?", (cluster,))
+        seen = not_in_the_future(last_seen(db, cluster, "jobs"), now_ms())
         self._terms = {"seen": f"{seen:d}", "now": now_ms(), "whole": f"{whole_runs:d}", "runs": db.table("runs")}
 
     def _chosen(self, since: int, until: int) -> str:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nodetide_consumers.model.timing import taken_at
+from nodetide_consumers.model.timing import corrected_stamp, taken_at
 from nodetide_consumers.store.target import Received
 from nodetide_runtime.transport import Message, Partition
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.findings import Finding
+from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, SnapshotPart
 from nodetide_schemas.snapshot_parts import SnapshotAssembler
@@ -21,6 +22,8 @@ _MESSAGE_TYPES: list[tuple[Any, type]] = [
 ]
 _FULL_MESSAGES = 5000
 _FULL_BYTES = 16 * 2**20
+# A snapshot takes several times its size once it is decoded, and each has a transaction of its own anyway.
+_FULL_SNAPSHOT_RECORDS = 5000
 _ABANDONED_AFTER_MS = 300_000
 
 
@@ -36,10 +39,13 @@ class Batch:
     """Where reading may resume once it is stored."""
     messages: int = 0
     size: int = 0
+    snapshot_records: int = 0
+    """The jobs and nodes in its snapshots."""
 
     @property
     def is_full(self) -> bool:
-        return len(self.records) + len(self.unreadable) >= _FULL_MESSAGES or self.size >= _FULL_BYTES
+        has_many = len(self.records) + len(self.unreadable) >= _FULL_MESSAGES
+        return has_many or self.size >= _FULL_BYTES or self.snapshot_records >= _FULL_SNAPSHOT_RECORDS
 
 
 class _Beginning(NamedTuple):
@@ -74,6 +80,9 @@ class BatchBuilder:
         except UnreadableMessage as error:
             batch.unreadable.append((message, str(error)))
             return
+        if isinstance(content, Sample | SnapshotPart):
+            appended = corrected_stamp(content, appended, now_ms())
+            batch.last_read[partition] = offset, appended
         if isinstance(content, SnapshotPart):
             self._add_part(content, message, _Beginning(content.snapshot, partition, offset, appended))
         else:
@@ -86,6 +95,7 @@ class BatchBuilder:
         if (snapshot := self._assembler.add(part)) is not None:
             self.batch.records.append(Received(snapshot, taken_at(part, here.appended)))
             self.batch.origins.append(message)
+            self.batch.snapshot_records += len(snapshot.jobs) + len(snapshot.nodes)
         # A poller that died in mid-snapshot must not hold the offset back for ever.
         waiting = self._assembler.waiting_pollers
         self._beginnings = {

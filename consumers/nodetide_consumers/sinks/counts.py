@@ -20,6 +20,7 @@ class Counts:
     def __init__(self, health: HealthServer) -> None:
         self._health = health
         self._lock = threading.Lock()
+        self._database_up, self._upkeep_up = False, True
         for name in _COUNTERS:
             self.add(name, 0)
 
@@ -29,7 +30,13 @@ class Counts:
 
     def set_database_up(self, up: bool) -> None:
         self._health.gauge("nodetide_sink_database_up", "Whether the last use of the database worked.", int(up))
-        self._health.ready = up
+        self._database_up = up
+        self._health.ready = up and self._upkeep_up
+
+    def set_upkeep_up(self, up: bool) -> None:
+        self._health.gauge("nodetide_sink_upkeep_up", "Whether roll-ups and retention worked when last tried.", int(up))
+        self._upkeep_up = up
+        self._health.ready = up and self._database_up
 
     def set_last_stored(self, appended: int) -> None:
         description = "When Kafka appended the oldest message of the last batch stored."

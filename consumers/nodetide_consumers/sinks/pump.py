@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Self
@@ -11,7 +12,7 @@ from nodetide_consumers.sinks.rejections import TooManyRejected
 from nodetide_consumers.sinks.topic_watch import TopicWatch
 from nodetide_consumers.sinks.writer import Offsets, Writer
 from nodetide_consumers.store.positions import StoreWentBack
-from nodetide_runtime.transport import GroupReader
+from nodetide_runtime.transport import GroupReader, Message
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +28,15 @@ _LEAVE_S = 1.5
 class Pump:
     """Gathers the next batch while the last is being written.
 
-    Every message that is read is stored, even if its partition goes to another sink meanwhile. So any offset behind a
-    stored batch is safe to commit, and the next owner at worst writes duplicates, which change nothing.
+    Messages are stored in the order in which they were read, even if their partition goes to another sink meanwhile.
+    So any offset behind a stored batch is safe to commit, and the next owner at worst writes duplicates, which change
+    nothing.
     """
 
     def __init__(self, reader: GroupReader, builder: BatchBuilder, writer: Writer, watch: TopicWatch) -> None:
         self._reader, self._builder, self._writer, self._watch = reader, builder, writer, watch
         self._writing: list[Future[Offsets]] = []
+        self._undecoded: deque[Message] = deque()
         self._submitted_at = 0.0
         self._partitions = 0
         self.ends: Offsets = {}
@@ -65,8 +68,10 @@ class Pump:
             wait(self._writing, _POLL_S)
         else:
             self._reader.set_paused(batch.is_full)
-            for message in self._reader.read(_POLL_S, _MESSAGES_AT_ONCE):
-                self._builder.add(message)
+            if batch.is_full or not self._undecoded:  # a paused reader gives nothing, but must still be called
+                self._undecoded += self._reader.read(_POLL_S, _MESSAGES_AT_ONCE)
+            while self._undecoded and not batch.is_full:
+                self._builder.add(self._undecoded.popleft())
             if since_submit >= _PAUSE_AFTER_S:
                 self._check_topics()
         if (partitions := len(self._reader.assigned)) not in (0, self._partitions):

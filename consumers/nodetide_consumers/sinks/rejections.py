@@ -14,6 +14,7 @@ Unusable = tuple[Message, str]
 
 _WINDOW = 1000
 _FLUSH_S = 1.0
+_MAX_UNSENT_BYTES = 32 * 2**20
 
 
 class TooManyRejected(NodetideError):
@@ -51,6 +52,10 @@ class Rejections:
         self._counts.add("rejected_messages", len(rejections))
         is_safe = self._rejecter.flush(_FLUSH_S if rejections else 0)
         self.unsafe = {} if is_safe else _lowest([self.unsafe, first_offsets])
+
+    def has_room(self) -> bool:
+        """Return whether more can be kept in memory, while the rejected topic takes nothing."""
+        return self._rejecter.unsent_bytes < _MAX_UNSENT_BYTES or self._rejecter.flush(_FLUSH_S)
 
     def _tally(self, batch: _Tally) -> None:
         self._recent.append(batch)

@@ -5,7 +5,6 @@ import logging
 import threading
 from collections.abc import Container, Mapping
 from concurrent.futures import Future, wait
-from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
@@ -18,6 +17,7 @@ from nodetide_consumers.sinks.topic_watch import TopicsChanged, TopicWatch
 from nodetide_consumers.sinks.writer import Offsets, Writer
 from nodetide_consumers.store.positions import Positions, StoreDeleted, StoreWentBack
 from nodetide_consumers.streams.rejects import Rejecter
+from nodetide_consumers.wording import utc_time
 from nodetide_runtime.health import HealthServer
 from nodetide_runtime.secrets import redact
 from nodetide_runtime.transport import Partition, transport_for
@@ -137,7 +137,7 @@ class _Sink:
             ends = {key: end for key, end in self._last_ends.items() if key[0] == topic}
             unread = sum(max(0, end - (held[key].next_offset if key in held else 0)) for key, end in ends.items())
             newest = max(at.appended for at in held.values())
-            until = f" up to {datetime.fromtimestamp(newest / 1000, UTC):%Y-%m-%d %H:%M:%S} UTC" if newest else ""
+            until = f" up to {utc_time(newest)}" if newest else ""
             self._counts.add("recreated_topics")
             self._counts.add("expired_messages", unread)
             log.warning(

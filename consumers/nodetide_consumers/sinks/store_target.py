@@ -1,29 +1,20 @@
 """nodetide's own tables as a sink's target, with their roll-ups and retention."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 
+from nodetide_consumers.sinks.upkeep import Upkeep
 from nodetide_consumers.store import Store, open_store
-from nodetide_consumers.store.aggregates import ROLLUP_MS
-from nodetide_consumers.store.database import DAY_MS
 from nodetide_consumers.store.positions import Positions, Progress, check_not_behind
 from nodetide_consumers.store.samples import Written
 from nodetide_consumers.store.target import Received
 from nodetide_runtime.transport import Partition
-from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
-from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Snapshot
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import FINDINGS, JOBS, SAMPLES, SCHEDULER, Topic
-
-_ROLL_UP_EVERY_S = 15.0
-_EXPIRE_EVERY_S = 3600.0
-_FEW_ROWS = 2000
-_STRAGGLERS_MS = 10_000
 
 
 class StoreTarget:
@@ -32,14 +23,18 @@ class StoreTarget:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.positions: Positions = {}
-        self._next_roll_up = self._next_expiry = 0.0
 
     @cached_property
     def _store(self) -> Store:
         settings = self._settings
         return open_store(settings.store, settings.cluster, password_file=settings.sink.password_file)
 
+    @cached_property
+    def _upkeep(self) -> Upkeep:
+        return Upkeep(self._store, self._settings.sink)
+
     def open(self) -> str:
+        vars(self).pop("_upkeep", None)
         if (earlier := vars(self).pop("_store", None)) is not None:
             earlier.close()
         self.positions = {}
@@ -85,27 +80,12 @@ class StoreTarget:
                 store.advance(progress)
         return Written()
 
-    def maintain(self) -> None:
-        now = time.monotonic()
-        if now >= self._next_roll_up:
-            self._next_roll_up = now + _ROLL_UP_EVERY_S
-            if self._roll_up():
-                self._next_roll_up = now
-        elif now >= self._next_expiry:
-            self._next_expiry = now + _EXPIRE_EVERY_S
-            keep = self._settings.sink
-            if self._store.expire(now_ms() - int(keep.raw_days * DAY_MS), now_ms() - int(keep.rollup_days * DAY_MS)):
-                self._next_expiry = now
-
-    def _roll_up(self) -> bool:
-        # A small cluster's reports may as well be fresh. A large one waits, so as to write each roll-up row once.
-        if self._store.pending_rows() <= _FEW_ROWS:
-            return self._store.roll_up()
-        return self._store.roll_up((now_ms() - _STRAGGLERS_MS) // ROLLUP_MS * ROLLUP_MS)
+    def maintain(self, *, after_outage: bool = False) -> str | None:
+        if after_outage:
+            self._upkeep.retry_failed()
+        return self._upkeep.do_due()
 
     def close(self) -> None:
         if "_store" in vars(self):
-            with suppress(NodetideError):  # what stays pending is rolled up at the next start
-                if self._store.pending_rows() <= _FEW_ROWS:
-                    self._store.roll_up()
+            self._upkeep.finish()
             self._store.close()

@@ -46,7 +46,8 @@ class Writer:
         self._next_log = 0.0
         self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self._went_back: StoreWentBack | None = None
-        self._is_open = False
+        self._is_open = self._was_away = False
+        self._upkeep_problem: str | None = None
         self._topic_ids: Mapping[str, str] = {}
         self._held_back: dict[Partition, StorePosition] = {}
         """The positions that were kept short of a rejected message, as they will be once it is safe."""
@@ -84,8 +85,7 @@ class Writer:
     def _run(self) -> None:
         try:
             while self._do_next():
-                if self._is_open and not self._stop.is_set():
-                    self._maintain()
+                self._maintain()
         except _Stopped:
             pass
         except BaseException as error:
@@ -121,6 +121,10 @@ class Writer:
     def _store(self, batch: Batch) -> Offsets:
         if self._went_back:
             raise self._went_back  # storing this batch would leave a hole where the last one was
+        while not self._rejections.has_room():
+            self._complain("too many messages wait for the rejected topic; paused until it takes them")
+            if self._stop.wait(_FIRST_RETRY_S):
+                raise _Stopped
         reached = self._held_back | {
             key: StorePosition(self._topic_ids[key[0]], offset + 1, batch.offsets[key], appended)
             for key, (offset, appended) in batch.last_read.items()
@@ -180,21 +184,27 @@ class Writer:
             except StoreUnavailable as error:
                 self._counts.set_database_up(False)
                 self._complain(f"{error}; paused, and still trying")
+                self._maintain()  # if the disk is full, retention is what frees it
                 if self._stop.wait(delay):
                     raise _Stopped from None
                 delay = min(2 * delay, _LONGEST_RETRY_S)
             else:
                 if delay > _FIRST_RETRY_S:
                     log.info("the database is back")
-                    self._next_log = 0.0
+                    self._next_log, self._was_away = 0.0, True
                 self._counts.set_database_up(True)
                 return result
 
     def _maintain(self) -> None:
-        try:
-            self._target.maintain()
-        except (StoreUnavailable, DataRefused) as error:
-            self._complain(f"{error}; roll-ups and retention will be tried again")
+        if not self._is_open or self._stop.is_set():
+            return
+        problem = self._target.maintain(after_outage=self._was_away)
+        if problem and (problem != self._upkeep_problem or time.monotonic() >= self._next_log):
+            self._complain(f"{problem}; it will be tried again")
+        elif self._upkeep_problem and not problem:
+            log.info("roll-ups and retention work again")
+        self._upkeep_problem, self._was_away = problem, False
+        self._counts.set_upkeep_up(problem is None)
 
     def _complain(self, problem: str) -> None:
         self._counts.add("write_errors")

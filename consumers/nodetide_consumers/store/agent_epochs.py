@@ -17,8 +17,10 @@ from nodetide_schemas.codec import encode
 EpochKey = tuple[str, str]
 
 _KEYS = ("cluster", "node", "epoch")
-_COLUMNS = ("first_seq", "last_seq", "missing", "awaited", "lost", "last_taken", "interval_s")
+_COLUMNS = ("first_seq", "last_seq", "missing", "awaited", "lost", "last_taken", "interval_s", "clock_seq")
 _MAX_HOLES = 20_000
+# This is a year of samples at one a second. A longer hole is the mark of one wild `seq`, and no loss.
+_LONGEST_GAP = 2**25
 _decode_holes = msgspec.json.Decoder(list[tuple[int, int]]).decode
 
 
@@ -43,6 +45,8 @@ class Epoch:
     """How many of the missing have been counted as a gap."""
     last_taken: int
     interval: float
+    clock_seq: int | None
+    """The latest sample by which the node's clock agreed with the broker's."""
 
     def receive(self, seq: int) -> bool:
         """Mark a sample as stored, and return whether it is new."""
@@ -60,7 +64,8 @@ class Epoch:
         return True
 
     def missing_up_to(self, seq: int) -> int:
-        return sum(max(0, min(last, seq) - max(first, self.first_seq) + 1) for first, last in self.missing)
+        holes = (hole for hole in self.missing if hole[1] - hole[0] < _LONGEST_GAP)
+        return sum(max(0, min(last, seq) - max(first, self.first_seq) + 1) for first, last in holes)
 
     def give_up(self, seq: int) -> int:
         """Count what is missing up to `seq` as lost, and return how much of that is news."""
@@ -70,18 +75,18 @@ class Epoch:
 
     def row(self) -> Row:
         if not self.missing:
-            return self.first_seq, self.last_seq, "[]", 0, 0, self.last_taken, self.interval
+            return self.first_seq, self.last_seq, "[]", 0, 0, self.last_taken, self.interval, self.clock_seq
         absent = self.missing_up_to(self.last_seq)
         lost = min(self.lost, absent)
         holes = encode(self.missing).decode()
-        return self.first_seq, self.last_seq, holes, absent - lost, lost, self.last_taken, self.interval
+        return self.first_seq, self.last_seq, holes, absent - lost, lost, self.last_taken, self.interval, self.clock_seq
 
 
 def lock_epochs(db: Database, cluster: str, keys: Collection[EpochKey]) -> dict[EpochKey, Epoch]:
     """Return the epochs, adding those that are new. Another sink that wants one waits for this transaction."""
     epochs = _read(db, cluster, keys)
     if new := sorted(key for key in keys if key not in epochs):
-        rows = [(cluster, *key, 0, -1, "[]", 0, 0, 0, 0.0) for key in new]
+        rows = [(cluster, *key, 0, -1, "[]", 0, 0, 0, 0.0, None) for key in new]
         db.insert("agent_epochs", _KEYS + _COLUMNS, rows, "ON CONFLICT DO NOTHING")
         epochs |= _read(db, cluster, new)
     return epochs
@@ -101,11 +106,11 @@ def _read(db: Database, cluster: str, keys: Collection[EpochKey]) -> dict[EpochK
     _, names = db.one_of({name for _, name in keys})
     # Joining '' to the epoch keeps the planner from probing the index with every pair of node and epoch.
     rows = db.query(
-        "SELECT node, epoch, first_seq, last_seq, missing, lost, last_taken, interval_s FROM agent_epochs"
+        "SELECT node, epoch, first_seq, last_seq, missing, lost, last_taken, interval_s, clock_seq FROM agent_epochs"
         f" WHERE cluster = ? AND node {one_of} AND epoch || '' {one_of} ORDER BY node, epoch {db.row_lock}",
         (cluster, nodes, names),
     )
     return {
-        (node, epoch): Epoch(first, last, [] if missing == "[]" else _decode_holes(missing), lost, taken, interval)
-        for node, epoch, first, last, missing, lost, taken, interval in rows
+        (node, epoch): Epoch(first, last, [] if missing == "[]" else _decode_holes(missing), *rest)
+        for node, epoch, first, last, missing, *rest in rows
     }

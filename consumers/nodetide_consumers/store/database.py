@@ -1,9 +1,10 @@
 """The little that differs between SQLite and PostgreSQL. All other SQL is written once, with `?` for parameters."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import orjson
 
@@ -16,6 +17,15 @@ DAY_MS = 86_400_000
 
 RAW_TABLES = ("node_samples", "job_samples", "gpu_samples")
 ROLLUP_TABLES = ("node_rollups", "job_rollups", "user_rollups")
+
+
+class Removed(NamedTuple):
+    """What retention has removed."""
+
+    counts: Counter[str]
+    """How many of each thing, such as "rows of node_samples"."""
+    more: bool = False
+    """Whether more may be due."""
 
 
 class StoreUnavailable(NodetideError):
@@ -89,6 +99,10 @@ class Database(ABC):
         """Set `columns` in the rows found by `keys`. Each row gives the keys and then the columns."""
 
     @abstractmethod
+    def with_rows(self, name: str, select: str, changes: Sequence[tuple[str, Row]], query: str) -> list[Row]:
+        """Run `select` once, and then some statements and a query, which all read its rows as the table `name`."""
+
+    @abstractmethod
     def new_batch(self, cluster: str, first_taken: int, row_count: int, tables_version: int) -> int:
         """Add a row to `pending_batches`, and return its number, which is never used again."""
 
@@ -116,12 +130,8 @@ class Database(ABC):
         """Make sure that the tables can take rows of these times. Call it outside a transaction."""
 
     @abstractmethod
-    def expire(self, table: str, cluster: str, before: int) -> bool:
-        """Remove some of a cluster's rows that were taken before a time. Return whether more may remain."""
-
-    @abstractmethod
-    def exclude_writers(self, table: str, cluster: str, before: int) -> bool:
-        """Keep writers off a table until the transaction ends, if `expire` has work there. Return whether it may."""
+    def expire(self, table: str, cluster: str, before: int) -> Removed:
+        """Remove some of a cluster's rows that were taken before a time, but none that still waits for its roll-up."""
 
     @abstractmethod
     def interrupt(self) -> None:

@@ -1,6 +1,7 @@
 """PostgreSQL: COPY, and tables cut by time."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from string import Template
@@ -12,8 +13,8 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 
-from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable, json_parameter
-from nodetide_consumers.store.postgres_time import Hypertables, Partitions
+from nodetide_consumers.store.database import Database, DataRefused, Removed, Row, StoreUnavailable, json_parameter
+from nodetide_consumers.store.postgres_time import Hypertables, Partitions, expired_pieces, holds_other_clusters
 from nodetide_runtime.secrets import redact, remember_secret
 from nodetide_schemas.errors import NodetideError
 
@@ -21,6 +22,7 @@ _DIALECT = {
     "serial_key": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
     "often_updated": "WITH (fillfactor = 50)",
     "postgresql_only": "",
+    "sqlite_only": "--",
 }
 # A server that has gone without closing the connection is noticed within a minute. The URL may override these.
 _CONNECTION_DEFAULTS = {
@@ -171,6 +173,12 @@ class PostgresDatabase(Database):
             self._types[table] = self.columns(table)
         return self._types[table]
 
+    def with_rows(self, name: str, select: str, changes: Sequence[tuple[str, Row]], query: str) -> list[Row]:
+        # A temporary table would need a privilege that sites often withhold.
+        steps = "".join(f", change_{number} AS ({sql})" for number, (sql, _) in enumerate(changes))
+        parameters = [value for _, values in changes for value in values]
+        return self.query(f"WITH {name} AS MATERIALIZED ({select}){steps} {query}", parameters)
+
     def new_batch(self, cluster: str, first_taken: int, row_count: int, tables_version: int) -> int:
         sql = "INSERT INTO pending_batches (cluster, first_taken, row_count, tables_version) VALUES (?, ?, ?, ?)"
         return int(self.query(f"{sql} RETURNING batch", (cluster, first_taken, row_count, tables_version))[0][0])
@@ -217,16 +225,22 @@ class PostgresDatabase(Database):
                 layout = self._time_layout()
         layout.make_room(tables, times)
 
-    def exclude_writers(self, table: str, cluster: str, before: int) -> bool:
-        if not self._time_layout().has_expired(table, before):
-            return False
+    def expire(self, table: str, cluster: str, before: int) -> Removed:
+        layout = self._time_layout()
+        removed: Counter[str] = Counter()
+        if not expired_pieces(self, layout, table, cluster, before):
+            return Removed(removed)
         # Everyone queues behind this lock while it waits, so give up rather than wait for a long export.
         self.execute(f"SET LOCAL lock_timeout = '3s'; LOCK TABLE ONLY {table} IN ACCESS EXCLUSIVE MODE")
-        return True
-
-    def expire(self, table: str, cluster: str, before: int) -> bool:
-        self._time_layout().expire(table, cluster, before)
-        return False
+        # A late sample may have been written while this waited.
+        for piece in expired_pieces(self, layout, table, cluster, before):
+            if holds_other_clusters(self, table, cluster, piece):
+                sql = f"DELETE FROM {table} WHERE cluster = ? AND {piece.within}"
+                removed[f"rows of {table}"] += self.execute(sql, (cluster,))
+            else:
+                layout.drop(table, piece)
+                removed[f"partitions of {table}"] += 1
+        return Removed(removed)
 
     def interrupt(self) -> None:
         if (connection := self._connection) is not None:

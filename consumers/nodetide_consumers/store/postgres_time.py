@@ -2,10 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
-from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES, Database, Row
+from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES, Database
 
 _PIECE_MS = dict.fromkeys(RAW_TABLES, DAY_MS) | dict.fromkeys(ROLLUP_TABLES, 7 * DAY_MS)
+
+
+class Piece(NamedTuple):
+    """The period of one partition or chunk."""
+
+    start: int
+    end: int
+
+    @property
+    def within(self) -> str:
+        return f"taken >= {self.start} AND taken < {self.end}"
 
 
 class Partitions:
@@ -33,18 +45,12 @@ class Partitions:
                     self._db.execute(f"ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES {bounds}")
             self._known.add((table, start))
 
-    def has_expired(self, table: str, before: int) -> bool:
-        return any(start + _PIECE_MS[table] <= before for start in self._starts(table))
+    def pieces(self, table: str) -> list[Piece]:
+        return [Piece(start, start + _PIECE_MS[table]) for start in self._starts(table)]
 
-    def expire(self, table: str, cluster: str, before: int) -> None:
-        for start in self._starts(table):
-            if start + _PIECE_MS[table] > before:
-                continue
-            if _holds_other_clusters(self._db, table, cluster, start, start + _PIECE_MS[table]):
-                self._db.execute(f"DELETE FROM {_name(table, start)} WHERE cluster = ?", (cluster,))
-            else:
-                self._db.execute(f"DROP TABLE {_name(table, start)}")
-                self._known.discard((table, start))
+    def drop(self, table: str, piece: Piece) -> None:
+        self._db.execute(f"DROP TABLE {_name(table, piece.start)}")
+        self._known.discard((table, piece.start))
 
     def _starts(self, table: str) -> list[int]:
         sql = "SELECT relname FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = to_regclass(?)"
@@ -70,36 +76,41 @@ class Hypertables:
     def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:
         pass
 
-    def has_expired(self, table: str, before: int) -> bool:
-        return bool(self._chunks(table, before))
-
-    def expire(self, table: str, cluster: str, before: int) -> None:
-        for start, end in self._chunks(table, before):
-            if _holds_other_clusters(self._db, table, cluster, start, end):
-                self._db.execute(f"DELETE FROM {table} WHERE cluster = ? AND {_within(start, end)}", (cluster,))
-            else:
-                bounds = f"newer_than => ({start})::bigint, older_than => ({end})::bigint"
-                self._db.query(f"SELECT {self._schema}.drop_chunks('{table}', {bounds})")
-
-    def _chunks(self, table: str, before: int) -> list[Row]:
-        """Return the start and end of each chunk that is over by then. An administrator may have set their length."""
-        return self._db.query(
+    def pieces(self, table: str) -> list[Piece]:
+        """An administrator may have set the chunks' length, so TimescaleDB is asked for it."""
+        chunks = self._db.query(
             "SELECT range_start_integer, range_end_integer FROM timescaledb_information.chunks"
             " JOIN pg_class ON oid = to_regclass(?) AND relname = hypertable_name"
-            " AND relnamespace::regnamespace::text = quote_ident(hypertable_schema) WHERE range_end_integer <= ?",
-            (table, before),
+            " AND relnamespace::regnamespace::text = quote_ident(hypertable_schema)",
+            (table,),
         )
+        return [Piece(*chunk) for chunk in chunks]
+
+    def drop(self, table: str, piece: Piece) -> None:
+        bounds = f"newer_than => ({piece.start})::bigint, older_than => ({piece.end})::bigint"
+        self._db.query(f"SELECT {self._schema}.drop_chunks('{table}', {bounds})")
 
 
 def _name(table: str, start: int) -> str:
     return f"{table}_{datetime.fromtimestamp(start // 1000, UTC):%Y%m%d}"
 
 
-def _within(start: int, end: int) -> str:
-    return f"taken >= {start} AND taken < {end}"
+def expired_pieces(
+    db: Database, layout: Partitions | Hypertables, table: str, cluster: str, before: int
+) -> list[Piece]:
+    """Return the pieces that are over by a time, but for those with samples that still wait for their roll-up."""
+    over = [piece for piece in layout.pieces(table) if piece.end <= before]
+    if table not in ("node_samples", "job_samples"):
+        return over
+    pending = "batch = ANY(ARRAY(SELECT batch FROM pending_batches WHERE cluster = ? AND first_taken < ?))"
+    return [
+        piece
+        for piece in over
+        if not db.query(f"SELECT 1 FROM {table} WHERE {piece.within} AND {pending} LIMIT 1", (cluster, piece.end))
+    ]
 
 
-def _holds_other_clusters(db: Database, table: str, cluster: str, start: int, end: int) -> bool:
+def holds_other_clusters(db: Database, table: str, cluster: str, piece: Piece) -> bool:
     """Each cluster has a retention of its own, so a piece is dropped only by the last that has rows in it."""
-    rows = f"SELECT 1 FROM {table} WHERE {_within(start, end)} AND cluster"
+    rows = f"SELECT 1 FROM {table} WHERE {piece.within} AND cluster"
     return any(db.query(f"{rows} {other} ? ORDER BY cluster LIMIT 1", (cluster,)) for other in "<>")

@@ -51,29 +51,27 @@ def _among(batches: Sequence[int]) -> str:
 def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
     five_minutes, minute = m.floor_to(m.ROLLUP_MS), m.floor_to(m.USER_ROLLUP_MS)
     nodes = f"SELECT ?, node, {five_minutes}, {m.of_raw(m.NODE_AGGREGATES)} FROM node_samples WHERE {batches}"
-    _merge(db, cluster, "node_rollups", "node, taken", m.NODE_AGGREGATES, f"{nodes} GROUP BY 2, 3")
+    db.execute(_merge("node_rollups", "node, taken", m.NODE_AGGREGATES, f"{nodes} GROUP BY 2, 3"), (cluster,))
     users = f"SELECT ?, {m.OWNER}, {minute}, {m.of_raw(m.USER_AGGREGATES)} FROM job_samples WHERE {batches}"
     users += f" AND {m.OWNER} IS NOT NULL AND {m.counts_for_owner(db, cluster)} GROUP BY 2, 3"
-    _merge(db, cluster, "user_rollups", "user_name, taken", m.USER_AGGREGATES, users)
+    db.execute(_merge("user_rollups", "user_name, taken", m.USER_AGGREGATES, users), (cluster,))
 
     # One pass over the job samples serves both of their tables.
-    db.execute(
-        f"CREATE TEMPORARY TABLE rolled AS SELECT job, node, since, {five_minutes} AS period,"
-        f" {m.of_raw(_JOB_AND_LIFE)} FROM job_samples WHERE {batches} GROUP BY 1, 2, 3, 4"
-    )
+    rolled = f"SELECT job, node, since, {five_minutes} AS period, {m.of_raw(_JOB_AND_LIFE)} FROM job_samples"
+    rolled += f" WHERE {batches} GROUP BY 1, 2, 3, 4"
     jobs = f"SELECT ?, job, period, node, since, {m.names(m.JOB_AGGREGATES)} FROM rolled WHERE true"
-    _merge(db, cluster, "job_rollups", "job, taken, node, since", m.JOB_AGGREGATES, jobs)
     lives = f"SELECT ?, job, node, since, {m.merged(m.LIFE_AGGREGATES)} FROM rolled GROUP BY 2, 3, 4"
-    _merge(db, cluster, "job_lives", "job, node, since", m.LIFE_AGGREGATES, lives)
-    job_ids = [job for (job,) in db.query("SELECT DISTINCT job FROM rolled")]
-    db.execute("DROP TABLE rolled")
+    merges = [
+        (_merge("job_rollups", "job, taken, node, since", m.JOB_AGGREGATES, jobs), (cluster,)),
+        (_merge("job_lives", "job, node, since", m.LIFE_AGGREGATES, lives), (cluster,)),
+    ]
+    job_ids = [job for (job,) in db.with_rows("rolled", rolled, merges, "SELECT DISTINCT job FROM rolled")]
     db.execute(f"DELETE FROM pending_batches WHERE {batches}")
     reconcile_runs(db, cluster, job_ids)
 
 
-def _merge(db: Database, cluster: str, table: str, keys: str, aggregates: list[m.Aggregate], select: str) -> None:
-    db.execute(
+def _merge(table: str, keys: str, aggregates: list[m.Aggregate], select: str) -> str:
+    return (
         f"INSERT INTO {table} (cluster, {keys}, {m.names(aggregates)}) {select} ON CONFLICT (cluster, {keys})"
-        f" DO UPDATE SET {', '.join(aggregate.merged_into(table) for aggregate in aggregates)}",
-        (cluster,),
+        f" DO UPDATE SET {', '.join(aggregate.merged_into(table) for aggregate in aggregates)}"
     )

@@ -5,13 +5,10 @@ from collections.abc import Iterable, Mapping
 from nodetide_consumers.model.arithmetic import storable_total
 from nodetide_consumers.model.gpus import UNKNOWN_GPU_USE, GpuUse, whole_gpus
 from nodetide_consumers.model.measures import MEASURES, mem_needed
-from nodetide_consumers.model.timing import taken_at
 from nodetide_consumers.model.unrolled import reading, unrolled
-from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Row, storable
+from nodetide_consumers.store.database import LARGEST_INTEGER, Row, storable
 from nodetide_schemas.sample import Pressure, Sample, Traffic
 
-_TRUSTED_SKEW_MS = 30_000
-_LONGEST_BACKLOG_MS = 366 * DAY_MS
 _SHORTEST_INTERVAL_S = 0.001
 _NO_TRAFFIC = Traffic()
 _NO_PRESSURE = Pressure()
@@ -35,14 +32,6 @@ GPU_COLUMNS = (
     *_HEAD[:6], "uuid", "parent", "model", "throttled",
     "minor", "util", "mem_used", "mem_total", "power_w", "power_limit_w", "temperature_c", "errors",
 )  # fmt: skip
-
-
-def place_in_time(sample: Sample, appended: int) -> int:
-    """Return `taken`: the node's own time if its clock is right, or else the time by the broker's clock."""
-    taken = taken_at(sample, appended)
-    if appended - taken > _LONGEST_BACKLOG_MS:
-        return appended
-    return sample.ts if abs(sample.ts - taken) <= _TRUSTED_SKEW_MS else taken
 
 
 def row_head(cluster: str, sample: Sample, taken: int, batch: int) -> Row:

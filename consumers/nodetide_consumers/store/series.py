@@ -8,10 +8,12 @@ from typing import NamedTuple
 from nodetide_consumers.model.arithmetic import storable_total
 from nodetide_consumers.model.lives import Life
 from nodetide_consumers.model.measures import MEASURES
+from nodetide_consumers.model.timing import not_in_the_future
 from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import DAY_MS, Database, Row
-from nodetide_consumers.store.snapshots import USER_COLUMNS
+from nodetide_consumers.store.snapshots import SOURCE_TABLES, USER_COLUMNS, last_seen, read_gaps
 from nodetide_schemas.history import Columns, History, Run
+from nodetide_schemas.record import now_ms
 
 MAX_POINTS = 2000
 MAX_NODES_SHOWN = 64
@@ -61,7 +63,7 @@ def node_history(
     rows = _read_steps(db, cluster, "node", "node = ?", (node,), m.NODE_AGGREGATES, steps)
     values = _columns(rows, m.NODE_AGGREGATES, steps)
     allocated = ("available", "cpus_alloc", "mem_alloc", "gpus_alloc")
-    scheduled = _scheduler_values(db, cluster, "node_states", "node", scheduled_as, allocated, steps)
+    scheduled = _scheduler_values(db, cluster, "nodes", "node", scheduled_as, allocated, steps)
     return steps.history(values | scheduled)
 
 
@@ -124,9 +126,7 @@ def user_history(db: Database, cluster: str, user: str, since: int, until: int, 
         for aggregate, amount in zip(m.USER_AGGREGATES, amounts, strict=True):
             if amount is not None:
                 values[_USER_RATES[aggregate.column]][step] = amount / seconds
-    allocated = _scheduler_values(
-        db, cluster, "user_allocations", "user_name", user, USER_COLUMNS, steps, no_row_is_zero=True
-    )
+    allocated = _scheduler_values(db, cluster, "jobs", "user_name", user, USER_COLUMNS, steps, no_row_is_zero=True)
     if not any(allocated.get("gpus_alloc", ())):
         _drop_idle_gpus([values])
     return steps.history(dict(values) | allocated)
@@ -186,7 +186,7 @@ def _columns(rows: Sequence[Row], aggregates: list[m.Aggregate], steps: Steps) -
 def _scheduler_values(
     db: Database,
     cluster: str,
-    table: str,
+    source: str,
     key: str,
     name: str,
     columns: Sequence[str],
@@ -196,18 +196,22 @@ def _scheduler_values(
 ) -> Columns:
     """Return each column's mean over the part of each step for which the scheduler gave it.
 
-    A user with no jobs has no row. That time counts as zero, as it does in the mean of what the user used.
+    A user with no jobs has no row. That time counts as zero, as it does in the mean of what the user used, unless the
+    poller was away.
     """
-    seen = db.query("SELECT COALESCE(MAX(snapshot_taken), 0) FROM clusters WHERE cluster = ?", (cluster,))[0][0]
+    seen = not_in_the_future(last_seen(db, cluster, source), now_ms())
     rows = db.query(
-        f"SELECT since, until, {', '.join(columns)} FROM {table}"
+        f"SELECT since, until, {', '.join(columns)} FROM {SOURCE_TABLES[source]}"
         f" WHERE cluster = ? AND {key} = ? AND since < ? AND COALESCE(until, ?) >= ?",
         (cluster, name, steps.end, seen, steps.first),
     )
     sums: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
     rowless = dict(_overlaps(steps.first, seen + 1, steps))
+    for since, until in read_gaps(db, cluster, source, steps.first, steps.end) if no_row_is_zero else ():
+        for step, overlap in _overlaps(since, min(until, seen + 1), steps):
+            rowless[step] -= overlap
     for since, until, *row in rows:
-        for step, overlap in _overlaps(since, seen + 1 if until is None else until, steps):
+        for step, overlap in _overlaps(since, seen + 1 if until is None else min(until, seen + 1), steps):
             rowless[step] -= overlap
             for column, value in zip(columns, row, strict=True):
                 if value is not None:

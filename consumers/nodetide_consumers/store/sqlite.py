@@ -1,6 +1,5 @@
 """SQLite: one file, one writer at a time, and readers in any process."""
 
-import errno
 import os
 import sqlite3
 import threading
@@ -10,7 +9,9 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from nodetide_consumers.store.database import Database, DataRefused, Row, StoreUnavailable, json_parameter
+from nodetide_consumers.store.database import Database, DataRefused, Removed, Row, StoreUnavailable, json_parameter
+from nodetide_consumers.store.sqlite_expiry import expire_rows
+from nodetide_consumers.store.sqlite_reserve import DISK_IS_FULL, SpaceReserve
 from nodetide_runtime.private_files import make_private_database
 from nodetide_schemas.errors import NodetideError
 
@@ -19,10 +20,13 @@ _DIALECT = {
     "by_time": "",
     "often_updated": "WITHOUT ROWID",
     "postgresql_only": "--",
+    "sqlite_only": "",
 }
 _SUFFIXES = ("", "-wal", "-shm")
 _BUSY_TIMEOUT_S = 30.0
-_EXPIRED_AT_ONCE = 50_000
+_EXPIRED_AT_ONCE = 2000
+# Deleting a sample rewrites a page of an index for each of its jobs, and the write-ahead log must have room for those.
+_LOG_BYTES_PER_EXPIRED_ROW = 65_536
 
 
 class SqliteDatabase(Database):
@@ -40,6 +44,8 @@ class SqliteDatabase(Database):
         self._connection: sqlite3.Connection | None = None
         self._opened: list[tuple[int, int] | None] | None = None
         self._closing = threading.Lock()
+        self._reserve = SpaceReserve(self._path)
+        self._size, self._was_out_of_space = 0, False
 
     @property
     def _db(self) -> sqlite3.Connection:
@@ -54,7 +60,7 @@ class SqliteDatabase(Database):
                 make_private_database(self._path)
             except OSError as error:
                 # A full disk may be freed, so the sink waits for that one.
-                failure = StoreUnavailable if error.errno in (errno.ENOSPC, errno.EDQUOT) else NodetideError
+                failure = StoreUnavailable if error.errno in DISK_IS_FULL else NodetideError
                 raise failure(f"cannot make {error.filename}: {error.strerror}") from None
         else:
             self._check_readable()
@@ -87,11 +93,22 @@ class SqliteDatabase(Database):
                 return
         raise StoreUnavailable(f"{self._path} is private to the user who writes it: share it as docs/security.md says")
 
-    def transaction(self) -> AbstractContextManager[None]:
-        return self._begin("BEGIN IMMEDIATE")
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._begin("BEGIN IMMEDIATE", writes=not self._read_only):
+            self._size = self._size_now()
+            yield
+            # What does not make the file grow may use the reserve's room. That is how retention frees the disk.
+            if (size := self._size_now()) > self._size:
+                self._reserve.grow_for(size)
 
     def snapshot(self) -> AbstractContextManager[None]:
-        return self._begin("BEGIN")
+        # Even to connect takes a little room.
+        return self._begin("BEGIN", writes=not self._read_only and self._connection is None)
+
+    def _size_now(self) -> int:
+        """Return how large the file will be once all of the write-ahead log is in it."""
+        return int(self.query("PRAGMA page_count")[0][0] * self.query("PRAGMA page_size")[0][0])
 
     def _file_ids(self) -> list[tuple[int, int] | None]:
         """Identify the database and the two files that SQLite keeps beside it."""
@@ -110,9 +127,14 @@ class SqliteDatabase(Database):
         self.close()
 
     @contextmanager
-    def _begin(self, statement: str) -> Iterator[None]:
+    def _begin(self, statement: str, *, writes: bool) -> Iterator[None]:
         self._let_go_if_replaced()
         try:
+            # A quota does not show as a lack of free space, but only as a failure.
+            if writes and (self._was_out_of_space or self._reserve.is_needed()):
+                self._was_out_of_space = False
+                self._reserve.release()
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             self._db.execute(statement)
             try:
                 yield
@@ -122,13 +144,19 @@ class SqliteDatabase(Database):
                 raise
         except (sqlite3.IntegrityError, sqlite3.DataError, OverflowError, UnicodeEncodeError) as error:
             raise DataRefused(f"SQLite refused a value: {error}") from error
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
+            if not writes and isinstance(error, OSError):
+                raise  # it is from what the reader does with the rows
+            self._was_out_of_space = _may_be_out_of_space(error)
             self.close()
             if getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB":
                 raise NodetideError(f"{self._path} is not a SQLite database") from error
             if str(error).endswith("already exists"):
                 raise NodetideError(f"cannot set up {self._path}: {error}; give nodetide a file of its own") from error
             raise StoreUnavailable(f"cannot use {self._path}: {error}") from error
+        finally:
+            if writes:
+                self._reserve.restore(self._size)
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> int:
         return self._db.execute(sql, parameters).rowcount
@@ -154,6 +182,14 @@ class SqliteDatabase(Database):
         split = len(keys)
         self._db.executemany(f"UPDATE {table} SET {changes} WHERE {match}", [row[split:] + row[:split] for row in rows])
 
+    def with_rows(self, name: str, select: str, changes: Sequence[tuple[str, Row]], query: str) -> list[Row]:
+        self.execute(f"CREATE TEMPORARY TABLE {name} AS {select}")
+        for sql, parameters in changes:
+            self.execute(sql, parameters)
+        rows = self.query(query)
+        self.execute(f"DROP TABLE {name}")
+        return rows
+
     def new_batch(self, cluster: str, first_taken: int, row_count: int, tables_version: int) -> int:
         sql = "INSERT INTO pending_batches (cluster, first_taken, row_count, tables_version) VALUES (?, ?, ?, ?)"
         return self._db.execute(sql, (cluster, first_taken, row_count, tables_version)).lastrowid or 0
@@ -175,13 +211,9 @@ class SqliteDatabase(Database):
     def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:
         pass
 
-    def exclude_writers(self, table: str, cluster: str, before: int) -> bool:
-        return True
-
-    def expire(self, table: str, cluster: str, before: int) -> bool:
-        # The oldest rows come first in the file, so reading it in order finds them without an index on time.
-        oldest = f"SELECT rowid FROM {table} NOT INDEXED WHERE cluster = ? AND taken < ? LIMIT {_EXPIRED_AT_ONCE}"
-        return self.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})", (cluster, before)) == _EXPIRED_AT_ONCE
+    def expire(self, table: str, cluster: str, before: int) -> Removed:
+        most = min(max(1, self._reserve.free_bytes() // _LOG_BYTES_PER_EXPIRED_ROW), _EXPIRED_AT_ONCE)
+        return expire_rows(self, table, cluster, before, most)
 
     def interrupt(self) -> None:
         with self._closing:  # SQLite crashes if a connection is closed while it is being interrupted
@@ -193,6 +225,11 @@ class SqliteDatabase(Database):
             if self._connection is not None:
                 self._connection.close()
                 self._connection = self._opened = None
+
+
+def _may_be_out_of_space(error: Exception) -> bool:
+    name = getattr(error, "sqlite_errorname", "")
+    return isinstance(error, OSError) or name.startswith(("SQLITE_FULL", "SQLITE_IOERR"))
 
 
 def _file_id(path: str) -> tuple[int, int] | None:

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from nodetide_consumers.store import findings, positions, retention, rollups, runs, series, snapshots
-from nodetide_consumers.store.database import LARGEST_INTEGER, RAW_TABLES, Database, Row, storable
+from nodetide_consumers.store.database import LARGEST_INTEGER, RAW_TABLES, Database, Removed, Row, storable
 from nodetide_consumers.store.migrate import current_version, migrate, prepare_reading, read_identity, write_transaction
+from nodetide_consumers.store.placement import may_have_waited, place_in_time
 from nodetide_consumers.store.positions import Positions, Progress, StoreDeleted, StoreWentBack
+from nodetide_consumers.store.retention_clock import RetentionClock, Timeline
 from nodetide_consumers.store.run_reads import began, read_runs, resolve_job
-from nodetide_consumers.store.sample_rows import place_in_time
 from nodetide_consumers.store.samples import Written, write_samples
 from nodetide_runtime.transport import Partition
 from nodetide_schemas.findings import Finding
@@ -36,6 +37,7 @@ class Store:
         self.cluster = cluster
         self._db = db
         self._lock = threading.RLock()
+        self._retention_clock = RetentionClock(cluster)
         if read_only:
             with db.snapshot():
                 identity = prepare_reading(db)
@@ -105,7 +107,8 @@ class Store:
         if not placed:
             return Written()
         with self._lock:
-            self._db.make_room(RAW_TABLES, (taken for _, taken in placed))
+            own_times = [sample.ts for sample, taken in placed if may_have_waited(sample, taken)]
+            self._db.make_room(RAW_TABLES, [taken for _, taken in placed] + own_times)
             with self._writing(progress) as db:
                 return write_samples(db, self.cluster, placed, self._created)
 
@@ -127,10 +130,29 @@ class Store:
         with self._lock:
             return rollups.roll_up(self._db, self.cluster, before)
 
-    def expire(self, raw_before: int, rollups_before: int) -> bool:
-        """Remove old samples and roll-ups. Return whether more may remain."""
+    def expire(self, raw_before: int, rollups_before: int) -> Removed:
+        """Remove some of the samples and roll-ups from before these times."""
         with self._lock:
             return retention.expire(self._db, self.cluster, raw_before, rollups_before)
+
+    def timeline(self, host_time: int) -> Timeline | None:
+        """Return the time that retention may trust, or None while there is no second clock to check this one by."""
+        with self.reading() as db:
+            return self._retention_clock.read(db, host_time)
+
+    def save_timeline(self) -> None:
+        with self._writing() as db:
+            self._retention_clock.save(db)
+
+    def note_upkeep_error(self, error: str | None) -> None:
+        """Record why roll-ups or retention fail, or that they work."""
+        if error != self.upkeep_error():
+            with self._writing() as db:
+                db.execute("UPDATE clusters SET upkeep_error = ? WHERE cluster = ?", (error, self.cluster))
+
+    def upkeep_error(self) -> str | None:
+        sql = f"SELECT upkeep_error FROM {self.table('clusters')} WHERE cluster = ?"
+        return next((error for (error,) in self.query(sql, (self.cluster,))), None)
 
     def pending_rows(self) -> int:
         """Return how many raw rows are not yet rolled up."""
@@ -204,8 +226,8 @@ class Store:
 
     def jobs_seen(self) -> int | None:
         """Return when the scheduler last listed its jobs. Unfinished runs are known to have run until then."""
-        sql = "SELECT jobs_seen FROM clusters WHERE cluster = ?"
-        return next((seen for (seen,) in self.query(sql, (self.cluster,))), None)
+        with self.reading() as db:
+            return snapshots.last_seen(db, self.cluster, "jobs") or None
 
     def columns(self, table: str) -> dict[str, str]:
         """Return a table's columns with their types: text, integer, bigint, double precision or boolean."""

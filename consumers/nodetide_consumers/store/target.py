@@ -34,8 +34,11 @@ class Target(Protocol):
     def write(self, records: Sequence[Received]) -> Written:
         """Store durably or raise. Writing a record twice changes nothing. DataRefused blames one of the records."""
 
-    def maintain(self) -> None:
-        """Do a bounded piece of any upkeep that is due. It is called between writes."""
+    def maintain(self, *, after_outage: bool = False) -> str | None:
+        """Do a bounded piece of any upkeep that is due, between writes. Return why it fails, for as long as it does.
+
+        What failed while the database was away is due at once `after_outage`.
+        """
 
     def close(self) -> None: ...
 

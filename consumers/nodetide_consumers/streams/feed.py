@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
+from nodetide_consumers.model.timing import corrected_stamp, is_in_the_future
 from nodetide_consumers.streams.clock import BrokerClock
 from nodetide_consumers.streams.merge import TimeMerge
 from nodetide_consumers.streams.ownership import Ownership
@@ -187,11 +188,14 @@ class Feed:
         )
 
     def _decode(self, messages: list[Message]) -> Iterator[EncodedEvent]:
-        decoders = self._decoders
+        decoders, now = self._decoders, self.now()
         for message in messages:
             value = message.value
             try:
-                yield decoders[message.topic](value), message.appended, value
+                content, appended = decoders[message.topic](value), message.appended
+                if is_in_the_future(appended, now) and not isinstance(content, Finding):
+                    appended = now if self._clock.is_confirmed else corrected_stamp(content, appended, now)
+                yield content, appended, value
             except UnreadableMessage as error:
                 is_tombstone = value is None and message.topic == self._findings_topic
                 if not is_tombstone:

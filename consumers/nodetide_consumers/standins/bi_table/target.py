@@ -84,7 +84,7 @@ class BiTableTarget:
                 log.warning("the BI table's id_job is a number, so jobs with ids such as %r are left out", run.job.id)
         return rows
 
-    def maintain(self) -> None:
+    def maintain(self, *, after_outage: bool = False) -> None:
         pass
 
     def close(self) -> None:

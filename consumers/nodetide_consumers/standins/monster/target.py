@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from nodetide_consumers.model.timing import is_in_the_future
 from nodetide_consumers.standins.monster.nodes import KnownNode, labels, match_nodes
 from nodetide_consumers.standins.monster.rows import JOB_COLUMNS, job_row, jobs_by_node, node_values
 from nodetide_consumers.store.database import Row
@@ -16,6 +17,7 @@ from nodetide_consumers.store.snapshots import is_fresh
 from nodetide_consumers.store.target import Received
 from nodetide_runtime.secrets import read_secret
 from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job, Snapshot
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import JOBS, SCHEDULER, Topic
@@ -96,6 +98,9 @@ class MonsterTarget:
         """The tables have no keys, so the last minute written is kept beside them, in the same transaction."""
         db = self._db
         last_minute = db.query("SELECT last_minute FROM slurm.nodetide_sinks WHERE cluster = ?", (self._cluster,))[0][0]
+        now = now_ms()
+        if last_minute and is_in_the_future(last_minute * 60_000, now) and not is_in_the_future(minute * 60_000, now):
+            last_minute = minute - 1  # a wrong clock must not block every snapshot until the date that it gave
         if minute <= (last_minute or 0) or not is_fresh(snapshot, "nodes"):
             return
         nodes = match_nodes(db, snapshot.nodes)
@@ -135,7 +140,7 @@ class MonsterTarget:
         latest = {row[0]: row for row in sorted(rows, key=lambda row: [row[index] for index in _ORDER])}
         self._db.insert("slurm.jobs", list(JOB_COLUMNS), list(latest.values()), _unless_older(state_as_list))
 
-    def maintain(self) -> None:
+    def maintain(self, *, after_outage: bool = False) -> None:
         pass
 
     def close(self) -> None:

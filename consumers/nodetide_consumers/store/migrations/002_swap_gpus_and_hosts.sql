@@ -30,3 +30,22 @@ CREATE TABLE sink_positions (
     next_offset BIGINT NOT NULL, resume_offset BIGINT NOT NULL, appended BIGINT NOT NULL,
     PRIMARY KEY (cluster, topic, partition_number)
 ) $often_updated;
+
+ALTER TABLE clusters ADD COLUMN retention_time BIGINT;
+ALTER TABLE clusters ADD COLUMN clock_leaps TEXT;
+ALTER TABLE clusters ADD COLUMN upkeep_error TEXT;
+UPDATE clusters SET retention_time = (SELECT MAX(last_taken) FROM agent_epochs WHERE cluster = clusters.cluster);
+
+-- PostgreSQL finds old rows by their partition. SQLite finds a sample's job and GPU rows by way of its node row.
+$sqlite_only CREATE INDEX node_samples_taken ON node_samples (cluster, taken);
+$sqlite_only CREATE INDEX node_rollups_taken ON node_rollups (cluster, taken);
+$sqlite_only CREATE INDEX job_rollups_taken ON job_rollups (cluster, taken);
+$sqlite_only CREATE INDEX user_rollups_taken ON user_rollups (cluster, taken);
+
+ALTER TABLE clusters ADD COLUMN nodes_seen BIGINT;
+CREATE TABLE poller_gaps (
+    cluster TEXT NOT NULL, source TEXT NOT NULL, since BIGINT NOT NULL, until BIGINT NOT NULL,
+    PRIMARY KEY (cluster, source, since)
+);
+
+ALTER TABLE agent_epochs ADD COLUMN clock_seq BIGINT;

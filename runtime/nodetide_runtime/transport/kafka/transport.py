@@ -24,7 +24,7 @@ _BUSY_MEMBER = {
     "fetch.min.bytes": 512 * 1024,
     "fetch.wait.max.ms": 200,
     "fetch.queue.backoff.ms": 50,
-    "queued.max.messages.kbytes": 32 * 1024,
+    "queued.max.messages.kbytes": 8 * 1024,
 }
 # How soon a member finds topics that were not there at its start.
 _MEMBER = {"topic.metadata.refresh.interval.ms": 5000}
