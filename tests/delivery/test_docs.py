@@ -27,8 +27,9 @@ def test_every_test_that_the_guarantees_name_exists():
 def test_the_stated_limits_are_the_real_ones():
     stated = [row[1].split()[0] for row in table_under("Limits", GUARANTEES) if row[0] != "Nesting"]
     real = [limits.MAX_MESSAGE_BYTES, limits.MAX_JOBS_PER_NODE, limits.MAX_GPUS_PER_NODE, limits.MAX_NAME_LENGTH]
+    real += [limits.MAX_TEXT_LENGTH, limits.MAX_SNAPSHOT_PARTS, Settings().serve.max_nodes]
 
-    assert stated == [f"{limit:,}" for limit in (*real, limits.MAX_TEXT_LENGTH, Settings().serve.max_nodes)]
+    assert stated == [f"{limit:,}" for limit in real]
 
 
 def test_the_documented_acls_are_those_that_the_script_creates():

@@ -140,7 +140,7 @@ def test_a_full_disk_loses_nothing(tmp_path):
         ("sqlite://history.db", "names no file"),
         ("sqlite:///{dir}", "is a folder"),
         ("sqlite:///{dir}/notes.txt", "not a SQLite database"),
-        ("sqlite:///{dir}/notes.txt/h.db", "cannot make the folder"),
+        ("sqlite:///{dir}/notes.txt/h.db", "cannot make .*notes.txt"),
         ("postgresql://ana:hunter22@127.0.0.1/x?nosuch=1", "not a PostgreSQL URL"),
         ("oracle://ana:hunter22@127.0.0.1/x", "postgresql://"),
         ("mysql://ana:hunter22@127.0.0.1", "names no database"),

@@ -11,14 +11,17 @@ from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
 from nodetide_consumers.sinks.run import run_sink, sink_group
+from nodetide_consumers.sinks.writer import Writer
 from nodetide_consumers.store import open_store
 from nodetide_runtime.transport import transport_for
 from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import MessageDecoder, encode
+from nodetide_schemas.record import now_ms
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.scheduler import SnapshotPart
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
+from nodetide_schemas.snapshot_parts import split_snapshot
 from nodetide_schemas.topics import SAMPLES
 from tests.history.make import finding, finished, job, part, sample, snapshot
 from tests.history.test_bi_table import mysql
@@ -231,6 +234,24 @@ def test_retention_passing_the_offset_is_counted(bench, sqlite):
     sink.wait_until(lambda: count(sqlite.store) == 5)
     assert sink.metric("expired_messages_total") == 5
     assert "retention removed 5 messages" in sink.output()
+
+
+def test_a_backlog_of_large_snapshots_is_decoded_one_at_a_time(bench, sqlite, cluster, monkeypatch):
+    jobs = [job(str(number), "pending", start=None) for number in range(6000)]
+    for number in range(8):
+        bench.send("scheduler", split_snapshot(snapshot(jobs, ts=now_ms()), cluster, "poller", number))
+    batches, submit = [], Writer.submit
+    monkeypatch.setattr(Writer, "submit", lambda self, batch: batches.append(len(batch.records)) or submit(self, batch))
+    settings = Settings(cluster=cluster, store=sqlite.url, kafka=KafkaSettings(brokers=bench.address))
+    stop = threading.Event()
+    thread = threading.Thread(target=run_sink, args=(settings, stop))
+    thread.start()
+    try:
+        wait_until(lambda: sum(batches) == 8, 120, "every snapshot")
+    finally:
+        stop.set()
+        thread.join()
+    assert max(batches) == 1
 
 
 def test_it_runs_in_a_thread_on_the_local_log(sqlite, cluster, local_settings):

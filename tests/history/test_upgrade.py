@@ -1,9 +1,7 @@
 """Upgrading the tables while sinks and readers are using them."""
 
-import subprocess
 import threading
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +10,7 @@ from nodetide_schemas.errors import NodetideError
 from tests.history.make import DAY, T0, finding, finished, job, part, sample, snapshot, write
 from tests.history.test_sink import Bench, count
 from tests.services.command import Nodetide
-
-RELEASE_0_1_0 = "ba5ff82"
+from tests.services.release import unpack_first_release
 
 
 def add_a_column(url, version=None):
@@ -85,11 +82,7 @@ def test_a_sink_stops_when_the_tables_become_newer(kafka, cluster, nodetide, sto
 @pytest.fixture
 def first_release(tmp_path):
     """Runs the commands of 0.1.0, from git's history."""
-    archive = subprocess.run(["git", "archive", RELEASE_0_1_0], cwd=Path(__file__).parents[2], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs commit {RELEASE_0_1_0}, which is not in this checkout's history")
-    (source := tmp_path / "source").mkdir()
-    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+    source = unpack_first_release(tmp_path / "source")
     with Nodetide(tmp_path / "first-release") as command:
         command.env["PYTHONPATH"] = ":".join(str(source / each) for each in ("", "agent", "consumers", "schemas"))
         yield command

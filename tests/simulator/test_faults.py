@@ -64,7 +64,7 @@ def seed(request):
 
 
 def test_there_is_a_fault_for_every_rule():
-    assert set(FAULT_KINDS) == set(RULE_NAMES) - {"node_novelty"}
+    assert set(FAULT_KINDS) == set(RULE_NAMES) - {"node_novelty", "node_name_clash"}
 
 
 def test_a_long_run_injects_every_kind_and_never_two_on_a_node():

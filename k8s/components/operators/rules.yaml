@@ -91,6 +91,12 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: "Nodes of {{ $labels.cluster }} report, but nothing is stored. Run `nodetide doctor sink`."
+        - alert: NodetideUpkeepFailing
+          expr: min by (cluster) (nodetide_sink_upkeep_up and nodetide_sink_database_up == 1) == 0
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: "Roll-ups or retention of {{ $labels.cluster }} keep failing, so its database grows. Run `nodetide doctor sink`."
         - alert: NodetideDatabaseDown
           expr: min by (cluster) (nodetide_sink_database_up) == 0
           for: 5m
