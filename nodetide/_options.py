@@ -69,3 +69,6 @@ def stop_on_signals() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, request_stop)
     return stop
+
+
+encoding_option = click.option("--encoding", metavar="NAME", help="The file's encoding.  [default: UTF-8]")

@@ -1,10 +1,11 @@
 """Whether a poller could see the whole scheduler from here."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from nodetide._doctor.check import UPGRADE_FOR_NEW_OUTPUT, Check
 from nodetide_agent.poller.poller import Poller
-from nodetide_agent.poller.schedulers.errors import NoAccounting, TimedOut, UnreadableOutput
+from nodetide_agent.poller.schedulers.errors import NoAccounting, SchedulerError, TimedOut, UnreadableOutput
 from nodetide_agent.poller.schedulers.losses import counting
 from nodetide_agent.poller.source_health import SourceMonitor
 from nodetide_schemas.errors import NodetideError
@@ -28,6 +29,10 @@ def check_scheduler(settings: Settings) -> Iterator[Check]:
         monitors["finished jobs"] = _try_accounting(poller, snapshot.ts)
     except NoAccounting as error:
         yield Check("accounting", "skipped", str(error))
+    else:
+        with suppress(SchedulerError):  # a host that only has slurmrestd cannot ask
+            if untracked := poller.backend.untracked_resources(snapshot.nodes):
+                yield Check("accounting", "warning", *untracked)
     failed = [name for name, monitor in monitors.items() if monitor.error]
     vital = [name for name in ("nodes", "jobs") if name in failed]
     # When the scheduler cannot be reached at all, the other sources only say so again.

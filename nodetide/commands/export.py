@@ -19,7 +19,7 @@ from nodetide_schemas.record import now_ms
 @click.option("--table", type=click.Choice(TABLES), default=TABLES[0], show_default=True, help="Which samples.")
 @click.option("--since", metavar="DATE", help="The period's start, such as 2026-03-01 or 7d.  [default: all]")
 @click.option("--until", metavar="DATE", help="The period's end, which is not part of it.")
-@click.option("--job", metavar="ID", help="Only this job's samples.")
+@click.option("--job", metavar="ID", help="Only the samples of this job, task or array.")
 @click.option("--node", metavar="NAME", help="Only this node's samples.")
 def command(
     file: str,

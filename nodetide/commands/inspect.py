@@ -3,6 +3,7 @@ from contextlib import closing
 
 import click
 
+from nodetide._options import encoding_option
 from nodetide_agent.poller.schedulers.saved import read_saved
 from nodetide_consumers.wording import printable
 from nodetide_schemas.codec import encode
@@ -12,13 +13,14 @@ from nodetide_schemas.errors import NodetideError
 @click.command("inspect")
 @click.argument("file")
 @click.option("--timezone", metavar="NAME", help="The zone of times written without one.  [default: this machine's]")
-def command(file: str, timezone: str | None) -> None:
+@encoding_option
+def command(file: str, timezone: str | None, encoding: str | None) -> None:
     """Print what a scheduler's saved output or accounting log holds, as one JSON object a line.
 
     The format is recognised, gzip included, and FILE may be - for standard input. Rows and values that cannot be
     read are reported by line, and the rest is still printed.
     """
-    with closing(read_saved(file, timezone)) as saved:
+    with closing(read_saved(file, timezone, encoding=encoding)) as saved:
         sys.stdout.buffer.writelines(encode(record) + b"\n" for record in saved)
     sys.stdout.buffer.flush()
     for complaint in saved.complaints:

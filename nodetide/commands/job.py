@@ -6,6 +6,7 @@ import click
 
 from nodetide._options import command_settings, config_option, server_option
 from nodetide_consumers.advice.review import review_job
+from nodetide_consumers.advice.site import Site
 from nodetide_consumers.client.api import ApiClient
 from nodetide_consumers.terminal.job import print_job
 from nodetide_consumers.terminal.output import as_json, open_console
@@ -35,5 +36,5 @@ def command(job_id: str, config: str | None, server: str | None, wants_json: boo
         if cluster.has_history and detail.job.start and not detail.tasks:
             with contextlib.suppress(NodetideError):  # the report is worth having without its plot
                 history = client.job_history(detail.job.id)
-    review = detail.review or review_job(detail, cluster.scheduler, cluster.now)
+    review = detail.review or review_job(detail, Site(), cluster.now)
     print_job(detail, review, history, cluster.now, open_console(piped_width=_PIPED_WIDTH))

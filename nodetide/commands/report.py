@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -17,8 +17,10 @@ from rich.console import Console
 from nodetide._options import cluster_option, command_settings, config_option, store_option
 from nodetide._store import store_of
 from nodetide_consumers.reports.formats import FILE_FORMATS, as_tables
-from nodetide_consumers.reports.query import explain_no_runs
-from nodetide_consumers.reports.usage import GROUPS, ReportRequest, ReportRow, usage_report
+from nodetide_consumers.reports.notices import counting, notices
+from nodetide_consumers.reports.query import clusters_with_runs, explain_no_runs
+from nodetide_consumers.reports.usage import GROUPS, ReportRequest, groups_in, usage_report, usage_total
+from nodetide_consumers.wording import printable
 from nodetide_schemas.errors import NodetideError
 
 _UNWRAPPED = 10_000
@@ -38,6 +40,9 @@ _IN_MEMORY_BYTES = 16 << 20
 @click.option("--account", help="Only this account's jobs.")
 @click.option("--partition", help="Only this partition's or queue's jobs.")
 @click.option("--qos", help="Only the jobs with this QOS.")
+@click.option(
+    "--exclude-state", multiple=True, metavar="STATE[,...]", help="Leave out runs that ended so, as in node_fail."
+)
 @click.option("--format", "form", type=click.Choice(["table", *FILE_FORMATS]), help="[default: by --output, or table]")
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("-o", "--output", metavar="FILE", type=click.Path(path_type=Path), help="Write to a file.")
@@ -62,31 +67,24 @@ def command(
     settings = command_settings(config, {"store": store, "cluster": cluster})
     request = ReportRequest(**asked)
     with store_of(settings, read_only=True) as history:
-        report, seen = usage_report(history, request, settings.report), Counter[str]()
+        stored = clusters_with_runs(history) if "cluster" in groups_in(request.by) else []
+        clusters = stored if stored and cluster is None else [history.cluster]
+        report, seen = usage_report(history, request, settings.report, clusters=clusters), Counter[str]()
         with closing(report.rows):
-            counted = dataclasses.replace(report, rows=_counting(report.rows, seen))
+            counted = dataclasses.replace(report, rows=counting(report.rows, seen))
             if form in FILE_FORMATS:
                 _write(partial(FILE_FORMATS[form], counted), output)
-            elif totals := list(usage_report(history, _in_one_row(request), settings.report).rows):
+            elif total := usage_total(history, request, settings.report, clusters):
                 console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
-                for table in as_tables(counted, totals[0]):
+                for table in as_tables(counted, total):
                     console.print(table)
-        if not seen["rows"]:
-            click.echo(explain_no_runs(history), err=True)
-    if seen["left out"]:
-        where = "`--by job` shows which, under jobs_left_out"
-        click.echo(f"Runs of an impossible length or size are left out: {seen['left out']:,}. {where}.", err=True)
-
-
-def _in_one_row(request: ReportRequest) -> ReportRequest:
-    return dataclasses.replace(request, by=["cluster"])
-
-
-def _counting(rows: Iterable[ReportRow], seen: Counter[str]) -> Generator[ReportRow, None, None]:
-    for row in rows:
-        seen["rows"] += 1
-        seen["left out"] += int(row.get("jobs_left_out", 0))
-        yield row
+            else:
+                list(report.rows)  # it has none, but knows its gaps only once they are read
+        said = [*([] if seen["rows"] else [explain_no_runs(history)]), *notices(report, seen)]
+    if seen["rows"] and (others := [name for name in stored if name not in clusters]):
+        said.append(f"The store also has runs of {', '.join(others)}: leave out --cluster to see them all.")
+    for line in said:
+        click.echo(printable(line), err=True)
 
 
 def _write(write: Callable[[IO[bytes]], None], output: Path | None) -> None:

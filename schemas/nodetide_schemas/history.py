@@ -57,6 +57,8 @@ class Usage(Record, kw_only=True):
     """The memory limit."""
     oom_kills: int | None = None
     """Processes killed for lack of memory."""
+    procs_peak: int | None = None
+    """The most processes in any sample."""
     io_read: int | None = None
     """Bytes read from block devices."""
     io_write: int | None = None

@@ -21,7 +21,7 @@ class NodeUse(Record, kw_only=True):
     mem_alloc: int | None = None
     """Memory held."""
     mem_peak: int | None = None
-    """The most memory that could not be reclaimed, in any sample."""
+    """The most memory that could not be reclaimed, by the best evidence. After a kill for memory, the limit."""
     mem_anon: int | None = None
     """The most anonymous memory."""
     mem_shared: int | None = None
@@ -42,6 +42,8 @@ class NodeUse(Record, kw_only=True):
     """`gpus_used` as a share of `gpus_alloc`."""
     oom_kills: int | None = None
     """Processes killed for lack of memory."""
+    procs_peak: int | None = None
+    """The most processes in any sample."""
 
 
 class Efficiency(Record, kw_only=True):
@@ -61,9 +63,11 @@ class JobReview(Record, kw_only=True):
     outcome: str
     """Why it waits, how long it has run, or how it ended, in plain words."""
     failed: bool = False
-    """It ended badly. For an array, some task did."""
+    """It, or a step of it, ended badly. For an array, some task did."""
+    earlier_runs: list[str] = []
+    """How each of the job's earlier runs ended, oldest first. They are billed too."""
     task_states: dict[str, int] = {}
-    """For an array, its tasks by state."""
+    """For an array or a heterogeneous job, its tasks or components by state."""
     efficiency: list[Efficiency] = []
     """Its use of each resource."""
     nodes: list[NodeUse] = []

@@ -151,6 +151,10 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """It is pending because someone put it on hold."""
     reason: Text | None = None
     """Why it is pending, in the scheduler's own words."""
+    depends_on: list[Name] = []
+    """While it is pending, the jobs that it still waits for. At most 100 are named."""
+    not_before: Time | None = None
+    """While it is pending, the time before which it may not start."""
     priority: float | None = None
     """Its priority. Higher goes first."""
     submit: Time | None = None
@@ -168,7 +172,7 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     time_used: Seconds | None = None
     """Wall time that it ran for, without suspensions."""
     time_suspended: Seconds | None = None
-    """Time spent suspended."""
+    """Time spent suspended. While it runs, that is up to the poll."""
     time_waited: Seconds | None = None
     """Time from submission to start."""
     restarts: Count | None = None
@@ -178,7 +182,7 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     mem: Bytes | None = None
     """Memory on all nodes, likewise."""
     gpus: Count | None = None
-    """GPUs on all nodes, likewise."""
+    """GPUs on all nodes, likewise. Absent where Slurm's accounting, which may not track them, lists none."""
     nodes: Count | None = None
     """Nodes, likewise."""
     tasks: Count | None = None
@@ -191,6 +195,9 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """GPUs asked for."""
     nodes_req: Count | None = None
     """Nodes asked for."""
+    submit_options: dict[Name, Text] | None = None
+    """Once it has started, the options by which it asked for resources, as far as the scheduler shows them.
+    Examples are Slurm's `mem-per-cpu` and `gpus-per-task`, PBS's `select` and Grid Engine's `pe`."""
     gpu_models: dict[Name, Count] | None = None
     """How many of `gpus` are of each model."""
     tres: dict[Name, Amount] | None = None
@@ -209,8 +216,16 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """Its exit status."""
     signal: Count | None = None
     """The signal that ended it."""
+    step_tasks: Count | None = None
+    """The most tasks that one of its steps had, by accounting."""
     failed_step: Name | None = None
-    """The first step that failed."""
+    """The first step that ran out of memory, or else the first that failed."""
+    failed_step_state: Name | None = None
+    """How that step ended, such as `failed` or `out_of_memory`. Slurm's controller gives this, but no step's name."""
+    failed_step_exit_code: int | None = None
+    """That step's exit status."""
+    failed_step_signal: Count | None = None
+    """The signal that ended that step."""
     failed_node: Name | None = None
     """The node whose failure ended it."""
     cancelled_by: Name | None = None

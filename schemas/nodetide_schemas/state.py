@@ -87,6 +87,8 @@ class JobState(Record, kw_only=True):
     """The id as users know it, where that differs."""
     array_id: str | None = None
     """The id of its array."""
+    het_id: str | None = None
+    """The id of the heterogeneous job that it is part of."""
     count: int = 1
     """The tasks that a folded array stands for."""
     name: str | None = None
@@ -105,12 +107,16 @@ class JobState(Record, kw_only=True):
     """Why it is pending."""
     submit: Time | None = None
     """When it was submitted."""
+    waiting_since: Time | None = None
+    """When it became free to start, or else `submit`. Absent while a hold, dependency or begin time keeps it back."""
     start: Time | None = None
     """When it started."""
     end: Time | None = None
     """When it ended."""
     time_limit: float | None = None
     """Its wall time limit."""
+    time_suspended: float | None = None
+    """Time spent suspended, which does not count against that limit."""
     nodes: int | None = None
     """Nodes that it holds or asks for."""
     nodes_reporting: int = 0
@@ -301,7 +307,7 @@ class JobDetail(Record, kw_only=True):
     parts: list[PartState] = []
     """Its parts on each node, while it runs."""
     tasks: list[JobState] = []
-    """For an array, each task or folded range of tasks. Of a large array, only those that tell most about it."""
+    """Each task, folded range of tasks or component. Of a large array, only those that tell most about it."""
     tasks_omitted: int = 0
     """The records that `tasks` leaves out. The route `jobs/ID/tasks` lists them all."""
     runs: list[Run] = []

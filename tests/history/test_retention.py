@@ -16,7 +16,7 @@ from nodetide_consumers.sinks import upkeep
 from nodetide_consumers.sinks.upkeep import Upkeep
 from nodetide_consumers.store import StoreUnavailable, open_store
 from nodetide_consumers.store.positions import Progress, StorePosition
-from nodetide_consumers.store.retention_clock import Timeline
+from nodetide_consumers.store.retention_clock import TrustedTime
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Gpu
 from nodetide_schemas.settings.sink import SinkSettings
@@ -86,9 +86,9 @@ def test_a_leap_of_the_sinks_and_the_brokers_clock_together_ages_nothing(store, 
 
 
 def test_rows_still_age_while_no_message_comes_and_a_slow_clock_leaves_no_leap():
-    idle = Timeline(NOW).moved_on(NOW + 3 * DAY, 3 * DAY, NOW)
+    idle = TrustedTime(NOW).moved_on(NOW + 3 * DAY, 3 * DAY, NOW)
     assert idle.ago(DAY) == NOW + 2 * DAY
-    assert Timeline(NOW).moved_on(0, 0, NOW).moved_on(NOW + HOUR, HOUR, NOW + HOUR) == Timeline(NOW + HOUR)
+    assert TrustedTime(NOW).moved_on(0, 0, NOW).moved_on(NOW + HOUR, HOUR, NOW + HOUR) == TrustedTime(NOW + HOUR)
 
 
 def test_a_sample_that_waits_for_its_roll_up_spares_only_itself(store):

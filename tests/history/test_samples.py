@@ -126,7 +126,7 @@ def test_samples_from_before_the_store_existed_are_no_gap(store):
 
 @given(st.lists(st.integers(0, 40)))
 def test_the_ledger_agrees_with_a_set(arrivals):
-    epoch, seen = Epoch(0, -1, [], 0, 0, 10.0), set()
+    epoch, seen = Epoch(0, -1, [], 0, 0, 10.0, None), set()
     for seq in arrivals:
         assert epoch.receive(seq) == (seq not in seen)
         seen.add(seq)

@@ -120,7 +120,7 @@ def test_node_states_and_allocations_are_stored_when_they_change(store):
 
 
 def test_a_users_allocation_is_averaged_over_the_same_time_as_their_use(store):
-    for minute, jobs in ((0, []), (1, [job(cpus=10)]), (3, []), (10, [])):
+    for minute, jobs in ((0, []), (1, [job(cpus=10)]), (3, []), (7, []), (10, [])):
         store.write_snapshot(snapshot(jobs), T0 + minute * MINUTE)
     write(store, [sample(seq, jobs=[part(cpus_used=10.0)]) for seq in range(6, 18)])
 

@@ -3,11 +3,12 @@
 import pytest
 
 from nodetide_consumers.advice.review import review_job
+from nodetide_consumers.advice.site import Site
 from nodetide_consumers.model.job_totals import run_state
 from nodetide_schemas.history import Run, Usage
 from nodetide_schemas.sample import JobSample
 from nodetide_schemas.scheduler import Allocation, Job
-from nodetide_schemas.state import JobDetail, JobState, PartState, SchedulerHealth
+from nodetide_schemas.state import JobDetail, JobState, PartState
 
 MIB, GIB, HOUR = 2**20, 2**30, 3600
 START = 1_800_000_000_000
@@ -30,11 +31,11 @@ def run(*usages, nodes=None, gpus=None, **fields):
     return Run(id=job.id, source="accounting" if job.end else "snapshot", job=job, by_node=by_node)
 
 
-def review(*runs, scheduler="slurm", version=None):
+def review(*runs, scheduler="slurm", version=(), namesakes=(), **site):
     states = [run_state(each, NOW) for each in runs]
     tasks = states if len(runs) > 1 else []
     detail = JobDetail(job=states[0], scheduled=runs[0].job, tasks=tasks, runs=list(runs))
-    return review_job(detail, scheduler and SchedulerHealth(name=scheduler, version=version, up=True, age=0), NOW)
+    return review_job(detail, Site(scheduler, version, **site), NOW, namesakes=namesakes)
 
 
 def shares(result):
@@ -45,8 +46,8 @@ def shares(result):
     ("scheduler", "version", "command"),
     [
         ("slurm", None, "sbatch --nodes=1 --ntasks=1 --cpus-per-task=2 --mem=6G --time=1:30:00"),
-        ("pbs", "2022.1.1", "qsub -l select=1:ncpus=2:mem=6gb -l walltime=1:30:00"),
-        ("pbs", "6.1.3", "qsub -l nodes=1:ppn=2 -l mem=6gb -l walltime=1:30:00"),
+        ("pbs", (2022, 1), "qsub -l select=1:ncpus=2:mem=6gb -l walltime=1:30:00"),
+        ("pbs", (6, 1), "qsub -l nodes=1:ppn=2 -l mem=6gb -l walltime=1:30:00"),
         ("gridengine", None, "qsub -pe smp 2 -l mem_free=3G -l h_rt=1:30:00"),
         ("lsf", None, "bsub -n 2 -R 'span[ptile=2]' -M 6GB -R 'rusage[mem=6GB]' -W 1:30"),
         (
@@ -180,7 +181,7 @@ def test_an_array_counts_folded_tasks_and_opens_with_a_failure():
 def test_a_requeued_job_is_not_judged_by_its_earlier_run():
     waiting = run(state="pending", start=None, end=None, reason="BeginTime")
     detail = JobDetail(job=run_state(waiting, NOW), scheduled=waiting.job, runs=[run(usage(), state="node_fail")])
-    result = review_job(detail, None, NOW)
+    result = review_job(detail, Site(), NOW)
     assert (result.failed, result.efficiency, result.nodes) == (False, [], [])
 
 
@@ -211,7 +212,7 @@ def test_memory_in_swap_counts_in_a_running_jobs_need():
     job = run(state="running", end=None).job
     part = PartState(job="7", node="n0", measured=JobSample(id="7", since=START, mem=2 * GIB, mem_swap=6 * GIB))
     detail = JobDetail(job=run_state(run(state="running", end=None), NOW), scheduled=job, parts=[part])
-    assert shares(review_job(detail, None, NOW))["memory"] == 8 / 64
+    assert shares(review_job(detail, Site(), NOW))["memory"] == 8 / 64
 
 
 def test_a_job_that_is_held_for_its_memory_is_told_so_and_offered_more():
@@ -233,4 +234,4 @@ def test_a_held_job_is_told_why_and_of_the_run_before(earlier, words):
     held = Job(id="7", state="pending", submit=START, held=True, reason="held (code 1): someone ran condor_hold")
     detail = JobDetail(job=JobState(id="7", state="pending"), scheduled=held, runs=[run(**earlier)])
     expected = f"Pending for 2h 00m. It is on hold because someone ran condor_hold. (hold code 1){words}"
-    assert review_job(detail, None, NOW).outcome == expected
+    assert review_job(detail, Site(), NOW).outcome == expected

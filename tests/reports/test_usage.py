@@ -125,9 +125,9 @@ def test_prices_follow_dates_partitions_qos_and_gpu_models(store):
     hour = ("03-05T00:00", "03-05T01:00")
     finish(
         store,
-        job("1", "03-01T23:00", "03-02T02:00", user="dated"),
-        job("2", *hour, user="big", queues=["big"]),
-        job("3", *hour, user="free", queues=["big"], qos="low"),
+        job("1", "03-01T23:00", "03-02T02:00", user="dated", gpus=0),
+        job("2", *hour, user="big", queues=["big"], gpus=0),
+        job("3", *hour, user="free", queues=["big"], qos="low", gpus=0),
         job("4", *hour, user="gpus", gpus=3, gpu_models={"a100": 2, "t4": 1}),
     )
     assert sorted(report(store, "jobs", "cost", "unpriced_hours", rates=rates)) == [

@@ -68,7 +68,7 @@ def steady(metrics):
 
 def assert_sources_agree(text, rest, release):
     """Compare a snapshot from Slurm's commands with one from slurmrestd."""
-    moving = ("time_used", "priority", "load", "mem_free", "os", "arch")
+    moving = ("time_used", "time_suspended", "priority", "load", "mem_free", "os", "arch")
     # slurmrestd leaves these out of a partition between the two releases.
     unstated = ("default", "preemption") if (22, 5) < release < (26, 5) else ()
     for kind in ("nodes", "queues", "jobs"):

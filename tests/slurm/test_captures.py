@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from nodetide.commands.inspect import command as inspect
 from nodetide_agent.poller.schedulers.slurm import jobs
 from nodetide_agent.poller.schedulers.slurm.resources import Resources, parse_tres
+from nodetide_agent.poller.schedulers.slurm.submit_options import Asked
 from nodetide_schemas.scheduler import Job
 
 MIB = 1 << 20
@@ -222,5 +223,5 @@ def test_every_way_of_asking_for_gpus_pending_and_running(shared):
             (Resources(), asked),
         ):
             job = Job(id=number, state=state.lower(), nodes=resources.nodes, tasks=resources.cpus)
-            jobs.settle(job, known, (per_job, per_node, per_task, per_socket))
+            jobs.settle(job, known, Asked(per_job, per_node, per_task, per_socket))
             assert job.gpus == expected, request

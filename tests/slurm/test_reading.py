@@ -47,7 +47,9 @@ def test_arrays_gpus_and_hosts_are_counted():
 
 @pytest.mark.parametrize("save", [bytes, gzip.compress, lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n")])
 def test_a_delimiter_in_a_name_is_kept_and_a_bad_row_is_named(tmp_path, save):
-    rows = b"JobID|JobName|User|State|AllocCPUS\n610|align|sort|ben|COMPLETED|8\n611|cut\n\n612|b|al|FAILED|1\n"
+    rows = (
+        b"JobID|JobName|User|State|AllocCPUS\n610|align|sort|ben|COMPLETED|8\n611|cut|ana|COMP\n\n612|b|al|FAILED|1\n"
+    )
     (tmp_path / "saved").write_bytes(save(rows))
     saved = read_saved(tmp_path / "saved")
     assert [(job.name, job.user, job.cpus) for job in saved.records] == [("align|sort", "ben", 8), ("b", "al", 1)]
@@ -73,7 +75,7 @@ def test_each_form_of_the_busy_lab_gives_the_known_jobs(shared, name):
     saved = read_saved(shared / "lab/captures/slurm-22.05/busy" / name, "UTC")
     jobs = {job.id: job for job in saved.records}
     assert not saved.bad_rows
-    assert sum(job.gpus for job in jobs.values() if job.state == "running") == 5
+    assert sum(job.gpus or 0 for job in jobs.values() if job.state == "running") == 5
     assert (jobs["35"].name, jobs["38"].name, jobs["38"].user) == ("two\nlines", "x UserId=root(0) y", "carol")
     assert (jobs["28"].display_id, jobs["28"].start, jobs["18"].exit_code) == ("21_1", 1798198364000, 3)
 

@@ -61,4 +61,6 @@ def test_no_file_of_up_is_open_to_another_user_even_of_the_same_group(folder, is
 )
 def test_a_group_that_was_granted_access_on_purpose_keeps_it(folder, mode, group, left):
     with old_history(folder, mode, group), open_store(f"sqlite:///{folder}/history.db", "default"):
-        assert {stat.S_IMODE(path.stat().st_mode) for path in folder.glob("history.db*")} == {left}
+        modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in folder.glob("history.db*")}
+        assert modes.pop("history.db-reserve") == 0o600  # it holds no data
+        assert set(modes.values()) == {left}

@@ -1,7 +1,9 @@
 """Publishing every finished run, across downtime and late rows."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,10 +12,11 @@ from nodetide_agent.poller.schedulers.backend import Backend
 from nodetide_agent.poller.schedulers.bounds import within_bounds
 from nodetide_agent.poller.schedulers.errors import TimedOut
 from nodetide_agent.poller.schedulers.losses import Losses, counting
+from nodetide_agent.poller.suspensions import earliest_possible_end
 from nodetide_schemas.codec import encode
 from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 from nodetide_schemas.record import now_ms
-from nodetide_schemas.scheduler import FinishedRun, Job, run_key
+from nodetide_schemas.scheduler import FinishedRun, Job, Snapshot, run_key
 from nodetide_schemas.settings import Settings
 
 Send = Callable[[Iterable[tuple[str, bytes]]], None]
@@ -25,6 +28,12 @@ _SHORT_OVERLAP_MS = 300_000
 _SWEEP_EVERY_S = 900.0
 _SHORTEST_STEP_MS = 60_000
 _LARGEST_JOB_BYTES = MAX_MESSAGE_BYTES - 10_000
+_SUSPENSION_MARGIN_MS = 5000
+
+
+class _Period(NamedTuple):
+    since: int
+    until: int
 
 
 class RunPublisher:
@@ -46,6 +55,20 @@ class RunPublisher:
         self._floor = 0 if since is None else min(since, since if self._saved is None else self._saved - self._overlap)
         self._sweep_due = 0.0
         self._digests: dict[str, tuple[int, int]] = {}
+        self._suspended: dict[str, _Period] = {}
+        """The jobs that are suspended, each with the period in which accounting would date its end."""
+        self._to_read_again: deque[tuple[_Period, float]] = deque()
+
+    def follow(self, snapshot: Snapshot) -> None:
+        """Note which suspended jobs may have ended in the past. Another thread may call this."""
+        before, suspended = self._suspended, {}
+        for job in snapshot.jobs:
+            if (end := earliest_possible_end(job)) is not None:
+                suspended[run_key(job)] = before.get(run_key(job)) or _Period(end - _SUSPENSION_MARGIN_MS, now_ms())
+        running = {run_key(job) for job in snapshot.jobs if job.state == "running"} if before else set()
+        for key in before.keys() - suspended.keys() - running:
+            self._to_read_again.append((before[key], time.monotonic() + _SHORT_OVERLAP_MS / 1000))
+        self._suspended = suspended
 
     def catch_up(self, hold: Callable[[], bool] = bool, progress: BackfillProgress | None = None) -> Losses:
         """Publish what is new or changed up to now, and return what could not be read.
@@ -54,6 +77,7 @@ class RunPublisher:
         """
         with counting() as losses:
             self._read_in_steps(hold, progress, losses)
+            self._read_suspended_again(hold)
         losses.require_most("accounting")
         return losses
 
@@ -87,8 +111,21 @@ class RunPublisher:
         if sweep:
             self._sweep_due = time.monotonic() + _SWEEP_EVERY_S
 
+    def _read_suspended_again(self, hold: Callable[[], bool]) -> None:
+        """Each period is read for a few minutes, since accounting may not have the job's end at once."""
+        if due := list(self._to_read_again):
+            since, until = min(period.since for period, _ in due), max(period.until for period, _ in due)
+            if since < self.through - min(self._overlap, _SHORT_OVERLAP_MS):
+                self._publish(list(self._backend.finished_runs(since, until)))
+            for _, last_time in due:
+                if hold() or time.monotonic() < last_time:
+                    break
+                self._to_read_again.popleft()
+
     def _save(self) -> None:
-        self._checkpoint.save(self.through)
+        # A suspended job may be cancelled while the poller is away, so the next start reads from its suspension.
+        periods = [*self._suspended.values(), *(period for period, _ in list(self._to_read_again))]
+        self._checkpoint.save(min([self.through, *(period.since for period in periods)]))
         self._saved = self.through
 
     def _publish(self, runs: list[Job]) -> None:

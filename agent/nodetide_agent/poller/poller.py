@@ -14,6 +14,7 @@ from nodetide_agent.poller.schedulers.errors import NotProvided, TimedOut
 from nodetide_agent.poller.schedulers.losses import Losses, counting
 from nodetide_agent.poller.schedulers.registry import BACKENDS
 from nodetide_agent.poller.source_health import SourceMonitor
+from nodetide_agent.poller.suspensions import Suspensions
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import clean_text, now_ms
 from nodetide_schemas.scheduler import Snapshot
@@ -53,6 +54,7 @@ class Poller:
         self.monitors: dict[str, SourceMonitor] = {}
         self._last_good: defaultdict[str, LastGoodRecords] = defaultdict(LastGoodRecords)
         self._attempts: dict[str, _Attempt] = {}
+        self._suspensions = Suspensions(self.backend.time_used_is_current)
 
     def poll(self) -> Snapshot:
         """Return the newest of all that is known. Never change it: later snapshots may share its records."""
@@ -97,6 +99,8 @@ class Poller:
             except Exception as error:
                 self._monitor(name).failed(error)
             else:
+                if name == "jobs":
+                    self._suspensions.add_to(value, started)
                 is_list = isinstance(value, list)
                 self._values[name] = self._last_good[name].complete(value, losses.skipped) if is_list else value
                 self._monitor(name).succeeded(started, losses)

@@ -111,12 +111,13 @@ class _Accounting:
         self._status: SourceStatus | None = None
         self._backlog = False
         self._thread: threading.Thread | None = None
+        self._publisher: RunPublisher | None = None
         self._stop = stop
         self._health = health
         if settings.poll.accounting:
             producer = _new_producer(settings)
             send = partial(producer.deliver, JOBS, stop=stop)
-            publisher = RunPublisher(settings, poller.scheduler, poller.backend, send, since)
+            publisher = self._publisher = RunPublisher(settings, poller.scheduler, poller.backend, send, since)
             arguments = (publisher, producer, settings.poll.interval, progress)
             self._thread = threading.Thread(target=self._run, args=arguments, name="poll-accounting", daemon=True)
 
@@ -124,6 +125,8 @@ class _Accounting:
         """Learn from a snapshot whether accounting is behind, and add its status to it."""
         # Slurm's controller keeps records while its database is away, and they arrive with their old times.
         self._backlog = snapshot.statistics.get("dbd_queue_size", 0) > 0
+        if self._publisher:
+            self._publisher.follow(snapshot)
         if self._thread and self._thread.ident is None:
             self._thread.start()
         status = self._status

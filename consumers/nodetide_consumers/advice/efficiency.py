@@ -3,13 +3,18 @@
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 
-from nodetide_consumers.model.arithmetic import ratio
+from nodetide_consumers.model.arithmetic import ratio, total
 from nodetide_consumers.model.run_use import RunUse
 from nodetide_consumers.wording import amount, counted, duration, size
 from nodetide_schemas.review import Efficiency
 
 _Value = Callable[[RunUse], float | None]
 _CPUS_USED, _CPUS_HELD = attrgetter("cpus_used"), attrgetter("cpus_alloc")
+_PEAK_SOURCES = {
+    "samples": "at its sampled peak",
+    "kernel": "at its peak, by the kernel",
+    "accounting": "at its peak, by accounting",
+}
 
 
 def efficiencies(runs: Sequence[RunUse], mean_cpus: tuple[float, float] | None, are_some: bool) -> list[Efficiency]:
@@ -20,6 +25,29 @@ def efficiencies(runs: Sequence[RunUse], mean_cpus: tuple[float, float] | None, 
     some = f" (in {len(runs):,} of its tasks)" if are_some else ""
     cpu = _cpu(*mean_cpus, "") if mean_cpus else _cpu(*_means(runs, _CPUS_USED, _CPUS_HELD), some)
     found = [cpu, _memory(runs), _gpu(runs, some), _time(runs)]
+    return [efficiency for efficiency in found if efficiency is not None]
+
+
+def efficiencies_side_by_side(runs: Sequence[RunUse]) -> list[Efficiency]:
+    """Judge the components of a heterogeneous job, whose resources add up."""
+
+    def summed(value: _Value) -> float | None:
+        values = [value(run) for run in runs]
+        return None if None in values else total(values)
+
+    gpus, mem, peak = (
+        total(run.gpus_alloc for run in runs),
+        summed(attrgetter("mem_alloc")),
+        summed(attrgetter("mem_peak")),
+    )
+    gpus_used = summed(lambda run: run.gpus_used if run.gpus_alloc else 0)
+    found = [_cpu(summed(_CPUS_USED), summed(_CPUS_HELD), "")]
+    if mem:
+        text = f"{size(mem)}, use not measured" if peak is None else f"{size(peak)} of {size(mem)} at their peaks"
+        found.append(Efficiency(resource="memory", share=ratio(peak, mem), text=text))
+    if gpus:
+        found.append(Efficiency(resource="gpu", share=ratio(gpus_used, gpus), text=_in_words(gpus_used, gpus, "GPU")))
+    found.append(_time([max(runs, key=attrgetter("elapsed"))]))
     return [efficiency for efficiency in found if efficiency is not None]
 
 
@@ -54,11 +82,11 @@ def _gpu(runs: Sequence[RunUse], note: str) -> Efficiency | None:
 
 def _peak(run: RunUse) -> tuple[float, str] | None:
     """Return the run's peak memory, and what says so."""
-    if run.mem_peak is None:
+    if (peak := run.peak) is None:
         return None
-    if not run.mem_peak_is_sampled:
-        return run.mem_peak, "at its peak, by accounting"
-    return run.mem_peak, "at its sampled peak" if run.samples else "now"
+    if run.ran_out_of_memory:
+        return peak.size, "when it was killed"
+    return peak.size, "now" if peak.source == "samples" and not run.samples else _PEAK_SOURCES[peak.source]
 
 
 def _memory(runs: Sequence[RunUse]) -> Efficiency | None:

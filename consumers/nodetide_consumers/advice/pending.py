@@ -2,7 +2,8 @@
 
 import re
 
-from nodetide_schemas.scheduler import Job
+from nodetide_consumers.wording import counted, duration, size, utc_time
+from nodetide_schemas.scheduler import Job, Queue
 
 # The first pattern found in the scheduler's reason wins. Slurm's are single words; the others' are sentences.
 _REASONS = {
@@ -41,15 +42,56 @@ _REASONS = {
     r"^None$|(?i:new job is waiting)": "The scheduler has not looked at it yet.",
 }
 _EXPLAINED_HOLD = re.compile(r"held \(code ([0-9]+)\): (.+)")  # as the poller words HTCondor's holds
+_LIMIT_OF_ONE_JOB = re.compile(r"(QOS|Assoc)Max(WallDuration|Cpu|Node|Memory|GRES)PerJob")
+_JOBS_NAMED = 5
+# Slurm keeps a requeued job back for as long as its credentials last, which is two minutes by default.
+_REQUEUE_PAUSE_MS = 600_000
 
 
-def why_pending(job: Job) -> str:
+def why_pending(job: Job, queue: Queue | None, now: int) -> str:
     """Explain the reason, and quote it so that it can be looked up."""
-    if not job.reason:
-        return "It is on hold until someone releases it." if job.held else "The scheduler gives no reason."
-    if hold := _EXPLAINED_HOLD.fullmatch(job.reason):
+    reason = job.reason or ""
+    quoted = f" ({reason})" if reason else ""
+    if hold := _EXPLAINED_HOLD.fullmatch(reason):
         return f"It is on hold because {hold[2]}. (hold code {hold[1]})"
+    if words := _in_particular(job, reason, queue, now):
+        return words + quoted
+    if not reason:
+        return "It is on hold until someone releases it." if job.held else "The scheduler gives no reason."
     for pattern, words in _REASONS.items():
-        if re.search(pattern, job.reason):
-            return f"{words} ({job.reason})"
-    return f"The scheduler says: {job.reason}"
+        if re.search(pattern, reason):
+            return words + quoted
+    return f"The scheduler says: {reason}"
+
+
+def _in_particular(job: Job, reason: str, queue: Queue | None, now: int) -> str | None:
+    """Name the job that it waits for, its begin time, or the limit that it exceeds."""
+    if job.depends_on and not reason.startswith("JobHeld"):
+        named, more = ", ".join(job.depends_on[:_JOBS_NAMED]), len(job.depends_on) - _JOBS_NAMED
+        jobs = f"job{'s' * (len(job.depends_on) > 1)} {named}" + (f" and {more} more" if more > 0 else "")
+        if reason.startswith("DependencyNeverSatisfied"):
+            return f"It depends on {jobs}, and that can no longer be fulfilled, so it will never start. Cancel it."
+        return f"It waits for {jobs}, on which it depends."
+    is_pause = not job.not_before or job.not_before - (job.submit or 0) <= _REQUEUE_PAUSE_MS
+    if job.restarts and reason == "BeginTime" and is_pause:
+        return "It was put back in the queue, and Slurm lets a moment pass before it may start again."
+    if job.not_before:
+        left = duration(max(0, job.not_before - now) / 1000)
+        return f"It asked not to start before {utc_time(job.not_before)}, which is in {left}."
+    if reason == "PartitionTimeLimit" and queue and queue.time_limit and job.time_limit:
+        limits = f"{duration(job.time_limit)}, and queue {queue.name} allows {duration(queue.time_limit)}"
+        return f"It asks for {limits}, so it cannot start as it is."
+    if limit := _LIMIT_OF_ONE_JOB.match(reason):
+        whose = (
+            f"QOS {job.qos}" if limit[1] == "QOS" and job.qos else f"account {job.account}" if job.account else "Slurm"
+        )
+        asked = {
+            "WallDuration": job.time_limit and duration(job.time_limit),
+            "Cpu": job.cpus and counted(job.cpus, "CPU"),
+            "Node": job.nodes and counted(job.nodes, "node"),
+            "Memory": job.mem and size(job.mem),
+            "GRES": job.gpus and counted(job.gpus, "GPU"),
+        }.get(limit[2])
+        if asked:
+            return f"It asks for {asked}, which is more than {whose} allows one job, so it cannot start as it is."
+    return None

@@ -1,5 +1,6 @@
 """Chooses the runs that a review is about, and the fullest record of each."""
 
+from nodetide_consumers.model.job_runs import latest_job_began, submitted
 from nodetide_consumers.model.run_use import RunUse, record_of, run_use
 from nodetide_schemas.history import Run
 from nodetide_schemas.scheduler import Job
@@ -21,12 +22,15 @@ def run_uses(detail: JobDetail, now: int) -> list[RunUse]:
     return uses
 
 
-def run_before(job: Job, detail: JobDetail, now: int) -> RunUse | None:
-    """Return the latest run of a job that waits again. Another submit time may mean another job with the same id."""
-    for run in reversed(detail.runs):
-        if run.job and run.job.start and run.job.end and (run.id, run.job.submit) == (job.id, job.submit):
-            return run_use(run.job, run, [], now)
-    return None
+def runs_before(job: Job, detail: JobDetail, now: int) -> list[RunUse]:
+    """Return the runs of a job that came before this one, or before it went back to the queue."""
+    own = [(run.job, run) for run in detail.runs if run.job and run.id == job.id and run.job.start != job.start]
+    began = latest_job_began([job, *(record for record, _ in own)])
+    return [
+        run_use(record, run, [], now)
+        for record, run in own
+        if record.start and record.end and submitted(record) >= began
+    ]
 
 
 def _record(job_id: str, run: Run | None, state: JobState | None, scheduled: Job | None) -> Job:
@@ -44,6 +48,7 @@ def _record(job_id: str, run: Run | None, state: JobState | None, scheduled: Job
     return Job(
         id=job_id,
         display_id=state.display_id,
+        het_id=state.het_id,
         count=state.count,
         state=state.state,
         reason=state.reason,
@@ -51,6 +56,7 @@ def _record(job_id: str, run: Run | None, state: JobState | None, scheduled: Job
         start=state.start,
         end=state.end,
         time_limit=state.time_limit,
+        time_suspended=state.time_suspended,
         nodes=state.nodes,
         cpus=round(state.cpus_alloc) if state.cpus_alloc else None,
         mem=state.mem_alloc,

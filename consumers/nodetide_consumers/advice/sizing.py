@@ -2,97 +2,46 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
+from nodetide_consumers.advice.evidence import (
+    IDLE_CPUS,
+    NEARLY_ALL,
+    WORTH_CUTTING,
+    has_completed,
+    is_sampled,
+    is_telling,
+    was_cut_short,
+)
+from nodetide_consumers.advice.memory import size_memory
+from nodetide_consumers.advice.request import Request
+from nodetide_consumers.advice.site import Site
 from nodetide_consumers.model.arithmetic import highest
 from nodetide_consumers.model.run_use import RunUse
-from nodetide_consumers.wording import amount, counted, duration, size
+from nodetide_consumers.wording import amount, counted, duration
 from nodetide_schemas.review import NodeUse
 
-MIB, GIB = 2**20, 2**30
-
-_MIN_SAMPLES = 5
-_MIN_ACCOUNTED_S = 120  # accounting looks at memory about every 30 s
-_MIN_RUNNING_S = 600
-_IDLE_CPUS = 0.05
 _IDLE_GPUS = 0.01
 _CPU_NOISE = 0.2  # a single thread may measure a little over one CPU
-_MEMORY_HEADROOM = 1.2
+_SCHEDULERS_OWN_PROCESSES = 2
 _TIME_HEADROOM = 1.5
-_NEARLY_ALL = 0.95
-_WORTH_CUTTING = 0.7
+_LEAST_TIME_SAVING_S = 600
 
 
-@dataclass
-class Request:
-    """A whole request, with CPUs, memory and GPUs for each node."""
-
-    nodes: int
-    tasks: int | None
-    cpus: int | None
-    mem: int | None
-    gpus: int | None
-    time_limit: float | None
-    gpu_model: str | None = None
-    changed: set[str] = field(default_factory=set)
-    reasons: list[str] = field(default_factory=list)
-
-    def change(self, name: str, value: float, reason: str) -> None:
-        setattr(self, name, value)
-        self.changed.add(name)
-        self.reasons.append(reason)
-
-    @property
-    def each(self) -> str:
-        return " a node" if self.nodes > 1 else ""
-
-
-def next_request(runs: Sequence[RunUse]) -> Request:
-    """Size the request from runs that have started."""
-    request = _as_asked(runs[-1])
-    telling = [run for run in runs if _is_telling(run)]
-    # A run that was cut short may not have reached its peak.
-    whole = [run for run in telling if run.job.state == "completed"] or [run for run in telling if not run.job.end]
+def resize(request: Request, runs: Sequence[RunUse], namesakes: Sequence[RunUse], site: Site) -> None:
+    """Size the request from runs that have started. Other runs of the same name can only make a cut smaller."""
+    telling = [run for run in runs if is_telling(run)]
     if telling:
         _size_nodes(request, telling)
         _size_cpus(request, telling)
         _size_gpus(request, telling)
-    _size_memory(request, runs, is_judged=bool(whole))
-    _size_time(request, runs)
+    size_memory(request, runs, namesakes, site)
+    _size_time(request, runs, namesakes, site)
     if not request.reasons:
-        request.reasons.append(_why_nothing(runs, bool(whole), not request.gpus or _has_gpu_figures(telling)))
+        # A run that was cut short may not have reached its peak.
+        judged = any(has_completed(run) or not run.job.end for run in telling)
+        request.reasons.append(_why_nothing(runs, judged, not request.gpus or _has_gpu_figures(telling)))
     elif not any(run.job.end for run in runs):
         request.reasons.append("This goes by the run so far. Look again when it has ended.")
-    return request
-
-
-def _as_asked(run: RunUse) -> Request:
-    count, job = run.node_count, run.job
-    cpus = highest(held.cpus for held in job.allocations) or (run.cpus_alloc or 0) / count
-    mem = highest(held.mem for held in job.allocations) or (run.mem_alloc or 0) / count
-    models = list(job.gpu_models or ())
-    return Request(
-        nodes=count,
-        tasks=job.tasks,
-        cpus=math.ceil(cpus) or None,
-        mem=math.ceil(mem) or None,
-        gpus=math.ceil((job.gpus or 0) / count) or None,
-        time_limit=job.time_limit,
-        gpu_model=models[0] if len(models) == 1 else None,
-    )
-
-
-def _is_sampled(run: RunUse) -> bool:
-    """Samples cover every node, for most of the run."""
-    return run.is_whole and run.samples >= _MIN_SAMPLES and run.sampled_for >= run.elapsed / 2
-
-
-def _is_telling(run: RunUse) -> bool:
-    """The run lasted long enough, and was measured well enough, to show what the job needs."""
-    if not run.job.end:
-        return _is_sampled(run) and run.elapsed >= _MIN_RUNNING_S
-    ran_its_course = run.job.state in ("completed", "timeout")
-    return ran_its_course and (_is_sampled(run) or (run.elapsed >= _MIN_ACCOUNTED_S and bool(run.job.cpu_s)))
 
 
 def _why_nothing(runs: Sequence[RunUse], judged: bool, gpus_judged: bool) -> str:
@@ -100,32 +49,44 @@ def _why_nothing(runs: Sequence[RunUse], judged: bool, gpus_judged: bool) -> str
         return "Its use of GPUs was not measured, so check that it needs them. Nothing else needs to change."
     if judged:
         return "The request fits what the job " + ("used." if runs[-1].job.end else "has used so far.")
+    if any(run.has_failed_inside and run.job.state in ("completed", "running") for run in runs):
+        return "A step of it failed, so what it used is no guide to what it needs."
     if not runs[-1].job.end:
         return "It has not been measured for long enough to say what it needs."
-    if any(run.job.state == "completed" for run in runs):
+    if any(map(has_completed, runs)):
         return "Too little of it was measured to say what it needs."
     return "It did not run to its end, so what it used is no guide to what it needs."
 
 
+def _is_working(node: NodeUse) -> bool:
+    has_processes = (node.procs_peak or 0) > _SCHEDULERS_OWN_PROCESSES
+    return node.cpus_used is None or node.cpus_used >= IDLE_CPUS or bool(node.gpus_used) or has_processes
+
+
+def _launches_tasks(runs: Sequence[RunUse]) -> bool:
+    """A step that asks for more tasks or nodes than its job has would fail."""
+    return any((run.job.step_tasks or 0) > 1 for run in runs)
+
+
 def _size_nodes(request: Request, runs: Sequence[RunUse]) -> None:
-    if request.nodes == 1 or not all(_is_sampled(run) for run in runs):
+    if request.nodes == 1 or not all(map(is_sampled, runs)):
         return
-    working = max(
-        sum(node.cpus_used is None or node.cpus_used >= _IDLE_CPUS or bool(node.gpus_used) for node in run.nodes)
-        for run in runs
-    )
-    if 0 < working < request.nodes:
-        reason = (
-            f"Only {working} of its {request.nodes} nodes did any work. Ask for {counted(working, 'node')}, "
-            "or start the program on all of them with the scheduler's or MPI's launcher."
-        )
-        request.tasks = request.tasks and math.ceil(request.tasks / request.nodes) * working
-        request.change("nodes", working, reason)
+    working = max(sum(map(_is_working, run.nodes)) for run in runs)
+    if not 0 < working < request.nodes:
+        return
+    only = f"Only {working} of its {request.nodes} nodes did any work."
+    if _launches_tasks(runs):
+        request.reasons.append(f"{only} Look at how it shares its work among its tasks.")
+    else:
+        cure = "or start the program on all of them with the scheduler's or MPI's launcher"
+        tasks = min(request.tasks, request.tasks_here * working)
+        request.change(f"{only} Ask for {counted(working, 'node')}, {cure}.", nodes=working, tasks=tasks)
 
 
-def _cpus_needed(run: RunUse) -> float | None:
-    """Return the CPUs that its busiest node needs."""
-    peak = highest(node.cpus_used_peak for node in run.nodes) if _is_sampled(run) else None
+def _cpus_needed(run: RunUse, fullest: int) -> float | None:
+    """Return the CPUs that its busiest node needs, if that node had as many as the fullest."""
+    peaks = (node.cpus_used_peak and node.cpus_used_peak * fullest / (node.cpus_alloc or fullest) for node in run.nodes)
+    peak = highest(peaks) if is_sampled(run) else None
     if run.cpus_used is None:
         return peak
     mean = run.cpus_used / run.node_count
@@ -134,27 +95,29 @@ def _cpus_needed(run: RunUse) -> float | None:
 
 
 def _size_cpus(request: Request, runs: Sequence[RunUse]) -> None:
-    needed = highest(map(_cpus_needed, runs))
-    mean = highest(run.cpus_used for run in runs)
-    if needed is None or mean is None or not request.cpus:
+    measured = [run for run in runs if run.cpus_used is not None]
+    needed = highest(_cpus_needed(run, request.cpus or 0) for run in runs)
+    if needed is None or not measured or not request.cpus:
         return
-    cpus = max(1, math.ceil(needed - _CPU_NOISE))
-    tasks_here = math.ceil((request.tasks or 1) / request.nodes)
-    if cpus > tasks_here or tasks_here <= request.cpus * _WORTH_CUTTING:  # cut threads before tasks
-        cpus = math.ceil(cpus / tasks_here) * tasks_here
-    if cpus <= request.cpus * _WORTH_CUTTING:
-        used = f"It used {amount(mean)} of its {counted(runs[-1].cpus_alloc or request.cpus, 'CPU')} on average."
-        doubt = " Check that it did what you meant it to." if mean < _IDLE_CPUS and not request.gpus else ""
-        request.change("cpus", cpus, f"{used} Ask for {counted(cpus, 'CPU')}{request.each}.{doubt}")
-    elif mean < request.cpus * request.nodes / 2 and request.cpus > 1 and not request.gpus:
-        request.reasons.append(
-            f"It needed its CPUs at times, but used {amount(mean)} of {request.cpus * request.nodes} on average. "
-            "Look for serial phases, uneven work or waits for files."
-        )
+    mean = sum((run.cpus_used or 0) * run.elapsed for run in measured) / (sum(run.elapsed for run in measured) or 1)
+    cpus, tasks_here = max(1, math.ceil(needed - _CPU_NOISE)), request.tasks_here
+    processes = highest(node.procs_peak for run in runs for node in run.nodes)
+    # A program may fail with fewer ranks, so tasks are cut only where they were never started.
+    if processes is not None and processes < tasks_here and not _launches_tasks(runs):
+        tasks_here = min(tasks_here, cpus)
+    cpus = math.ceil(cpus / tasks_here) * tasks_here
+    used = f"It used {amount(mean)} of its {counted(runs[-1].cpus_alloc or request.cpus, 'CPU')} on average."
+    doubt = " Check that it did what you meant it to." if mean < IDLE_CPUS and not request.gpus else ""
+    if cpus <= request.cpus * WORTH_CUTTING:
+        tasks = request.tasks if tasks_here == request.tasks_here else tasks_here * request.nodes
+        reason = f"{used} Ask for {counted(cpus, 'CPU')}{request.each}.{doubt}"
+        request.change(reason, cpus=cpus, tasks=tasks, tasks_here=tasks_here)
+    elif mean < request.cpus * request.nodes / 2 and not request.gpus:
+        request.reasons.append(used + (doubt or " Look for serial phases, uneven work or waits for files."))
 
 
 def _has_gpu_figures(runs: Sequence[RunUse]) -> bool:
-    return all(_is_sampled(run) and run.gpus_used is not None for run in runs)
+    return all(is_sampled(run) and run.gpus_used is not None for run in runs)
 
 
 def _gpus_needed(node: NodeUse) -> int | None:
@@ -165,80 +128,60 @@ def _gpus_needed(node: NodeUse) -> int | None:
 
 
 def _size_gpus(request: Request, runs: Sequence[RunUse]) -> None:
-    if not request.gpus or not all(_is_sampled(run) for run in runs):
+    if not request.gpus or not all(map(is_sampled, runs)):
         return
     counts = [_gpus_needed(node) for run in runs for node in run.gpu_nodes]
     needed = None if None in counts else highest(counts)
     used = highest(run.gpus_used for run in runs)
     if needed == 0:
-        request.change("gpus", 0, "It never used a GPU. Ask for none, or check that the program can find them.")
+        request.change("It never used a GPU. Ask for none, or check that the program can find them.", gpus=0)
     elif needed is not None and needed < request.gpus:
-        request.change("gpus", needed, f"It used {needed} of its {request.gpus} GPUs{request.each}. Ask for {needed}.")
+        request.change(f"It used {needed} of its {request.gpus} GPUs{request.each}. Ask for {needed}.", gpus=needed)
     elif used is not None and (share := used / (request.gpus * request.nodes)) < 0.3:
         request.reasons.append(f"Its GPUs were busy {share:.0%} of the time. Look at how fast it feeds them data.")
 
 
-def _memory_needed(run: RunUse) -> float | None:
-    """Return the memory that its fullest node needs."""
-    job = run.job
-    accounted = highest([job.mem_peak and job.mem_peak / run.node_count, job.mem_peak_task])
-    if not _is_sampled(run):
-        # One task's peak says little about a node that ran several.
-        return accounted if job.mem_peak else None
-    # The kernel's peak and accounting's catch what happened between samples, but may include page cache.
-    return highest(
-        peak
-        for node in run.nodes
-        if node.mem_peak is not None
-        for peak in (node.mem_peak, max(node.mem_kernel_peak or 0, accounted or 0) - (node.mem_cache or 0))
-    )
+def _time_needed(run: RunUse, request: Request) -> float:
+    """Without samples, all its CPU time may have been one burst, which takes longer on fewer CPUs."""
+    if "cpus" not in request.changed or is_sampled(run):
+        return run.elapsed
+    return run.elapsed + (run.cpu_s or 0) / ((request.cpus or 1) * request.nodes)
 
 
-def _memory_seen(run: RunUse) -> float | None:
-    """A task that was too little measured to justify a cut still needed what it was seen to use."""
-    return highest([_memory_needed(run) or run.job.mem_peak_task, *(node.mem_peak for node in run.nodes)])
-
-
-def _size_memory(request: Request, runs: Sequence[RunUse], is_judged: bool) -> None:
-    if not request.mem:
-        return
-    had = f"{size(request.mem)}{request.each}"
-    may_cut = is_judged and any(_memory_needed(run) for run in runs if _is_telling(run))
-    needed = highest(map(_memory_seen, runs)) if may_cut else None
-    if any(run.ran_out_of_memory for run in runs):
-        mem = _round_memory(request.mem * 2)
-        reason = f"It needed more than {had}, and how much more is unknown. Try {size(mem)}, if nodes have that much."
-        request.change("mem", mem, reason)
-    elif needed:
-        mem = _round_memory(needed * _MEMORY_HEADROOM)
-        if needed >= request.mem * _NEARLY_ALL:
-            request.change("mem", mem, f"It came close to its limit of {had}. Ask for {size(mem)}.")
-        elif mem <= request.mem * _WORTH_CUTTING:
-            reason = f"It needed {size(needed)} of its {had}. Ask for {size(mem)}, which leaves room to spare."
-            request.change("mem", mem, reason)
-
-
-def _size_time(request: Request, runs: Sequence[RunUse]) -> None:
-    limit = request.time_limit
-    if not limit:
+def _size_time(request: Request, runs: Sequence[RunUse], namesakes: Sequence[RunUse], site: Site) -> None:
+    if not (limit := request.time_limit):
         return
     if any(run.job.state == "timeout" for run in runs):
-        longer = _round_time(limit * 2)
-        reason = f"It needed more than {duration(limit)}. Try {duration(longer)}, if the queue allows that."
-        request.change("time_limit", longer, reason)
-    elif all(run.job.end for run in runs) and any(run.job.state == "completed" for run in runs):
-        longest = max(run.elapsed for run in runs)
-        seconds = _round_time(longest * _TIME_HEADROOM)
-        took = f"It took {duration(longest)} of its {duration(limit)}. Ask for {duration(seconds)}"
-        if longest >= limit * _NEARLY_ALL:
-            request.change("time_limit", seconds, f"{took}, to be safe.")
-        elif seconds <= limit * _WORTH_CUTTING:
-            request.change("time_limit", seconds, f"{took}: a shorter job fits more gaps, and starts sooner.")
+        _raise_time(request, limit * 2, f"It needed more than {duration(limit)}.", site)
+        return
+    if not (all(run.job.end for run in runs) and any(map(has_completed, runs))):
+        return
+    needed, longest = max(_time_needed(run, request) for run in runs), max(run.elapsed for run in runs)
+    took = f"It took {duration(longest)} of its {duration(limit)}."
+    if needed >= limit * NEARLY_ALL:
+        _raise_time(request, needed * _TIME_HEADROOM, took, site)
+        return
+    # A run that reached its limit would have taken longer still.
+    if (others := max((run.elapsed * (1 + (run.job.state == "timeout")) for run in namesakes), default=0)) > needed:
+        took += f" Another run of the same name took {duration(max(run.elapsed for run in namesakes))}."
+    seconds = max(_round_time(max(needed, others) * _TIME_HEADROOM), (site.queue and site.queue.min_time_limit) or 0)
+    if seconds <= min(limit * WORTH_CUTTING, limit - _LEAST_TIME_SAVING_S) and not any(map(was_cut_short, runs)):
+        gain = "a shorter job fits more gaps, and starts sooner"
+        request.change(f"{took} Ask for {duration(seconds)}: {gain}.", time_limit=seconds)
 
 
-def _round_memory(byte_count: float) -> int:
-    step = 128 * MIB if byte_count <= GIB else 512 * MIB if byte_count <= 4 * GIB else GIB
-    return math.ceil(byte_count / step) * step
+def _raise_time(request: Request, wanted: float, reason: str, site: Site) -> None:
+    seconds, most = _round_time(wanted), site.queue and site.queue.time_limit
+    if not most:
+        request.change(f"{reason} Try {duration(seconds)}, if that is allowed.", time_limit=seconds)
+    elif seconds <= most:
+        request.change(f"{reason} Try {duration(seconds)}.", time_limit=seconds)
+    elif most > (request.time_limit or 0):
+        request.change(f"{reason} Try {duration(most)}, which is all that its queue allows.", time_limit=most)
+    else:
+        request.reasons.append(
+            f"{reason} Its queue allows no more, so use another, or have it save its work and go on."
+        )
 
 
 def _round_time(seconds: float) -> int:

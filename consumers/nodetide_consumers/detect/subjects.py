@@ -13,6 +13,7 @@ from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.model.joined import LiveJob
 from nodetide_schemas.sample import is_session
+from nodetide_schemas.scheduler import Job
 from nodetide_schemas.settings.detect import Exemption
 
 
@@ -59,6 +60,10 @@ def is_fleet_rule(rule: AnyRule) -> bool:
     return isinstance(rule, NodeRule) and rule.together
 
 
+def _has_ended_after_a_kill(job: Job) -> bool:
+    return job.state == "out_of_memory" or (job.end is not None and job.failed_step_state == "out_of_memory")
+
+
 class Subjects:
     def __init__(self, rules: Sequence[AnyRule], exemptions: Sequence[Exemption], share: SubjectOwner) -> None:
         self._job_rules: list[AnyRule] = [rule for rule in rules if isinstance(rule, JobRule)]
@@ -78,7 +83,7 @@ class Subjects:
             self._of_others.intersection_update(view.schedule.active_jobs if view.schedule else ())
             # A kill often ends the job before the next sample, and then only the scheduler can tell of it.
             known = view.schedule.jobs.values() if view.schedule else ()
-            self._killed = [LiveJob(job.id, job, []) for job in known if job.state == "out_of_memory"]
+            self._killed = [LiveJob(job.id, job, []) for job in known if _has_ended_after_a_kill(job)]
         self._update_nodes(view)
         self._update_jobs(view)
 

@@ -8,21 +8,29 @@ from nodetide_schemas.scheduler import Job
 
 _TASK = re.compile(r"(.+)[_.\[]([0-9]{1,10})\]?")
 # PBS adds its server's name to an id, and A-REX keeps an HTCondor job's id as CLUSTER.HOSTNAME.
-_WITH_SERVER = {
+# sacct adds a step's name.
+_WITH_SUFFIX = {
+    "slurm": re.compile(r"([0-9]+(?:[_+][0-9]+)?)\.(?:batch|extern|interactive|[0-9]+(?:\+[0-9]+)?)"),
     "pbs": re.compile(r"([0-9]+(?:\[[0-9]+\])?)(?:\[\])?(?:\..*)?"),
     "htcondor": re.compile(r"([0-9]+)\.(?![0-9.]*$).*"),
 }
+SCHEDULERS_WITH_SUFFIXES = tuple(_WITH_SUFFIX)
 
 
-def without_server(typed: str, scheduler: str | None) -> str:
-    """Return an id such as `5150.server` or `21[].server` as nodetide writes it."""
-    pattern = _WITH_SERVER.get(scheduler or "")
+def plain_id(typed: str, scheduler: str | None) -> str:
+    """Return an id such as `5150.server`, `21[].server` or `21_3.batch` as nodetide writes it."""
+    pattern = _WITH_SUFFIX.get(scheduler or "")
     return match[1] if pattern and (match := pattern.fullmatch(typed)) else typed
 
 
 def first_process_of(typed: str) -> str:
     """HTCondor's users say `2` for the only job of cluster 2, which is `2.0`."""
     return f"{typed}.0"
+
+
+def names_of(job: Job) -> list[str]:
+    """Return the ids that mean this job, alone or with others."""
+    return list(filter(None, (job.id, job.display_id, job.array_id, job.het_id)))
 
 
 class JobIndex:
@@ -32,12 +40,12 @@ class JobIndex:
         self._scheduler = scheduler
         self._by_name: dict[str, dict[str, Job]] = defaultdict(dict)
         for job in jobs:
-            for name in filter(None, (job.id, job.display_id, job.array_id, job.het_id)):
+            for name in names_of(job):
                 self._by_name[name][job.id] = job
 
     def find(self, typed: str) -> list[Job]:
         """Return one job, or all that is listed of an array or a heterogeneous job, or nothing."""
-        name = without_server(typed, self._scheduler)
+        name = plain_id(typed, self._scheduler)
         if found := self._named(name):
             return found
         if self._scheduler == "htcondor" and (found := self._named(first_process_of(name))):

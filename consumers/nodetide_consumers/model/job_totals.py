@@ -1,6 +1,7 @@
 """A job's summary: its present while nodes report it, and its whole run once it is stored."""
 
 from nodetide_consumers.model.arithmetic import ratio, total
+from nodetide_consumers.model.job_runs import waiting_since
 from nodetide_consumers.model.joined import JobPart, LiveJob
 from nodetide_consumers.model.measures import MEASURES
 from nodetide_consumers.model.present_use import whole_use
@@ -82,6 +83,7 @@ def _scheduled_state(job: Job) -> JobState:
         id=job.id,
         display_id=job.display_id,
         array_id=job.array_id,
+        het_id=job.het_id,
         count=job.count,
         name=job.name,
         account=job.account,
@@ -89,9 +91,11 @@ def _scheduled_state(job: Job) -> JobState:
         state=job.state,
         reason=job.reason,
         submit=job.submit,
+        waiting_since=waiting_since(job),
         start=job.start,
         end=job.end,
         time_limit=job.time_limit,
+        time_suspended=job.time_suspended,
         nodes=node_count(job),
         cpus_alloc=job.cpus,
         mem_alloc=job.mem,

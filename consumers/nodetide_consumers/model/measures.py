@@ -91,7 +91,7 @@ MEASURES = (
     Measure("mem_limit", "bytes", "mem_limit", plot=(_peak("mem_limit"),), run=(_peak("mem_limit"),)),
     Measure("mem_kernel_peak", "bytes", "mem_kernel_peak", run=(_peak("mem_kernel_peak"),)),
     Measure("oom_kills", "count", "oom_kills", live="oom_kills", run=(_counter("oom_kills"),)),
-    Measure("procs", "count", "procs"),
+    Measure("procs", "count", "procs", run=(_peak("procs_peak"),)),
     Measure("io_read", "bytes", "io.read", run=(_counter("io_read"),)),
     Measure("io_write", "bytes", "io.write", run=(_counter("io_write"),)),
     Measure("io_read_rate", "bytes a second", "io.read_rate", plot=(_mean("io_read_rate"),)),

@@ -10,6 +10,14 @@ _MOST_UNITS = 100_000_000
 _MOST_CPU_S = 1e13
 _MOST_BYTES = 2**56
 _SHORTEST_S = 1e-6
+_SIZES = (
+    "mem",
+    "mem_peak",
+    "mem_peak_task",
+    "measured_mem_peak",
+    "measured_mem_kernel_peak",
+    "measured_mem_cache_peak",
+)
 
 
 def _seconds(column: str, most: float) -> str:
@@ -20,9 +28,10 @@ _BOUNDED = {
     # A run that claims too long a time is not billable, so that value is kept for `is_billable_sql` to see.
     "time_used": f"CASE WHEN time_used < {_SHORTEST_S} THEN 0 ELSE time_used END",
     **{name: _seconds(name, _MOST_CPU_S) for name in ("cpu_s", "measured_cpu_s")},
-    **{name: f"CASE WHEN {name} <= {_MOST_BYTES} THEN {name} END" for name in ("mem", "mem_peak", "measured_mem_peak")},
+    **{name: f"CASE WHEN {name} <= {_MOST_BYTES} THEN {name} END" for name in _SIZES},
 }
-_AS_STORED = "started, ended, time_suspended, task_count, cpus, gpus, nodes, node_count, measured_until, measured_nodes"
+_AS_STORED = """started, ended, state, failed_step_state, time_suspended, task_count, cpus, gpus, nodes, node_count,
+    measured_until, measured_nodes, measured_oom_kills"""
 
 FIGURE_COLUMNS_SQL = ", ".join([_AS_STORED, *(f"{sql} AS {name}" for name, sql in _BOUNDED.items())])
 """Selects the columns that the SQL of `run_figures` reads, with each impossible measurement unknown."""
@@ -30,6 +39,8 @@ FIGURE_COLUMNS_SQL = ", ".join([_AS_STORED, *(f"{sql} AS {name}" for name, sql i
 WAITED_SQL = f"""COALESCE(CASE WHEN time_waited <= {_LONGEST_S} THEN time_waited END,
     CASE WHEN submitted > 0 AND started - submitted BETWEEN 0 AND {_LONGEST_S * 1000}
         THEN (started - submitted) * 0.001 END)"""
+ELIGIBLE_WAIT_SQL = f"""CASE WHEN eligible > 0 AND started > 0 AND ABS(started - eligible) <= {_LONGEST_S * 1000}
+    THEN CASE WHEN started > eligible THEN (started - eligible) * 0.001 ELSE 0 END END"""
 
 
 def is_billable_sql(stopped: str) -> str:

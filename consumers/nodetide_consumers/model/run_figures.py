@@ -4,8 +4,8 @@ Each rule is written twice, side by side: in Python for one run, and in SQL over
 millions of rows. tests/reports/test_one_model.py checks that the two agree.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from nodetide_consumers.model.arithmetic import highest, storable_total
 from nodetide_schemas.scheduler import Job
@@ -20,6 +20,9 @@ class MeasuredPart(NamedTuple):
     mem_peak: int | None
     gpu_s: float | None
     energy_j: float | None
+    mem_kernel_peak: int | None
+    mem_cache_peak: int | None
+    oom_kills: int | None
 
 
 class MeasuredRun(NamedTuple):
@@ -31,23 +34,33 @@ class MeasuredRun(NamedTuple):
     mem_peak: int | None = None
     gpu_s: float | None = None
     energy_j: float | None = None
+    mem_kernel_peak: int | None = None
+    mem_cache_peak: int | None = None
+    oom_kills: int | None = None
 
 
 def measured_run(parts: Sequence[MeasuredPart]) -> MeasuredRun:
     if len(parts) <= 1:
         return MeasuredRun(parts[0].until, 1, *parts[0][2:]) if parts else MeasuredRun()
-    peaks: dict[str, int] = {}
-    for part in parts:
-        if part.mem_peak is not None:
-            peaks[part.node] = max(part.mem_peak, peaks.get(part.node, 0))
     return MeasuredRun(
         max(part.until for part in parts),
         len({part.node for part in parts}),
         storable_total(part.cpu_s for part in parts),
-        storable_total(peaks.values()),
+        _summed_peaks((part.node, part.mem_peak) for part in parts),
         storable_total(part.gpu_s for part in parts),
         storable_total(part.energy_j for part in parts),
+        _summed_peaks((part.node, part.mem_kernel_peak) for part in parts),
+        _summed_peaks((part.node, part.mem_cache_peak) for part in parts),
+        storable_total(part.oom_kills for part in parts),
     )
+
+
+def _summed_peaks(values: Iterable[tuple[str, int | None]]) -> int | None:
+    peaks: dict[str, int] = {}
+    for node, value in values:
+        if value is not None:
+            peaks[node] = max(value, peaks.get(node, 0))
+    return storable_total(peaks.values())
 
 
 def node_count(job: Job) -> int | None:
@@ -66,7 +79,7 @@ _ALL_NODES_SQL = "measured_nodes >= COALESCE(node_count, nodes, 1)"
 
 def elapsed(job: Job, now: int) -> float:
     """Return the seconds for which a run has run, without suspensions."""
-    if job.end is not None and job.time_used is not None:
+    if job.time_used is not None and (job.end is not None or job.state == "suspended"):
         return job.time_used
     return 0.0 if job.start is None else max(0.0, _seconds_run(job, now if job.end is None else job.end))
 
@@ -125,14 +138,43 @@ def is_wholly_measured(job: Job, measured: MeasuredRun) -> bool:
     return are_all_nodes(measured.nodes or 0, node_count(job))
 
 
-def sampled_peak_memory(job: Job, measured: MeasuredRun) -> int | None:
-    return measured.mem_peak if is_wholly_measured(job, measured) else None
+def ran_out_of_memory(job: Job, measured: MeasuredRun) -> bool:
+    """A kill as the time limit ends a job is the scheduler's own."""
+    was_killed = bool(measured.oom_kills) and job.state != "timeout"
+    return was_killed or "out_of_memory" in (job.state, job.failed_step_state)
 
 
-def peak_memory(job: Job, measured: MeasuredRun) -> int | None:
-    """Prefer the agents' peak, since accounting's may include page cache. Accounting's 0 means that it never looked."""
-    sampled = sampled_peak_memory(job, measured)
-    return (job.mem_peak or None) if sampled is None else sampled
+_RAN_OUT_SQL = """(measured_oom_kills > 0 AND state <> 'timeout'
+    OR state = 'out_of_memory' OR failed_step_state = 'out_of_memory')"""
 
 
-PEAK_MEMORY_SQL = f"COALESCE(CASE WHEN {_ALL_NODES_SQL} THEN measured_mem_peak END, NULLIF(mem_peak, 0))"
+class Peak(NamedTuple):
+    size: int
+    source: Literal["samples", "kernel", "accounting", "limit"]
+
+
+def peak_memory(job: Job, measured: MeasuredRun) -> Peak | None:
+    """Return the most memory that a run is known to have held, and that could not be reclaimed.
+
+    The kernel's peak and accounting's see what happens between samples, but may include page cache, so the most cache
+    that agents saw is taken off them. Accounting's 0 means that it never looked.
+    """
+    cache, accounted = measured.mem_cache_peak or 0, max(job.mem_peak or 0, job.mem_peak_task or 0)
+    was_killed = bool(job.mem) and ran_out_of_memory(job, measured)
+    if not (was_killed or accounted or (measured.mem_peak is not None and is_wholly_measured(job, measured))):
+        return None
+    peaks = [
+        Peak(measured.mem_peak or 0, "samples"),
+        Peak((measured.mem_kernel_peak or 0) - cache, "kernel"),
+        Peak(accounted - cache, "accounting"),
+        Peak((job.mem or 0) if was_killed else 0, "limit"),
+    ]
+    return max(peaks, key=lambda peak: peak.size)
+
+
+def peak_memory_sql(greatest: str) -> str:
+    """`greatest` is the database's function for the largest of its arguments."""
+    known = f"""mem_peak > 0 OR mem_peak_task > 0 OR measured_mem_peak IS NOT NULL AND {_ALL_NODES_SQL}"""
+    with_cache = f"{greatest}(COALESCE(measured_mem_kernel_peak, 0), COALESCE(mem_peak, 0), COALESCE(mem_peak_task, 0))"
+    seen = f"COALESCE(measured_mem_peak, 0), {with_cache} - COALESCE(measured_mem_cache_peak, 0)"
+    return f"CASE WHEN {_RAN_OUT_SQL} AND mem > 0 THEN {greatest}(mem, {seen}) WHEN {known} THEN {greatest}({seen}) END"

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from nodetide_consumers.model import run_figures
-from nodetide_consumers.model.arithmetic import ratio, total
+from nodetide_consumers.model.arithmetic import highest, ratio, total
 from nodetide_consumers.model.measures import mem_needed
 from nodetide_consumers.model.node_names import NodeNames
-from nodetide_consumers.model.run_figures import MeasuredPart, MeasuredRun, measured_run, node_count
+from nodetide_consumers.model.run_figures import MeasuredPart, MeasuredRun, Peak, measured_run, node_count
 from nodetide_schemas.history import Run, Usage
 from nodetide_schemas.review import NodeUse
 from nodetide_schemas.scheduler import Allocation, Job
@@ -15,6 +16,7 @@ from nodetide_schemas.state import PartState
 
 # GPU use is unknown mostly while a device is busy, so the mean of only a part of the samples would be too low.
 _LEAST_GPU_COVERAGE = 0.9
+_figures = attrgetter(*MeasuredPart._fields[2:])
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,12 @@ class RunUse:
         return run_figures.mean_cpus(self.job, self.measured, self.elapsed)
 
     @property
-    def mem_peak(self) -> int | None:
+    def peak(self) -> Peak | None:
         return run_figures.peak_memory(self.job, self.measured)
 
     @property
-    def mem_peak_is_sampled(self) -> bool:
-        return run_figures.sampled_peak_memory(self.job, self.measured) is not None
+    def mem_peak(self) -> int | None:
+        return peak.size if (peak := self.peak) else None
 
     @property
     def gpus_used(self) -> float | None:
@@ -87,8 +89,12 @@ class RunUse:
 
     @property
     def ran_out_of_memory(self) -> bool:
-        killed = any(node.oom_kills for node in self.nodes)
-        return self.job.state == "out_of_memory" or (killed and self.job.state != "timeout")
+        return run_figures.ran_out_of_memory(self.job, self.measured)
+
+    @property
+    def has_failed_inside(self) -> bool:
+        """A step or a process failed, whatever the job's own state says."""
+        return bool(self.job.failed_step or self.job.failed_step_state) or self.ran_out_of_memory
 
 
 def record_of(run: Run) -> Job:
@@ -110,20 +116,30 @@ def run_use(job: Job, run: Run | None, parts: Sequence[PartState], now: int) -> 
     held = _allocations_by_host(job, by_node, stored_names)
     nodes = {host: _node_use(host, usage, held.get(host), job) for host, usage in by_node.items()}
     gpu_nodes = [use for host, use in nodes.items() if use.gpus_alloc or (job.gpus and _may_hold_gpus(held.get(host)))]
-    measured = [
-        MeasuredPart(host, usage.last_taken, usage.cpu_s, usage.mem_peak, usage.gpu_s, usage.energy_j)
-        for host, usage in by_node.items()
-    ]
+    measured = measured_run([MeasuredPart(host, usage.last_taken, *_figures(usage)) for host, usage in by_node.items()])
+    for use in nodes.values():
+        use.mem_peak = _node_peak(use, job, measured)
+        use.mem_efficiency = ratio(use.mem_peak, use.mem_alloc)
     return RunUse(
         job,
         elapsed,
-        measured_run(measured),
+        measured,
         list(nodes.values()),
         gpu_nodes,
         samples=min((usage.samples for usage in by_node.values()), default=0),
         sampled_for=min(map(_span, by_node.values()), default=0),
         start_is_known=start_is_known,
     )
+
+
+def _node_peak(use: NodeUse, job: Job, measured: MeasuredRun) -> int | None:
+    """Accounting does not say on which node a peak was, so it counts only for a job that has one."""
+    if (node_count(job) or measured.nodes) == 1:
+        peak = run_figures.peak_memory(job, measured)
+        return peak.size if peak else None
+    limit = use.mem_alloc if use.oom_kills and run_figures.ran_out_of_memory(job, measured) else None
+    between_samples = use.mem_kernel_peak and max(0, use.mem_kernel_peak - (use.mem_cache or 0))
+    return highest((use.mem_peak, between_samples, limit))
 
 
 def _allocations_by_host(
@@ -165,6 +181,7 @@ def _present_usage(part: PartState, elapsed: float, now: int) -> Usage | None:
         mem_kernel_peak=sample.mem_kernel_peak,
         mem_limit=part.mem_alloc,
         oom_kills=sample.oom_kills,
+        procs_peak=sample.procs,
         gpus=touched if touched or part.gpus_used is not None else None,
         gpus_used=part.gpus_used,
         gpu_samples=0,
@@ -206,10 +223,10 @@ def _node_use(host: str, usage: Usage, held: Allocation | None, job: Job) -> Nod
         mem_shared=usage.mem_shared_peak,
         mem_cache=usage.mem_cache_peak,
         mem_kernel_peak=usage.mem_kernel_peak,
-        mem_efficiency=ratio(usage.mem_peak, mem),
         gpus_alloc=gpus,
         gpus_touched=touched,
         gpus_used=gpus_used,
         gpu_efficiency=ratio(gpus_used, gpus),
         oom_kills=usage.oom_kills,
+        procs_peak=usage.procs_peak,
     )

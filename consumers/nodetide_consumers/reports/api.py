@@ -30,6 +30,8 @@ def answer_report(
         if name not in _PARAMETERS:
             raise NodetideError(f"unknown parameter {name!r}; the parameters are {', '.join(_PARAMETERS)}")
     asked: dict[str, object] = {**query, "by": [query.get("by", "user")]}
+    if "exclude_state" in query:
+        asked["exclude_state"] = [query["exclude_state"]]
     if only_user is not None and asked.setdefault("user", only_user) != only_user:
         return
     try:

@@ -11,8 +11,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from nodetide_consumers.reports.figures import FIGURES
 from nodetide_consumers.reports.parquet import import_pyarrow
-from nodetide_consumers.reports.usage import FIGURES, Report, ReportRow
+from nodetide_consumers.reports.usage import Report, ReportRow
 from nodetide_consumers.wording import duration, percent, printable
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
@@ -50,7 +51,9 @@ def _table(keys: list[str], rows: list[ReportRow], total: ReportRow, with_total:
     shown = [name for name in _TABLE_COLUMNS if name not in _SHOWN_ONLY_IF_USED or total.get(name)]
 
     def cell(row: ReportRow, name: str) -> str:
-        return _TABLE_COLUMNS[name][1](row[name]) if name in row else "-"
+        # The wait that a user chose is no fault of the queue's, so people are shown the rest, where that is known.
+        value = row.get("eligible_wait_mean_s", row.get(name)) if name == "wait_mean_s" else row.get(name)
+        return "-" if value is None else _TABLE_COLUMNS[name][1](value)
 
     table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=with_total)
     for key in keys:

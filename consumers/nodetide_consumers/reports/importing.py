@@ -17,11 +17,14 @@ class Imported(NamedTuple):
     unfinished: int
     undated: int
     """Jobs that have ended, but whose file does not say when."""
+    number: int | None
+    """By which it can be undone. None if it stored nothing."""
 
 
-def import_runs(store: Store, scheduler: str, records: Iterable[object]) -> Imported:
+def import_runs(store: Store, file: str, scheduler: str, records: Iterable[object]) -> Imported:
     jobs = (record for record in records if isinstance(record, Job))
     new = ended = unfinished = undated = 0
+    number = None
     while batch := list(itertools.islice(jobs, _RUNS_AT_ONCE)):
         # Dated at its own end, a run from a file never replaces the fuller record that a poller read later.
         runs = [
@@ -29,8 +32,10 @@ def import_runs(store: Store, scheduler: str, records: Iterable[object]) -> Impo
             for job in batch
             if job.end is not None
         ]
-        new += store.write_runs(runs) if runs else 0
+        if runs:
+            number = number or store.begin_import(file)
+            new += store.write_imported(number, runs)
         ended += len(runs)
         unfinished += sum(job.end is None and job.state in _UNFINISHED for job in batch)
         undated += sum(job.end is None and job.state not in _UNFINISHED for job in batch)
-    return Imported(new, ended - new, unfinished, undated)
+    return Imported(new, ended - new, unfinished, undated, number)

@@ -5,8 +5,9 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
-from nodetide_consumers.model.plausible import FIGURE_COLUMNS_SQL, WAITED_SQL, is_billable_sql
-from nodetide_consumers.model.run_figures import CPU_TIME_SQL, PEAK_MEMORY_SQL, elapsed_sql, mean_cpus_sql
+from nodetide_consumers.model.gpu_accounting import HAS_NO_GPUS_SQL, TRACKED_SINCE_SQL, gpus_held_sql
+from nodetide_consumers.model.plausible import ELIGIBLE_WAIT_SQL, FIGURE_COLUMNS_SQL, WAITED_SQL, is_billable_sql
+from nodetide_consumers.model.run_figures import CPU_TIME_SQL, elapsed_sql, mean_cpus_sql, peak_memory_sql
 from nodetide_consumers.model.timing import not_in_the_future
 from nodetide_consumers.store import Store
 from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Database
@@ -42,6 +43,13 @@ class RunSums(NamedTuple):
     peak_byte_s: float | None
     cpu_s: float | None
     longest_wait_s: float | None
+    eligible_waits: float | None
+    eligible_wait_s: float | None
+    longest_eligible_wait_s: float | None
+    byte_s: float | None
+    seconds: float | None
+    jobs_gpus_unknown: float | None
+    jobs_cpus_unknown: float | None
 
 
 class Summed(NamedTuple):
@@ -66,11 +74,12 @@ _FENCE = f"LIMIT {LARGEST_INTEGER} OFFSET 0"
 
 _TIMES = f"""{{columns}}, started, cpus, {_STOPPED} AS stopped, {_USED} AS used, {CPU_TIME_SQL} AS cpu_time,
     CASE WHEN NOT {_IS_BILLABLE} THEN -1 WHEN started = 0 THEN 0 ELSE 1 END AS ran"""
-_CHOSEN = (
-    f"(SELECT {{definitions}}, {FIGURE_COLUMNS_SQL}, {WAITED_SQL} AS waited FROM {{runs}} WHERE {{chosen}}) AS runs"
-)
+_CHOSEN = f"""(SELECT {{definitions}}, {FIGURE_COLUMNS_SQL}, {WAITED_SQL} AS waited, {ELIGIBLE_WAIT_SQL} AS queued,
+    {{gpus}} AS gpus_held, CASE WHEN cpus IS NULL AND scheduler <> 'fork' THEN 1 END AS lacks_cpus
+    FROM {{runs}} WHERE {{chosen}}) AS runs"""
 _RUNS = f"""
-SELECT {_TIMES}, task_count, gpus, mem, waited, {mean_cpus_sql(_USED)} AS cpus_busy, {PEAK_MEMORY_SQL} AS peak
+SELECT {_TIMES}, task_count, gpus_held AS gpus, mem, waited, queued, lacks_cpus,
+    {mean_cpus_sql(_USED)} AS cpus_busy, {{peak}} AS peak
 FROM {_CHOSEN}"""
 
 # A run that never started, or took no time, is a point in time. So is every run when whole runs are counted.
@@ -85,10 +94,11 @@ _IN_SLICE = (
 )
 
 _PIECES = f"""
-SELECT {{columns}}, row_since, since, ran, task_count, cpus, gpus, mem, cpus_busy, peak,
+SELECT {{columns}}, row_since, since, ran, task_count, cpus, gpus, mem, cpus_busy, peak, lacks_cpus,
     {_CPU_TIME} AS cpu_time, {_SECONDS} AS seconds,
     CASE WHEN ran = 1 AND ({_IS_POINT} OR since = row_since OR started >= since) THEN 1 END AS counted,
-    CASE WHEN ran = 1 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited
+    CASE WHEN ran = 1 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited,
+    CASE WHEN ran = 1 AND ({_IS_POINT} OR started >= since) THEN queued END AS queued
 FROM ({_RUNS} {_FENCE}) AS chosen CROSS JOIN slices WHERE {_IN_SLICE}"""
 
 _CORE_S = "SUM(CASE WHEN ran < 1 THEN 0 ELSE seconds * cpus END)"
@@ -106,7 +116,8 @@ SELECT row_since, since, {{columns}}, SUM(counted), SUM(CASE WHEN ran = 0 THEN t
     SUM(CASE WHEN cpus_busy IS NOT NULL THEN seconds * cpus END), SUM(CASE WHEN cpus > 0 THEN seconds * cpus_busy END),
     SUM(CASE WHEN cpus > cpus_busy THEN seconds * (cpus - cpus_busy) END),
     SUM(CASE WHEN peak IS NOT NULL THEN seconds * mem END), SUM(CASE WHEN mem > 0 THEN seconds * peak END),
-    SUM(cpu_time), MAX(waited)
+    SUM(cpu_time), MAX(waited), COUNT(queued), SUM(queued), MAX(queued), SUM(seconds * mem), SUM(seconds),
+    SUM(CASE WHEN gpus IS NULL THEN counted END), SUM(counted * lacks_cpus)
 FROM ({_PIECES} {_FENCE}) AS pieces GROUP BY row_since, since, {{columns}}
 ORDER BY row_since, {{order}}"""
 
@@ -114,13 +125,17 @@ ORDER BY row_since, {{order}}"""
 class ReportQuery:
     """The runs that a report is about. The SQL in `filters`, `keys` and `details` must never be a user's text."""
 
-    def __init__(self, db: Database, cluster: str, filters: Mapping[str, str], *, whole_runs: bool) -> None:
+    def __init__(
+        self, db: Database, cluster: str, filters: Mapping[str, str], excluded_states: Sequence[str], whole_runs: bool
+    ) -> None:
         self._db = db
         self._whole_runs = whole_runs
-        self._filters = "".join(f" AND {column} = ?" for column in filters)
-        self._parameters = (cluster, *filters.values())
+        self._filters = "".join(f" AND {column} = ?" for column in filters) + " AND state <> ?" * len(excluded_states)
+        self._parameters: tuple[object, ...] = (cluster, *filters.values(), *excluded_states)
         seen = not_in_the_future(last_seen(db, cluster, "jobs"), now_ms())
         self._terms = {"seen": f"{seen:d}", "now": now_ms(), "whole": f"{whole_runs:d}", "runs": db.table("runs")}
+        tracked_since, has_no_gpus = (db.query(sql, (cluster,))[0][0] for sql in (TRACKED_SINCE_SQL, HAS_NO_GPUS_SQL))
+        self._terms |= {"peak": peak_memory_sql(db.greatest), "gpus": gpus_held_sql(tracked_since, has_no_gpus)}
 
     def _chosen(self, since: int, until: int) -> str:
         if self._whole_runs:
@@ -174,7 +189,7 @@ class ReportQuery:
         has_parts = details or any(each.since != each.row_since for each in slices)
         window = f"OVER (PARTITION BY row_since, {', '.join(_named(keys))})" if has_parts else ""
         sql = _SUMS.format(
-            **self._terms | _columns(_named([*keys, *details])),
+            **self._terms | _columns(_named([*keys, *(detail.format(**self._terms) for detail in details)])),
             slices=", ".join(f"({each.since:d}, {each.until:d}, {each.row_since:d})" for each in slices),
             chosen=self._chosen(slices[0].since, slices[-1].until),
             order=self._order(_named(keys), window),
@@ -194,10 +209,14 @@ def _columns(named: Mapping[str, str]) -> dict[str, str]:
     return {"definitions": ", ".join(f"{sql} AS {name}" for name, sql in named.items()), "columns": ", ".join(named)}
 
 
+def clusters_with_runs(store: Store) -> list[str]:
+    sql = "SELECT cluster FROM clusters WHERE EXISTS (SELECT 1 FROM runs WHERE runs.cluster = clusters.cluster)"
+    return sorted(cluster for (cluster,) in store.query(sql))
+
+
 def explain_no_runs(store: Store) -> str:
     """Say why a report is empty."""
-    sql = "SELECT cluster FROM clusters WHERE EXISTS (SELECT 1 FROM runs WHERE runs.cluster = clusters.cluster)"
-    clusters = sorted(cluster for (cluster,) in store.query(sql))
+    clusters = clusters_with_runs(store)
     if store.cluster in clusters:
         return "No stored run matches the period and the filters."
     if clusters:

@@ -11,6 +11,7 @@ from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History
 
 _PERIOD = ("since", "until", "points")
+_REPEATABLE = ("by", "exclude_state")
 _MAX_POINTS = 5000
 
 
@@ -49,7 +50,7 @@ def finding(context: RequestContext) -> Finding:
 
 
 def report(context: RequestContext) -> LongList:
-    query = {name: ",".join(values) if name == "by" else values[-1] for name, values in context.query.items()}
+    query = {name: ",".join(values) if name in _REPEATABLE else values[-1] for name, values in context.query.items()}
     return LongList(answer_report(context.stores.get(), context.live.settings, query, context.viewer))
 
 

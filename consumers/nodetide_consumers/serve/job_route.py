@@ -7,8 +7,10 @@ from typing import NamedTuple
 from aiohttp import web
 
 from nodetide_consumers.advice.review import ArrayTotals, review_job
+from nodetide_consumers.advice.site import Site, site_of
 from nodetide_consumers.live.view import ClusterView
-from nodetide_consumers.model.job_ids import first_process_of, without_server
+from nodetide_consumers.model.job_ids import first_process_of, plain_id
+from nodetide_consumers.model.job_runs import of_latest_job
 from nodetide_consumers.model.joined import LiveJob
 from nodetide_consumers.serve.large_array import LargeArray
 from nodetide_consumers.serve.listing import DEFAULT_LIMIT, refuse_unknown, whole_number
@@ -61,7 +63,10 @@ def job(context: RequestContext) -> JobDetail:
         held_before = first.scheduled.allocations if first.scheduled else ()
         nodes = {*(part.node for part in detail.parts), *(held.node for held in held_before)}
     _add_findings(context, detail, ordered, nodes, use_store=bool(runs))
-    detail.review = review_job(detail, context.view.scheduler, now, totals)
+    schedule, record = context.view.schedule, detail.scheduled
+    site = site_of(schedule.snapshot, record) if schedule else Site()
+    namesakes = context.stores.get().namesakes(record, [task.id for task in ordered]) if record and runs else []
+    detail.review = review_job(detail, site, now, totals, namesakes)
     return detail
 
 
@@ -86,23 +91,31 @@ def tasks(context: RequestContext) -> Page[JobState] | LongList:
 
 
 def runs(context: RequestContext) -> list[Run] | LongList:
+    name = context.stores.get().plain_job_id(context.name)
+
     def of_large_array() -> Generator[object, None, None]:
-        with context.stored_array(context.name) as array, closing(array.all_runs()) as every:
+        with context.stored_array(name) as array, closing(array.all_runs()) as every:
             yield from every
 
-    return LongList(of_large_array()) if _has_many_runs(context, context.name) else context.runs(context.name)
+    with context.stored_array(name) as array:
+        is_large = array.has_more_runs_than(MOST_TASKS)
+    return LongList(of_large_array()) if is_large else context.runs(name)
 
 
 def _find(context: RequestContext) -> _Found | None:
     schedule = context.view.schedule
-    name = without_server(context.name, schedule.snapshot.scheduler if schedule else None)
+    name = plain_id(context.name, schedule.snapshot.scheduler if schedule else None)
     live_jobs = find_live(context.view, name)
     found = _Found(name, live_jobs, [], len(live_jobs) > MOST_TASKS, has_store=False)
     if context.live.settings.store:
         # A job that is running can still be shown while the store is away.
         with suppress(*([StoreUnavailable] if live_jobs else [])):
-            is_large = _has_many_runs(context, name) or found.is_large
-            found = _Found(name, live_jobs, [] if is_large else context.runs(name), is_large, has_store=True)
+            name = name if live_jobs else context.stores.get().plain_job_id(name)
+            listed = [each.scheduled for each in live_jobs if each.scheduled]
+            is_large = found.is_large or (all(job.array_id for job in listed) and _has_many_runs(context, name))
+            found = _Found(
+                name, live_jobs, [] if is_large else of_latest_job(context.runs(name), listed), is_large, True
+            )
     return found if live_jobs or found.runs or found.is_large else None
 
 
@@ -115,12 +128,15 @@ def find_live(view: ClusterView, name: str) -> list[LiveJob]:
 
 def _has_many_runs(context: RequestContext, name: str) -> bool:
     with context.stored_array(name) as array:
-        return array.has_more_runs_than(MOST_TASKS)
+        is_large = array.has_more_runs_than(MOST_TASKS)
+        return is_large and array.keep_to_latest_job() and array.has_more_runs_than(MOST_TASKS)
 
 
 @contextmanager
 def _large_array(context: RequestContext, found: _Found) -> Iterator[LargeArray]:
     with context.stored_array(found.name) if found.has_store else nullcontext() as stored:
+        if stored:
+            stored.keep_to_latest_job()
         yield LargeArray(found.live_jobs, stored, context.view.now)
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from nodetide_consumers.model.plausible import FIGURE_COLUMNS_SQL, is_billable_sql
-from nodetide_consumers.model.run_figures import PEAK_MEMORY_SQL, elapsed_sql, mean_cpus_sql
+from nodetide_consumers.model.run_figures import elapsed_sql, mean_cpus_sql, peak_memory_sql
 from nodetide_consumers.store.database import LARGEST_INTEGER, Database, Row, storable
 from nodetide_consumers.store.run_reads import read_runs
 from nodetide_schemas.history import Run
@@ -20,17 +20,18 @@ _IN_ORDER = "started = 0, started, job {bytewise}"
 
 _STOPPED = "COALESCE(ended, {now})"
 _TASKS = f"""
-SELECT job, state, task_count, started, cpus, mem_peak, mem_peak_task, COALESCE(node_count, nodes) AS nodes,
+SELECT job, state, failed_step_state, task_count, started, cpus, mem_peak, mem_peak_task,
+    COALESCE(node_count, nodes) AS nodes,
     CASE WHEN started > 0 AND {is_billable_sql(_STOPPED)} THEN {elapsed_sql(_STOPPED)} END AS seconds,
-    {mean_cpus_sql(elapsed_sql(_STOPPED))} AS cpus_busy, {PEAK_MEMORY_SQL} AS peak
-FROM (SELECT job, state, mem_peak_task, {FIGURE_COLUMNS_SQL} FROM {{runs}} WHERE {{chosen}} AND {_IS_LATEST}) AS runs
+    {mean_cpus_sql(elapsed_sql(_STOPPED))} AS cpus_busy, {{peak}} AS peak
+FROM (SELECT job, {FIGURE_COLUMNS_SQL} FROM {{runs}} WHERE {{chosen}} AND {_IS_LATEST}) AS runs
 LIMIT {LARGEST_INTEGER} OFFSET 0"""
 # CROSS JOIN makes SQLite look up each task's lives, and not read those of the whole cluster.
 _LIVES = f"""
-SELECT tasks.job, state, nodes, lives.mem_peak AS sampled, mem_kernel_peak - COALESCE(mem_cache_peak, 0) AS kernel,
-    tasks.mem_peak - COALESCE(mem_cache_peak, 0) AS accounted, oom_kills, cpus_used_peak, gpus, gpu_s,
+SELECT tasks.job, state, nodes, job_lives.mem_peak AS sampled, mem_kernel_peak AS kernel, procs_peak,
+    oom_kills, cpus_used_peak, gpus, gpu_s,
     cpus_used_sum > 0.05 * cpus_used_n OR gpu_s > 0 AS works
-FROM tasks CROSS JOIN job_lives AS lives WHERE lives.cluster = ? AND lives.job = tasks.job AND last_taken >= started
+FROM tasks CROSS JOIN {{lives}} WHERE job_lives.cluster = ? AND job_lives.job = tasks.job AND last_taken >= started
 LIMIT {LARGEST_INTEGER} OFFSET 0"""
 
 # Advice must suit an array's largest task, by every measure that advice uses. Only a task that has run its course,
@@ -40,7 +41,7 @@ _LARGEST_BY = (
     *(("tasks", measure, "true") for measure in ("seconds", "peak", "mem_peak", "mem_peak_task")),
     ("tasks", "seconds", "state = 'completed'"),
     ("tasks", "cpus_busy", f"{_RAN_ITS_COURSE} AND seconds >= 120"),
-    *(("lives", measure, "true") for measure in ("sampled", "kernel", "accounted", "oom_kills")),
+    *(("lives", measure, "true") for measure in ("sampled", "kernel", "procs_peak", "oom_kills")),
     *(("lives", measure, _RAN_ITS_COURSE) for measure in ("cpus_used_peak", "gpus", "gpu_s")),
 )
 _MEASURED = "CASE WHEN cpus_busy IS NOT NULL AND cpus > 0 AND seconds > 0 THEN seconds END"
@@ -84,6 +85,18 @@ class StoredArray:
     def has_more_runs_than(self, number: int) -> bool:
         return bool(self._query(f"SELECT 1 FROM runs WHERE {self._chosen} LIMIT 1 OFFSET {number:d}"))
 
+    def keep_to_latest_job(self) -> bool:
+        """Leave out the tasks of another user's earlier array of this id. Return whether the latest job is an array."""
+        own = "" if self._user is None else " AND user_name || '' = ?"
+        select = f"SELECT submitted, array_id, user_name FROM runs WHERE cluster = ? AND {{}} = ?{own}"
+        sql = f"{select.format('array_id')} UNION ALL {select.format('job')} AND array_id IS NULL"
+        for _, array_id, owner in self._db.query(f"{sql} ORDER BY 1 DESC LIMIT 1", self._parameters * 2):
+            if self._user is None and owner is not None:
+                self._user, self._parameters = owner, (*self._parameters, owner)
+                self._chosen += " AND user_name || '' = ?"
+            return array_id is not None
+        return False
+
     def _query(self, sql: str, *more: object) -> list[Row]:
         return self._db.query(sql, (*self._parameters, *more))
 
@@ -93,14 +106,17 @@ class StoredArray:
         with_finding = "SELECT name FROM finding_subjects WHERE cluster = ? AND kind = 'job'"
         choices = [
             f"tasks ORDER BY {self._in_order} LIMIT {first:d}",
+            "tasks WHERE failed_step_state IS NOT NULL ORDER BY failed_step_state <> 'out_of_memory' LIMIT 1",
             f"tasks WHERE state IN ({failed}) ORDER BY {self._in_order} LIMIT {first:d}",
             f"tasks WHERE EXISTS ({with_finding} AND name = job) LIMIT {first:d}",
             f"lives WHERE nodes > 1 AND works AND {_RAN_ITS_COURSE} GROUP BY job ORDER BY COUNT(*) DESC LIMIT 1",
             *(f"{table} WHERE {where} AND {by} > 0 ORDER BY {by} DESC LIMIT 1" for table, by, where in _LARGEST_BY),
         ]
-        tasks = _TASKS.format(now=f"{now:d}", runs=self._db.table("runs"), chosen=self._chosen)
+        peak = peak_memory_sql(self._db.greatest)
+        tasks = _TASKS.format(now=f"{now:d}", runs=self._db.table("runs"), chosen=self._chosen, peak=peak)
+        lives = _LIVES.format(lives=self._db.table("job_lives"))
         named = (f"SELECT job{', NULL' * 6} FROM (SELECT job FROM {choice}) AS chosen" for choice in choices)
-        sql = f"WITH tasks AS ({tasks}), lives AS ({_LIVES}) {' UNION ALL '.join([_BY_STATE, *named])}"
+        sql = f"WITH tasks AS ({tasks}), lives AS ({lives}) {' UNION ALL '.join([_BY_STATE, *named])}"
         rows = self._query(sql, self._cluster, self._cluster)
         states = [row for row in rows if row[1] is not None]
         seconds, used, held = (sum(row[column] or 0 for row in states) for column in (4, 5, 6))

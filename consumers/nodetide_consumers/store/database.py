@@ -56,6 +56,8 @@ class Database(ABC):
     """What a SELECT ends with to keep other writers off its rows."""
     bytewise: ClassVar[str]
     """What follows a text to order it by its bytes, whatever the database's locale."""
+    greatest: ClassVar[str]
+    """The function that gives the largest of its arguments, none of which may be NULL."""
     lacking_columns: Mapping[str, Mapping[str, str]] = {}
     """By table, the columns and their types that a reader's older store does not have yet."""
 

@@ -58,6 +58,7 @@ class _PlainNumbers(Loader):
 class PostgresDatabase(Database):
     row_lock = "FOR UPDATE"
     bytewise = 'COLLATE "C"'
+    greatest = "GREATEST"
 
     def __init__(self, url: str, read_only: bool, password: str | None) -> None:
         try:

@@ -5,6 +5,7 @@ Snapshots rank lowest, then imported files, and then the poller's records, by wh
 records of the same rank, where the one that arrives last wins.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -26,15 +27,19 @@ _GROUPS = {
     "display_id": ("display_id", "array_id", "array_task", "array_ranges", "task_count", "het_id"),
     "allocations": ("allocations", "node_count", "node_list"),
     "exit_code": ("exit_code", "signal"),
+    "failed_step": ("failed_step", "failed_step_state", "failed_step_exit_code", "failed_step_signal"),
 }
 _GROUPED = {column for columns in _GROUPS.values() for column in columns}
 _FACTS = {name: (name,) for name in COLUMNS if name not in _OF_THE_RECORD and name not in _GROUPED} | _GROUPS
 
 _OUTCOME = {"exit_code", "reason", "failed_step", "failed_node", "cancelled_by"}
 _LENGTH = {"time_used", "time_suspended"}
-_HELD = ("cpus", "mem", "gpus", "nodes", "gpu_models", "tres", *_GROUPS["allocations"])
-_USAGE = {"cpu_s", "mem_peak", "mem_peak_task"}
+_HELD = ("cpus", "mem", "gpus", "nodes", "gpu_models", "tres", "submit_options", *_GROUPS["allocations"])
+_USAGE = {"cpu_s", "mem_peak", "mem_peak_task", "step_tasks"}
 
+_UNKNOWN = {"state": "unknown", "task_count": 1}
+
+DELETE_RUN = "DELETE FROM runs WHERE cluster = ? AND job = ? AND submitted = ? AND started = ?"
 _OVERWRITE = f"ON CONFLICT ({', '.join(KEYS)}) DO UPDATE SET " + ", ".join(
     f"{name} = excluded.{name}" for name in COLUMNS[len(KEYS) :]
 )
@@ -66,16 +71,50 @@ def absorb(db: Database, duplicates: Sequence[tuple[Row, Row]]) -> None:
     stored = read_rows(db, [key for pair in duplicates for key in pair])
     kept: dict[Row, Row] = {}
     for dropped, key in duplicates:
-        kept[key] = merged(stored[dropped], kept.get(key) or stored[key])
-        db.execute("DELETE FROM runs WHERE cluster = ? AND job = ? AND submitted = ? AND started = ?", dropped)
+        kept[key] = _joined(stored[dropped], kept.get(key) or stored[key])
+        db.execute(DELETE_RUN, dropped)
     db.insert("runs", COLUMNS, [row for key, row in kept.items() if row != stored[key]], _OVERWRITE)
+
+
+def is_from_a_file(row: Row) -> bool:
+    return _rank(_record(row)) == _FILE_RANK
+
+
+def without_files(row: Row) -> Row:
+    """Return a row of the poller's without the facts that it has from an imported file."""
+    record = _record(row)
+    ranks = orjson.loads(record["inherited"] or "{}")
+    for fact in [fact for fact, rank in ranks.items() if rank == _FILE_RANK]:
+        record |= {column: _UNKNOWN.get(column) for column in _FACTS[fact]}
+        del ranks[fact]
+    return tuple((record | {"inherited": orjson.dumps(ranks).decode() if ranks else None}).values())
+
+
+def _record(row: Row) -> _Record:
+    return dict(zip(COLUMNS, row, strict=True))
+
+
+def _joined(dropped: Row, kept: Row) -> Row:
+    """`sacct -T` clips a run's times to its period, so two files may each hold a piece. `kept` starts first."""
+    piece, first = _record(dropped), _record(kept)
+    are_pieces = first["started"] < piece["started"] and first["ended"] < piece["ended"]
+    if not (are_pieces and is_from_a_file(dropped) and is_from_a_file(kept)):
+        return merged(dropped, kept)
+    pieces = (first, piece)
+    paused = (max(0, (each["ended"] - each["started"]) / 1000 - (each["time_used"] or math.inf)) for each in pieces)
+    suspended = max(first["time_suspended"] or 0, piece["time_suspended"] or 0) or sum(paused)
+    whole = {"started": first["started"], "ended": piece["ended"], "recorded": piece["ended"]}
+    whole |= {"time_used": (whole["ended"] - whole["started"]) / 1000 - suspended, "time_suspended": suspended or None}
+    whole |= {"eligible": first["eligible"], "time_waited": first["time_waited"]}
+    whole |= {name: first[name] for name in KEYS}
+    return merged(tuple((first | whole).values()), tuple((piece | whole).values()))
 
 
 def merged(stored: Row, arriving: Row) -> Row:
     """Return all that two rows know, under the key of `arriving`."""
     if stored == arriving:
         return arriving
-    old, new = (dict(zip(COLUMNS, row, strict=True)) for row in (stored, arriving))
+    old, new = _record(stored), _record(arriving)
     # While a job is completing, Slurm lists only the nodes that it has not yet left.
     if new["source"] == "snapshot" and new["state"] == "completing":
         new |= dict.fromkeys(_HELD)

@@ -17,19 +17,29 @@ KEYS = ("cluster", "job", "submitted", "started")
 _AS_IS = (
     "array_task", "uid", "gid", "priority", "eligible", "time_limit", "time_used", "time_suspended", "time_waited",
     "restarts", "cpus", "mem", "gpus", "nodes", "tasks", "cpus_req", "mem_req", "gpus_req", "nodes_req",
-    "cpu_time_limit", "cpu_s", "mem_peak", "mem_peak_task", "signal",
+    "cpu_time_limit", "cpu_s", "mem_peak", "mem_peak_task", "signal", "step_tasks", "failed_step_signal",
 )  # fmt: skip
 _TEXTS = (
     "state", "array_id", "het_id", "name", "account", "qos", "reason", "failed_step", "failed_node", "cancelled_by",
-    "admin_comment", "node_list",
+    "admin_comment", "node_list", "failed_step_state",
 )  # fmt: skip
 _JSON: dict[str, Any] = {
     "gpu_models": dict[str, int],
     "tres": dict[str, float],
+    "submit_options": dict[str, str],
     "allocations": list[Allocation],
     "array_ranges": list[tuple[int, int, int]],
 }
-_OTHERS = ("ended", "task_count", "exit_code", "user_name", "display_id", "queue", "node_count")
+_OTHERS = (
+    "ended",
+    "task_count",
+    "exit_code",
+    "user_name",
+    "display_id",
+    "queue",
+    "node_count",
+    "failed_step_exit_code",
+)
 
 COLUMNS = (*KEYS, "source", "recorded", "scheduler", "inherited", *_OTHERS, *_AS_IS, *_TEXTS, *_JSON)
 
@@ -39,16 +49,19 @@ decode_allocations: Callable[[str], list[Allocation]] = _DECODERS["allocations"]
 
 
 def run_row(cluster: str, job: Job, source: str, recorded: int, scheduler: str) -> Row:
-    exit_code = job.exit_code if job.exit_code is not None and abs(job.exit_code) <= LARGEST_INTEGER else None
     return (
         cluster, storable(job.id), job.submit or 0, job.start or 0, source, recorded, storable(scheduler), None,
-        job.end, job.count, exit_code, job.user and storable(job.user),
+        job.end, job.count, _storable_code(job.exit_code), job.user and storable(job.user),
         job.display_id and storable(job.display_id[:MAX_NAME_LENGTH]), storable(",".join(job.queues)) or None,
-        node_count(job),
+        node_count(job), _storable_code(job.failed_step_exit_code),
         *_as_is(job),
         *[text and storable(text) for text in _texts(job)],
         *[encode(value).decode() if value else None for value in _json(job)],
     )  # fmt: skip
+
+
+def _storable_code(code: int | None) -> int | None:
+    return code if code is not None and abs(code) <= LARGEST_INTEGER else None
 
 
 def job_from_row(row: Row) -> Job:
@@ -60,6 +73,7 @@ def job_from_row(row: Row) -> Job:
         end=column["ended"],
         count=column["task_count"],
         exit_code=column["exit_code"],
+        failed_step_exit_code=column["failed_step_exit_code"],
         user=column["user_name"],
         display_id=column["display_id"],
         queues=column["queue"].split(",") if column["queue"] else [],

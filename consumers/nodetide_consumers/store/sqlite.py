@@ -32,6 +32,7 @@ _LOG_BYTES_PER_EXPIRED_ROW = 65_536
 class SqliteDatabase(Database):
     row_lock = ""
     bytewise = ""
+    greatest = "MAX"
 
     def __init__(self, url: str, read_only: bool) -> None:
         path = url.partition(":///")[2]

@@ -5,20 +5,21 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-from nodetide_consumers.store import findings, positions, retention, rollups, runs, series, snapshots
+from nodetide_consumers.store import findings, imports, positions, retention, rollups, runs, series, snapshots
 from nodetide_consumers.store.database import LARGEST_INTEGER, RAW_TABLES, Database, Removed, Row, storable
+from nodetide_consumers.store.imports import Import
 from nodetide_consumers.store.migrate import current_version, migrate, prepare_reading, read_identity, write_transaction
 from nodetide_consumers.store.placement import may_have_waited, place_in_time
 from nodetide_consumers.store.positions import Positions, Progress, StoreDeleted, StoreWentBack
-from nodetide_consumers.store.retention_clock import RetentionClock, Timeline
-from nodetide_consumers.store.run_reads import began, read_runs, resolve_job
+from nodetide_consumers.store.retention_clock import RetentionClock, TrustedTime
+from nodetide_consumers.store.run_reads import began, find_runs, read_namesakes, stored_name
 from nodetide_consumers.store.samples import Written, write_samples
 from nodetide_runtime.transport import Partition
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History, Run
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
-from nodetide_schemas.scheduler import FinishedRun, Snapshot
+from nodetide_schemas.scheduler import FinishedRun, Job, Snapshot
 
 DEFAULT_POINTS = 300
 _HOUR_MS = 3_600_000
@@ -121,6 +122,27 @@ class Store:
         with self._writing(progress) as db:
             return runs.write_finished(db, self.cluster, finished)
 
+    def begin_import(self, file: str) -> int:
+        """Return the number under which a file's runs are written, and can be taken back."""
+        with self._writing() as db:
+            return imports.begin_import(db, self.cluster, file)
+
+    def write_imported(self, number: int, finished: Sequence[FinishedRun]) -> int:
+        with self._writing() as db:
+            return imports.write_imported(db, self.cluster, number, finished)
+
+    def imports(self) -> list[Import]:
+        with self.reading() as db:
+            return imports.read_imports(db, self.cluster)
+
+    def undo_import(self, number: int) -> Import:
+        """Put back what an import changed, a batch at a time. If that is interrupted, a second call finishes it."""
+        undone, more = imports.check_can_undo(self.imports(), number), True
+        while more:
+            with self._writing() as db:
+                more = imports.undo_last_batch(db, self.cluster, number)
+        return undone
+
     def write_findings(self, found: Iterable[Finding], progress: Progress | None = None) -> None:
         with self._writing(progress) as db:
             findings.write_findings(db, self.cluster, found)
@@ -135,7 +157,7 @@ class Store:
         with self._lock:
             return retention.expire(self._db, self.cluster, raw_before, rollups_before)
 
-    def timeline(self, host_time: int) -> Timeline | None:
+    def timeline(self, host_time: int) -> TrustedTime | None:
         """Return the time that retention may trust, or None while there is no second clock to check this one by."""
         with self.reading() as db:
             return self._retention_clock.read(db, host_time)
@@ -187,8 +209,7 @@ class Store:
     ) -> History:
         """Return one run of an id or display id: the latest that was sampled within the period, or at all."""
         with self.reading() as db:
-            job_ids = resolve_job(db, self.cluster, storable(job), whole_array=False)
-            for run, lives in reversed(read_runs(db, self.cluster, job_ids)):
+            for run, lives in reversed(find_runs(db, self.cluster, storable(job), whole_array=False)):
                 if run.usage and run.usage.last_taken >= (since or 0) and (until is None or began(run) <= until):
                     return series.job_history(db, self.cluster, run, lives, since, until, points)
         return History(step=0, times=[], values={})
@@ -196,8 +217,15 @@ class Store:
     def job_runs(self, job: str, *, whole_array: bool = True) -> list[Run]:
         """Return every run of an id, a display id, an array or a heterogeneous job, oldest first."""
         with self.reading() as db:
-            job_ids = resolve_job(db, self.cluster, storable(job), whole_array=whole_array)
-            return [run for run, _ in read_runs(db, self.cluster, job_ids)]
+            return [run for run, _ in find_runs(db, self.cluster, storable(job), whole_array=whole_array)]
+
+    def plain_job_id(self, typed: str) -> str:
+        with self.reading() as db:
+            return stored_name(db, self.cluster, storable(typed))
+
+    def namesakes(self, job: Job, own_ids: Collection[str]) -> list[Run]:
+        with self.reading() as db:
+            return read_namesakes(db, self.cluster, job, [storable(each) for each in own_ids])
 
     def findings(
         self,

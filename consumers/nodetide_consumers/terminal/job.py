@@ -42,7 +42,7 @@ _MEMORY_COLUMNS = [
     number("CACHE", "mem_cache", size),
     number("KERNEL PEAK", "mem_kernel_peak", size),
 ]
-_MEMORY_NOTE = "Peak is anonymous plus shared, as sampled. The kernel's peak includes cache."
+_MEMORY_NOTE = "Peak is what could not be reclaimed. The kernel's peak includes cache."
 _TASK_COLUMNS = [column for column in JOB_COLUMNS if column.field not in ("user", "name", "queues")]
 
 
@@ -54,14 +54,15 @@ def print_job(detail: JobDetail, review: JobReview, history: History | None, now
     sections = [
         *([on_its_nodes] if review.failed else []),
         ("", _facts(detail)),
+        ("Earlier runs", _bullets(review.earlier_runs)),
         ("Efficiency", _efficiency(review)),
         ("Over time", _plots(detail.job, history, width) if history else ()),
         ("By node", _by_node(review.nodes, width)),
         ("Memory", _memory(review.nodes, width)),
-        ("Tasks", _tasks(detail, now, width)),
+        ("Components" if detail.job.het_id else "Tasks", _tasks(detail, now, width)),
         ("Findings", _findings(detail.findings, now)),
         *([] if review.failed else [on_its_nodes]),
-        ("Next time", _advice(review.advice)),
+        ("Next time", _bullets(review.advice)),
     ]
     for title, content in sections:
         if parts := list(content):
@@ -83,7 +84,8 @@ def _print_indented(part: RenderableType, console: Console) -> None:
 
 def _title(detail: JobDetail) -> Text:
     job = detail.job
-    subject = f"Array {job.array_id or job.id}" if detail.tasks else f"Job {job.display_id or job.id}"
+    whole = f"Heterogeneous job {job.het_id}" if job.het_id else f"Array {job.array_id or job.id}"
+    subject = whole if detail.tasks else f"Job {job.display_id or job.id}"
     return Text.assemble(plain(subject, "bold"), "  ", plain(job.name or ""))
 
 
@@ -98,6 +100,9 @@ def _facts(detail: JobDetail) -> Iterator[RenderableType]:
         {"user": job.user, "account": job.account, "queue": ",".join(job.queues), "nodes": nodes},
         {
             "submitted": _moment(job.submit),
+            "waited": duration(max(0, job.start - job.waiting_since) / 1000)
+            if job.start and job.waiting_since
+            else None,
             "started": _moment(job.start),
             "ended": _moment(job.end if is_single else None),
         },
@@ -179,9 +184,9 @@ def _findings(findings: Sequence[Finding], now: int) -> Iterator[RenderableType]
         yield grid
 
 
-def _advice(advice: Sequence[str]) -> Iterator[RenderableType]:
+def _bullets(texts: Sequence[str]) -> Iterator[RenderableType]:
     grid = Table.grid(padding=(0, 1))
-    for text in advice:
+    for text in texts:
         grid.add_row("-", plain(text))
-    if advice:
+    if texts:
         yield grid

@@ -36,8 +36,8 @@ def _job_state(job: JobState, _: int) -> Text:
 
 
 def _job_time(job: JobState, now: int) -> str | None:
-    began = job.submit if job.state == "pending" else job.start
-    return None if began is None else duration(max(0, (job.end or now) - began) / 1000)
+    began = job.waiting_since if job.state == "pending" else job.start
+    return None if began is None else duration(max(0, ((job.end or now) - began) / 1000 - (job.time_suspended or 0)))
 
 
 _QUEUES = TableColumn("QUEUE", "queues", lambda record, _: ",".join(record.queues) or None, drop=5)

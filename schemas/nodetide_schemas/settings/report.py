@@ -17,18 +17,25 @@ class Rate(Section, frozen=True):
     """It is only for this partition or queue."""
     qos: str | None = None
     """It is only for this QOS."""
+    account: str | None = None
+    """It is only for this account."""
     gpu_model: str | None = None
     """Its `gpu_hour` is only for this model, as the scheduler names it."""
     core_hour: _Price | None = None
     """The price of one allocated CPU for an hour."""
     gpu_hour: _Price | None = None
     """The price of one allocated GPU for an hour."""
+    mem_gib_hour: _Price | None = None
+    """The price of one allocated GiB of memory for an hour."""
+    billing_hour: _Price | None = None
+    """The price of one unit of Slurm's `billing` TRES for an hour."""
 
     def __post_init__(self) -> None:
-        if self.core_hour is None and self.gpu_hour is None:
-            raise ValueError("a rate needs core_hour or gpu_hour")
-        if self.gpu_model is not None and self.core_hour is not None:
-            raise ValueError("a rate with gpu_model prices only GPUs: give core_hour a rate of its own")
+        others = [name for name in ("core_hour", "mem_gib_hour", "billing_hour") if getattr(self, name) is not None]
+        if not others and self.gpu_hour is None:
+            raise ValueError("a rate needs core_hour, gpu_hour, mem_gib_hour or billing_hour")
+        if self.gpu_model is not None and others:
+            raise ValueError(f"a rate with gpu_model prices only GPUs: give {others[0]} a rate of its own")
 
 
 class ReportSettings(Section, frozen=True):
@@ -38,3 +45,5 @@ class ReportSettings(Section, frozen=True):
     """The zone in which days begin, such as `Europe/Oslo`. The default is this machine's."""
     rates: list[Rate] = []
     """The prices."""
+    exclude_states: list[str] = []
+    """Reports leave out the runs that ended in these states, such as `node_fail`."""

@@ -29,11 +29,19 @@ class SchedulerSources(NamedTuple):
     statistics: Callable[[], dict[str, float]] | None = None
 
 
+class UntrackedResources(NamedTuple):
+    found: str
+    fix: str
+
+
 class Backend(ABC):
     """One scheduler. Making one asks the scheduler nothing, and raises only for a wrong setting."""
 
     version: str | None = None
     """The scheduler's release, once a reader has learnt it."""
+
+    time_used_is_current = False
+    """A running job's `time_used` is up to the second, by this machine's clock, and leaves out its suspensions."""
 
     accounting_step_s: float | None = None
     """The longest period to ask `finished_runs` for at once. None suits a log, which is read whole anyway."""
@@ -53,6 +61,10 @@ class Backend(ABC):
 
     def prepare_single_poll(self) -> None:  # noqa: B027
         """Learn now what a long-lived poller would learn over its first few polls."""
+
+    def untracked_resources(self, nodes: Iterable[Node]) -> UntrackedResources | None:
+        """Say what accounting leaves out that a bill needs. Raise SchedulerError if that cannot be asked."""
+        return None
 
     @abstractmethod
     def finished_runs(self, since: int, until: int) -> Iterable[Job]:

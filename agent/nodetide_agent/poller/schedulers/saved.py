@@ -1,5 +1,6 @@
 """Reading a file of scheduler output, whichever kind it is."""
 
+import codecs
 import gzip
 import io
 import itertools
@@ -23,13 +24,16 @@ from nodetide_agent.poller.schedulers.formats import (
     SavedRecord,
     StreamedFormat,
 )
+from nodetide_agent.poller.schedulers.garbled_names import GarbledNames
 from nodetide_agent.poller.schedulers.losses import Losses, LostValues, counting
 from nodetide_agent.poller.schedulers.registry import SAVED_FORMATS
+from nodetide_agent.poller.schedulers.slurm.saved import is_sacct_table
 from nodetide_runtime.zones import find_zone
 from nodetide_schemas.errors import NodetideError
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_DOCUMENT_START = re.compile(r"\n(?=[{\[<])")
 _PIECE_CHARACTERS = 4 * HEAD_CHARACTERS
 _RECORDS_AT_ONCE = 1000
 _BAD_ROWS_KEPT = 10_000
@@ -93,7 +97,11 @@ def _left_out(values: int) -> str:
 
 
 def read_saved(
-    path: str | os.PathLike[str], timezone: str | None = None, *, progress: Callable[[int], None] = lambda _: None
+    path: str | os.PathLike[str],
+    timezone: str | None = None,
+    *,
+    encoding: str | None = None,
+    progress: Callable[[int], None] = lambda _: None,
 ) -> SavedFile:
     """Recognise and read a file (`-` is standard input), or raise NodetideError.
 
@@ -101,12 +109,14 @@ def read_saved(
     `progress` is told how many of the file's bytes have been read, unless it is a pipe.
     """
     zone = find_zone(timezone) if timezone else None
-    with closing(_read_pieces(path, progress)) as pieces, ExitStack() as on_failure, counting() as losses:
+    garbled = GarbledNames(encoding or "UTF-8")
+    with closing(_read_pieces(path, encoding, progress)) as text, ExitStack() as on_failure, counting() as losses:
+        pieces = map(garbled.note, text)
         first = next(pieces, "")
         saved_format = _recognise(path, first)
         saved = on_failure.enter_context(closing(SavedFile(saved_format.scheduler, saved_format.description)))
         try:
-            items = _read_items(saved_format, itertools.chain([first], pieces), zone)
+            items = map(garbled.check, _read_items(saved_format, itertools.chain([first], pieces), zone))
             while batch := list(itertools.islice(items, _RECORDS_AT_ONCE)):
                 saved.add(batch, losses)
             saved.add((), losses)
@@ -127,12 +137,14 @@ def _read_items(
     return iter(saved_format.read("".join(pieces), zone))
 
 
-def _read_pieces(path: str | os.PathLike[str], progress: Callable[[int], None]) -> Generator[str, None, None]:
+def _read_pieces(
+    path: str | os.PathLike[str], encoding: str | None, progress: Callable[[int], None]
+) -> Generator[str, None, None]:
     """Each piece ends with a line unless that is very long, so that no colour code is cut in two."""
     try:
         with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
             data = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP_MAGIC) else file
-            with io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace") as text:
+            with io.TextIOWrapper(data, encoding=_codec(encoding), errors="replace") as text:
                 while piece := text.read(_PIECE_CHARACTERS):
                     yield piece + text.readline(_PIECE_CHARACTERS)
                     if file.seekable():
@@ -141,6 +153,13 @@ def _read_pieces(path: str | os.PathLike[str], progress: Callable[[int], None]) 
         raise NodetideError(f"{path} is a damaged gzip file: {error}") from None
     except OSError as error:
         raise NodetideError(f"cannot read {path}: {error.strerror}") from None
+    except (LookupError, UnicodeError) as error:
+        raise NodetideError(f"cannot read {path} with --encoding {encoding}: {error}") from None
+
+
+def _codec(encoding: str | None) -> str:
+    """UTF-8 may start with a byte order mark."""
+    return "utf-8-sig" if encoding is None or codecs.lookup(encoding).name == "utf-8" else encoding
 
 
 def _as_printed(text: str) -> str:
@@ -157,7 +176,16 @@ def _recognise(path: str | os.PathLike[str], text: str) -> SavedFormat | Streame
             return saved_format
     if "\0" in head:
         raise NodetideError(
-            f"{path} is not UTF-8 text (it may be UTF-16, a spreadsheet or an archive): save it as UTF-8"
+            f"{path} is not UTF-8 text (it may be UTF-16, a spreadsheet or an archive): save it as UTF-8,"
+            " or give --encoding"
+        )
+    if is_sacct_table(head):
+        raise NodetideError(f"{path} is sacct's table, which cuts long values short: save it with `sacct -P`")
+    if (start := _DOCUMENT_START.search(head)) and any(each.recognise(head[start.end() :]) for each in SAVED_FORMATS):
+        line = text.count("\n", 0, len(text) - len(text.lstrip())) + 1
+        said = head.partition("\n")[0][:200]
+        raise NodetideError(
+            f"{path}, line {line}: {said!r} is above the JSON or XML. If the output is whole all the same, remove that"
         )
     known = "".join(f"\n  {each.scheduler}: {each.description}" for each in SAVED_FORMATS)
     raise NodetideError(f"{path} is not in a recognised format. These are:{known}")

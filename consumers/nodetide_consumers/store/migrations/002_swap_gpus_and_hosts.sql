@@ -20,6 +20,36 @@ ALTER TABLE clusters ADD COLUMN scheduler TEXT;
 ALTER TABLE runs ADD COLUMN node_count BIGINT;
 ALTER TABLE runs ADD COLUMN array_ranges TEXT;
 ALTER TABLE runs ADD COLUMN inherited TEXT;
+ALTER TABLE runs ADD COLUMN submit_options TEXT;
+ALTER TABLE runs ADD COLUMN step_tasks BIGINT;
+ALTER TABLE runs ADD COLUMN failed_step_state TEXT;
+ALTER TABLE runs ADD COLUMN failed_step_exit_code BIGINT;
+ALTER TABLE runs ADD COLUMN failed_step_signal BIGINT;
+ALTER TABLE runs ADD COLUMN measured_mem_kernel_peak BIGINT;
+ALTER TABLE runs ADD COLUMN measured_mem_cache_peak BIGINT;
+ALTER TABLE runs ADD COLUMN measured_oom_kills BIGINT;
+ALTER TABLE job_lives ADD COLUMN procs_peak BIGINT;
+
+-- Without the cache that agents saw, accounting's peak of an earlier run would pass for memory that it needed.
+UPDATE runs SET (measured_mem_kernel_peak, measured_mem_cache_peak, measured_oom_kills) = (
+    SELECT SUM(mem_kernel_peak), SUM(mem_cache_peak), SUM(oom_kills) FROM job_lives AS lives
+    WHERE lives.cluster = runs.cluster AND lives.job = runs.job AND last_taken >= runs.started
+        AND first_taken <= runs.measured_until
+        AND COALESCE(mem_kernel_peak, 0) < 1e15 AND COALESCE(mem_cache_peak, 0) < 1e15 AND COALESCE(oom_kills, 0) < 1e15
+) WHERE measured_until IS NOT NULL;
+
+-- The first such run shows since when Slurm's accounting has tracked GPUs.
+CREATE INDEX runs_with_gpus ON runs (cluster, started) WHERE tres LIKE '%"gres/gpu%';
+
+CREATE TABLE imports (
+    cluster TEXT NOT NULL, number INTEGER NOT NULL, file TEXT NOT NULL, imported BIGINT NOT NULL,
+    new_runs BIGINT NOT NULL, first_time BIGINT NOT NULL, last_time BIGINT NOT NULL,
+    PRIMARY KEY (cluster, number)
+);
+CREATE TABLE import_changes (
+    cluster TEXT NOT NULL, number INTEGER NOT NULL, batch INTEGER NOT NULL, written TEXT NOT NULL, replaced TEXT NOT NULL,
+    PRIMARY KEY (cluster, number, batch)
+);
 
 CREATE TABLE node_hosts (
     cluster TEXT NOT NULL, node TEXT NOT NULL, host TEXT NOT NULL, PRIMARY KEY (cluster, node, host)

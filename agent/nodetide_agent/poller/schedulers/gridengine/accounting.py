@@ -168,7 +168,7 @@ def _entry(fields: Fields, zone: tzinfo | None, scopes: Scopes) -> AccountingEnt
         alone = job.cpus == 1
         job.allocations = [Allocation(node=host, cpus=1 if alone else None)]
         job.node_list, job.nodes = host, 1 if alone else None
-    apply_requests(job, parse_requests(fields.get("category", "")), scopes)
+    apply_requests(job, parse_requests(fields.get("category", "")), scopes, given("granted_pe"))
     if job.start:
         job.time_used = seconds_between(job.start, job.end)
         job.time_waited = seconds_between(job.submit, job.start)

@@ -22,6 +22,7 @@ from nodetide_agent.poller.schedulers.common.values import amount, count, epoch,
 from nodetide_agent.poller.schedulers.formats import BadRow
 from nodetide_agent.poller.schedulers.gridengine.resources import Scopes, apply_requests
 from nodetide_agent.poller.schedulers.losses import optional, reading_from
+from nodetide_schemas.limits import MAX_DEPENDENCIES
 from nodetide_schemas.scheduler import Allocation, Job
 
 _ENVIRONMENT = re.compile(r"<JB_env_list>(?:[^<]++|<(?!/?JB_env_list>))*+</JB_env_list>")
@@ -107,12 +108,14 @@ def _listed_job(rows: list[QstatRow], zone: tzinfo | None, scopes: Scopes) -> Jo
         job.reason = "error" if "E" in letters else "held" if job.held else None
         asked = ((queue.text or "").strip().partition("@")[0] for queue in element.findall("hard_req_queue"))
         job.queues = list(dict.fromkeys(filter(None, asked)))
+        job.depends_on = [each.text for each in element.findall("predecessor_jobs") if each.text][:MAX_DEPENDENCIES]
     else:
         job.start = values.moment(fields.get("JAT_start_time"), zone)
         job.cpu_s = amount(fields.get("cpu_usage"))
         _place(job, [(row.instance, count(row.fields.get("slots"))) for row in rows])
     requests = {request.get("name", ""): request.text or "" for request in element.findall("hard_request")}
-    apply_requests(job, requests, scopes)
+    environment = next(element.iter("granted_pe"), None)
+    apply_requests(job, requests, scopes, None if environment is None else environment.get("name"))
     return job
 
 
@@ -146,6 +149,8 @@ def _pairs(parent: Element | None, name_tag: str, value_tag: str) -> dict[str, s
 def _add_use(job: Job, details: Element, task: Element | None) -> None:
     job.submit = epoch(details.findtext("JB_submission_time")) or job.submit
     job.account = details.findtext("JB_project") or job.account
+    if job.state == "pending":
+        job.not_before = epoch(details.findtext("JB_execution_time"))
     job.uid, job.gid = count(details.findtext("JB_uid")), count(details.findtext("JB_gid"))
     if task is not None:
         job.start = epoch(task.findtext("JAT_start_time")) or job.start
@@ -210,6 +215,6 @@ def _detailed_job(element: Element, task: Element | None) -> Job:
     requests = element.find("JB_hard_resource_list")
     kinds = _pairs(requests, "CE_name", "CE_consumable")
     scopes = {name: _SCOPES[kind] for name, kind in kinds.items() if kind in _SCOPES}
-    apply_requests(job, _pairs(requests, "CE_name", "CE_stringval"), scopes)
+    apply_requests(job, _pairs(requests, "CE_name", "CE_stringval"), scopes, element.findtext("JB_pe"))
     _add_use(job, element, task)
     return job

@@ -32,8 +32,11 @@ def parse_requests(category: str) -> dict[str, str]:
     return dict(item.partition("=")[::2] for items in lists for item in items.split(","))
 
 
-def apply_requests(job: Job, requests: Fields, scopes: Scopes) -> None:
+def apply_requests(job: Job, requests: Fields, scopes: Scopes, parallel_environment: str | None) -> None:
     """Set the limits, memory and GPUs of a job whose slots and hosts are set."""
+    if job.start:
+        named = {name: requests[name] for name in (*_MEMORY_RESOURCES, *GPU_RESOURCES) if name in requests}
+        job.submit_options = named | ({"pe": parallel_environment} if parallel_environment else {}) or None
     job.time_limit = values.duration(requests.get("h_rt") or requests.get("s_rt"))
     job.cpu_time_limit = values.duration(requests.get("h_cpu") or requests.get("s_cpu"))
     if name := next((name for name in _MEMORY_RESOURCES if name in requests), None):

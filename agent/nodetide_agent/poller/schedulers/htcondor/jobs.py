@@ -41,6 +41,7 @@ JOB_ATTRIBUTES = (
     "RequestCpus,RequestMemory,RequestGPUs,MinHosts,AllowedJobDuration,AllowedExecuteDuration,"
     "CpusProvisioned,MachineAttrCpus0,MemoryProvisioned,GPUsProvisioned,AssignedGPUs,"
     "RemoteHost,RemoteHosts,LastRemoteHost,LastRemoteHosts,RemoteWallClockTime,LastRemoteWallClockTime,"
+    "CumulativeSuspensionTime,CommittedSuspensionTime,"
     "RemoteUserCpu,RemoteSysCpu,CumulativeRemoteUserCpu,CumulativeRemoteSysCpu,ResidentSetSize,ResidentSetSize_RAW"
 )
 
@@ -262,6 +263,11 @@ def _end(job: Job, ad: Fields, end: int | None) -> None:
         if value is None and ad.get(name, "0") != "0":
             raise ValueError(f"the {name} of job {job.id} is not a time")  # It would be stored as another run.
     job.end, job.time_used = end, seconds_between(job.start, end)
+    # The cumulative figure is of all the job's runs, and the committed one of those whose work was kept.
+    suspended = amount(ad.get("committedsuspensiontime" if job.restarts else "cumulativesuspensiontime"))
+    if suspended and job.time_used and (not job.restarts or ad.get("jobstatus") == COMPLETED):
+        job.time_suspended = min(suspended, job.time_used)
+        job.time_used -= job.time_suspended
 
 
 def _add_exit(job: Job, ad: Fields) -> None:

@@ -18,11 +18,14 @@ from nodetide_agent.poller.schedulers.common.values import count, duration, firs
 from nodetide_agent.poller.schedulers.formats import BadRow
 from nodetide_agent.poller.schedulers.losses import lose_value, optional
 from nodetide_agent.poller.schedulers.pbs.listings import NAME, Entries
+from nodetide_schemas.limits import MAX_DEPENDENCIES
 from nodetide_schemas.scheduler import Allocation, Job
 
 _ID = re.compile(r"([0-9]{1,19})(?:\[([0-9]{0,10})\])?(?:\.\S*)?")
 _CPU_INDICES = r"[0-9]{1,9}(?:-[0-9]{1,9})?(?:,[0-9]{1,9}(?:-[0-9]{1,9})?)*"
 _HOST_CHUNK = re.compile(rf"([^/\s]+)/({_CPU_INDICES})(?:\*([0-9]{{1,9}}))?")
+_CHUNK_WITH_RANKS = re.compile(r"(?:^|\+)(?:([0-9]{1,9}):)?[^+]*?\bmpiprocs=([0-9]{1,9})")
+_REQUESTS = ("select", "nodes", "pmem")
 _ENDED = "CFX"
 _STATES = {
     **dict.fromkeys("QHWT", "pending"),
@@ -122,9 +125,32 @@ def job_from(fields: Fields, zone: tzinfo | None) -> Job:
     if starts := count(fields.get("run_count") or fields.get("start_count")):
         job.restarts = starts if waiting else starts - 1
     _add_resources(job, fields)
+    if waiting:
+        job.depends_on = _waited_for(fields.get("depend", ""))
+        job.not_before = moment("Execution_Time") if letter == "W" else None
+    else:
+        _add_request(job, fields)
     if ended:
         _add_outcome(job, fields)
     return job
+
+
+def _waited_for(depend: str) -> list[str]:
+    """Read `afterok:7.server@server:8.server,beforeany:9.server`. Other jobs wait for this one under `before`."""
+    lists = (entry.strip().split(":") for entry in depend.split(","))
+    ids = (_ID.fullmatch(job.partition("@")[0]) for kind, *jobs in lists if kind.startswith("after") for job in jobs)
+    return [f"{found[1]}[{found[2]}]" if found[2] else found[1] for found in ids if found][:MAX_DEPENDENCIES]
+
+
+def _add_request(job: Job, fields: Fields) -> None:
+    asked = {name: fields[f"Resource_List.{name}"] for name in _REQUESTS if fields.get(f"Resource_List.{name}")}
+    # PBS Pro rewrites a request for nodes as a select statement, and derives the totals from it.
+    job.submit_options = {"select": asked["select"]} if "select" in asked else asked or None
+    job.tasks = _ranks(asked.get("select", "")) or None
+
+
+def _ranks(select: str) -> int:
+    return sum(int(chunk[1] or 1) * int(chunk[2]) for chunk in _CHUNK_WITH_RANKS.finditer(select))
 
 
 def _add_resources(job: Job, fields: Fields) -> None:

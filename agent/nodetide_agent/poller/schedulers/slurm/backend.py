@@ -2,29 +2,33 @@
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterable
 
-from nodetide_agent.poller.schedulers.backend import Backend, SchedulerSources
+from nodetide_agent.poller.schedulers.backend import Backend, SchedulerSources, UntrackedResources
 from nodetide_agent.poller.schedulers.commands import Commands
 from nodetide_agent.poller.schedulers.errors import NoAccounting
 from nodetide_agent.poller.schedulers.slurm.command_source import CommandSource
 from nodetide_agent.poller.schedulers.slurm.controller_cache import ControllerCache
 from nodetide_agent.poller.schedulers.slurm.database import AccountingDatabase
+from nodetide_agent.poller.schedulers.slurm.delimited import environment
 from nodetide_agent.poller.schedulers.slurm.rest_source import RestSource
 from nodetide_agent.poller.schedulers.slurm.sacct import Sacct
-from nodetide_schemas.scheduler import Job
+from nodetide_schemas.scheduler import Job, Node
 from nodetide_schemas.settings import Settings
 
 log = logging.getLogger("nodetide.poller")
 
 _LATE_READ_S = 3600
+_TRACKED = re.compile(r"^AccountingStorageTRES\s*= (\S+)", re.MULTILINE)
 _VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
 _CONFIGURATIONS = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/etc/slurm.conf", "/run/slurm/conf")
 
 
 class SlurmBackend(Backend):
     accounting_step_s = 86_400.0
+    time_used_is_current = True
 
     def __init__(self, settings: Settings, commands: Commands) -> None:
         super().__init__(settings, commands)
@@ -66,6 +70,20 @@ class SlurmBackend(Backend):
     def prepare_single_poll(self) -> None:
         if isinstance(self._live, CommandSource):
             self._live.read_platforms()
+
+    def untracked_resources(self, nodes: Iterable[Node]) -> UntrackedResources | None:
+        if not any(node.gpus for node in nodes):
+            return None
+        config = self.commands.run(["scontrol", "show", "config"], environment())
+        tracked = setting[1].lower().split(",") if (setting := _TRACKED.search(config)) else []
+        models = sorted({rate.gpu_model.lower() for rate in self.settings.report.rates if rate.gpu_model})
+        needed = ["gres/gpu", *(f"gres/gpu:{model}" for model in models)]
+        if not (missing := ",".join(name for name in needed if name not in tracked)):
+            return None
+        return UntrackedResources(
+            f"AccountingStorageTRES lacks {missing}, so a job that the poller did not see running is billed without it",
+            f"Add {missing} to AccountingStorageTRES in slurm.conf.",
+        )
 
     def finished_runs(self, since: int, until: int) -> Iterable[Job]:
         slurm = self.settings.slurm

@@ -30,11 +30,11 @@ _JOB_COLUMNS = (
 )
 _STEP_COLUMNS = (
     *("job_db_inx", "id_step", "step_het_comp", "state", "exit_code", "time_start", "time_end", "user_sec"),
-    *("user_usec", "sys_sec", "sys_usec", "tres_usage_in_max", "tres_usage_in_tot"),
+    *("user_usec", "sys_sec", "sys_usec", "tres_usage_in_max", "tres_usage_in_tot", "task_cnt"),
 )
 _STEP_NAMES = {-4: "extern", -5: "batch", -6: "interactive"}
 _FLAG_STATES = {8192: "resized", 1024: "requeued", 2048: "requeued", 4096: "requeued", 524_288: "cancelled"}
-_MEMORY_TRES_ID = 2
+_CPU_TRES_ID, _MEMORY_TRES_ID = 1, 2
 _LOST_CONNECTION = 2013
 
 
@@ -157,8 +157,8 @@ def _resources(tres: str | None, names: Mapping[int, str]) -> Resources:
     return counted_tres((names[tres_id], amount) for tres_id, amount in _counts(tres).items() if tres_id in names)
 
 
-def _used_memory(tres: str | None) -> int | None:
-    amount = _counts(tres).get(_MEMORY_TRES_ID)
+def _used(tres_id: int, tres: str | None) -> int | None:
+    amount = _counts(tres).get(tres_id)
     return amount if amount and amount < 2**63 else None
 
 
@@ -169,10 +169,12 @@ def step_of_row(row: Mapping[str, Any]) -> Step:
         state=_state(row["state"]),
         start=values.epoch_ms(row["time_start"]),
         end=values.epoch_ms(row["time_end"]),
-        signal=values.exit_of_status(row["exit_code"])[1],
+        exit=values.exit_of_status(row["exit_code"]),
+        tasks=row["task_cnt"],
         cpu_s=row["user_sec"] + row["sys_sec"] + (row["user_usec"] + row["sys_usec"]) / 1e6,
-        mem_total=_used_memory(row["tres_usage_in_tot"]),
-        mem_task=_used_memory(row["tres_usage_in_max"]),
+        gathered_cpu_s=(_used(_CPU_TRES_ID, row["tres_usage_in_tot"]) or 0) // 1000,
+        mem_total=_used(_MEMORY_TRES_ID, row["tres_usage_in_tot"]),
+        mem_task=_used(_MEMORY_TRES_ID, row["tres_usage_in_max"]),
     )
 
 
@@ -199,7 +201,7 @@ def run_of_row(row: Mapping[str, Any], steps: list[Step], tres_names: Mapping[in
         failed_node=row.get("failed_node") or None,
         admin_comment=row["admin_comment"] or None,
     )
-    job.exit_code, job.signal = values.exit_of_status(row["exit_code"])
+    job.exit_code, job.signal, _ = values.exit_of_status(row["exit_code"])
     if row["kill_requid"] is not None:
         job.cancelled_by = canceller_name(row["kill_requid"], job, user_name)
     if row["id_array_task"] < values.NO_VALUE:

@@ -1,4 +1,4 @@
-"""What jobs hold on each node, from `scontrol -d show job`.
+"""What jobs hold on each node, and how they asked for memory, from `scontrol -d show job`.
 
 That output prints users' text unquoted, so a name or a comment can imitate any line of it. It is believed only for
 jobs that squeue listed, only when one record claims the id, and only when that record agrees with squeue.
@@ -13,18 +13,23 @@ from nodetide_agent.poller.schedulers.losses import optional
 from nodetide_agent.poller.schedulers.slurm import jobs, values
 from nodetide_agent.poller.schedulers.slurm.delimited import split_stream
 from nodetide_agent.poller.schedulers.slurm.hostlist import expand_hosts, known_hosts
+from nodetide_agent.poller.schedulers.slurm.submit_options import lacks_memory_option
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job
 
 _RECORD_START = "\nJobId="
 _NODE_LINE = re.compile(r"Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES(?:_IDX)?=(\S*)")
 _RESIZE_TIME = re.compile(r"\n   ResizeTime=(\d+)")
+_MEMORY = re.compile(r"\d+ MinMemory(CPU|Node)=")
 _RETRY_AFTER_POLLS = 10
+# The controller keeps an ended job for minutes, so how it asked for memory can wait for a few polls.
+_MEMORY_EVERY_POLLS = 3
 
 
 class Details(NamedTuple):
     allocations: list[Allocation]
     gres: list[str]
     resized_at: int | None = None
+    mem_option: str | None = None
 
 
 def parse_node_lines(text: str) -> Details:
@@ -67,15 +72,17 @@ def _records(chunks: Iterable[bytes], names: Mapping[str, str]) -> Iterator[tupl
 
 def _checked(record: str, job: Job) -> Details | None:
     # The lines that follow hold the user's command, paths and comment.
-    head = record.partition("\n   MinCPUsNode=")[0]
+    head, _, rest = record.partition("\n   MinCPUsNode=")
     if not (details := optional("scontrol's Nodes", parse_node_lines, head[head.rfind("\n   Socks/Node=") :])):
         return None
     nodes = tuple(allocation.node for allocation in details.allocations)
     if nodes != known_hosts(job.node_list):
         details = Details([], [])
+    if memory := _MEMORY.match(rest):
+        details = details._replace(mem_option="mem-per-cpu" if memory[1] == "CPU" else "mem")
     if resize := _RESIZE_TIME.search(head):
         return details._replace(resized_at=optional("ResizeTime", values.moment, resize[1]))
-    return details if details.allocations else None
+    return details if details.allocations or (details.mem_option and job.state not in ACTIVE_STATES) else None
 
 
 _Life = tuple[str, int | None, str | None]
@@ -89,7 +96,7 @@ class KnownDetails:
         self._retry_at: dict[_Life, int] = {}
         self._polls = 0
 
-    def missing(self, listed: Iterable[Job], resized: Collection[str], gpu_nodes: Collection[str]) -> dict[str, Job]:
+    def missing(self, listed: Collection[Job], resized: Collection[str], gpu_nodes: Collection[str]) -> dict[str, Job]:
         """Return the jobs of a new poll whose totals do not say it all, and that are not known yet."""
         self._polls += 1
         needy = {
@@ -98,8 +105,11 @@ class KnownDetails:
             if job.id in resized
             or (job.state in ACTIVE_STATES and (job.gpus or job.nodes != 1 or job.node_list in gpu_nodes))
         }
-        self._known = {life: details for life, details in self._known.items() if life in needy}
-        self._retry_at = {life: poll for life, poll in self._retry_at.items() if life in needy and poll > self._polls}
+        all_needy = needy | {_life(job): job for job in listed if lacks_memory_option(job)}
+        self._known = {life: details for life, details in self._known.items() if life in all_needy}
+        self._retry_at = {life: at for life, at in self._retry_at.items() if life in all_needy and at > self._polls}
+        if self._polls % _MEMORY_EVERY_POLLS == 1:
+            needy = all_needy
         return {job.id: job for life, job in needy.items() if life not in self._known and life not in self._retry_at}
 
     def learn(self, wanted: Mapping[str, Job], found: Mapping[str, Details]) -> None:
@@ -121,6 +131,9 @@ class KnownDetails:
                     job.allocations = jobs.plain_allocations(job)
             if details:
                 jobs.set_resized(job, details.resized_at)
+                if details.mem_option and lacks_memory_option(job):
+                    each = (job.mem or 0) // (job.nodes or 1) // values.MIB
+                    job.submit_options = {**(job.submit_options or {}), details.mem_option: f"{each}M"}
             elif job.id in resized:
                 job.start = job.time_waited = None  # squeue's start is that of a run that has ended
 

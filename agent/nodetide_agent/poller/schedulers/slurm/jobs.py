@@ -1,5 +1,7 @@
 """The rules that make a job of the controller mean the same, whichever way it was read."""
 
+import re
+import signal
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -8,6 +10,8 @@ from nodetide_agent.poller.schedulers.losses import optional
 from nodetide_agent.poller.schedulers.slurm import values
 from nodetide_agent.poller.schedulers.slurm.hostlist import expand_hosts
 from nodetide_agent.poller.schedulers.slurm.resources import Resources, parse_gpus
+from nodetide_agent.poller.schedulers.slurm.submit_options import Asked, submit_options
+from nodetide_schemas.limits import MAX_DEPENDENCIES
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job
 
 BASE_STATES = (
@@ -33,8 +37,10 @@ _FLAG_STATES = {
     "expediting": "pending",
 }
 
-GpuRequest = tuple[str, str, str, str]
-"""A job's TRES per job, node, task and socket."""
+# A script's end stops its background steps with these, which is no failure.
+_STOPPING_SIGNALS = (None, signal.SIGKILL, signal.SIGTERM)
+_YEAR_S = 365 * 86_400
+_WAITED_FOR = re.compile(r":(\d+(?:_\d+)?)(?:_\*)?(?:\+\d+)?")
 
 
 def listed_state(job_id: str, *words: str) -> str:
@@ -79,7 +85,28 @@ def set_heterogeneous(job: Job, leader: str, offset: str | int) -> None:
     job.display_id = f"{leader}+{offset}"
 
 
-def settle(job: Job, resources: Resources, request: GpuRequest) -> None:
+def is_crash(ended: values.Exit) -> bool:
+    return ended.signal not in _STOPPING_SIGNALS
+
+
+def set_failed_step(job: Job, ended: values.Exit, state: str = "failed") -> None:
+    job.failed_step_state = "out_of_memory" if ended.is_out_of_memory else state
+    job.failed_step_exit_code, job.failed_step_signal = ended.code or None, ended.signal
+
+
+def note_worst_step(job: Job, ended: values.Exit | None) -> None:
+    """Take the controller's DerivedExitCode, which is the highest of the job's steps."""
+    if ended and (ended.code or ended.is_out_of_memory or is_crash(ended)):
+        set_failed_step(job, ended)
+
+
+def set_dependencies(job: Job, text: str) -> None:
+    """Read `afterok:7(unfulfilled),afterany:8_*(failed)`. Slurm drops each from the list once it is fulfilled."""
+    if ":" in text:
+        job.depends_on = list(dict.fromkeys(_WAITED_FOR.findall(text)))[:MAX_DEPENDENCIES]
+
+
+def settle(job: Job, resources: Resources, asked: Asked) -> None:
     """Add the resources, and take away what Slurm only expects: a future start, and an end that has not come."""
     state = job.state
     job.cpus = job.cpus or resources.cpus  # 22.05's JSON has none for a job that was cancelled while pending
@@ -87,21 +114,26 @@ def settle(job: Job, resources: Resources, request: GpuRequest) -> None:
     job.gpus = resources.gpus
     job.gpu_models = resources.gpu_models
     if job.gpus is None:
-        job.gpus, job.gpu_models = _requested_gpus(request, job.nodes or 1, job.tasks or 1)
+        job.gpus, job.gpu_models = _requested_gpus(asked[:4], job.nodes or 1, job.tasks or 1)
     if state == "pending":
         job.held = job.priority == 0
+        job.not_before = job.eligible if job.reason == "BeginTime" else None
         job.start = job.end = job.node_list = job.time_used = job.exit_code = job.signal = None
         return
     job.reason = None
     # While a requeued job leaves its nodes, Slurm gives it a start of "now" and an end to come. That is no run.
     if state == "completing" and not job.time_used and job.end != job.start:
         job.start = job.time_used = None
+    if state == "running" and job.start and job.end and job.time_limit:
+        # On resuming a job, Slurm puts off its end by the time that it was suspended.
+        put_off = (job.end - job.start) / 1000 - job.time_limit
+        job.time_suspended = put_off if 1 < put_off < _YEAR_S else None
     if state in ACTIVE_STATES:
         job.end = job.exit_code = job.signal = None
     elif not job.node_list:
         job.start = job.time_used = job.exit_code = job.signal = None
         return
-    job.tres = resources.amounts
+    job.tres, job.submit_options = resources.amounts, submit_options(asked)
     # Slurm sets the start again once nodes have booted, and a requeue sets the submit time ahead of the old start.
     if state == "configuring" or (job.start and job.submit and job.start < job.submit):
         job.start = None
@@ -110,7 +142,7 @@ def settle(job: Job, resources: Resources, request: GpuRequest) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _requested_gpus(request: GpuRequest, nodes: int, tasks: int) -> tuple[int, dict[str, int] | None]:
+def _requested_gpus(request: tuple[str, str, str, str], nodes: int, tasks: int) -> tuple[int, dict[str, int] | None]:
     """Work out GPUs for sites whose AccountingStorageTRES leaves them out of a job's TRES."""
     for asked, times in zip(request, (1, nodes, tasks, nodes), strict=True):
         gpus = parse_gpus(asked)

@@ -5,8 +5,17 @@ from sys import intern
 import msgspec
 
 from nodetide_agent.poller.schedulers.slurm import jobs, values
-from nodetide_agent.poller.schedulers.slurm.json_values import ExitCode, Number, Shape, array_tasks, exit_of_json, whole
+from nodetide_agent.poller.schedulers.slurm.json_values import (
+    ExitCode,
+    Number,
+    Shape,
+    array_tasks,
+    exit_of_json,
+    mebibytes,
+    whole,
+)
 from nodetide_agent.poller.schedulers.slurm.resources import parse_tres
+from nodetide_agent.poller.schedulers.slurm.submit_options import Asked
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job
 
 _CLOCK_ERROR_S = 30
@@ -78,6 +87,13 @@ class JsonJob(Shape):
     tasks: Number = None
     nodes: str | None = None
     exit_code: int | ExitCode | None = None
+    derived_exit_code: int | ExitCode | None = None
+    dependency: str | None = None
+    cpus_per_task: Number = None
+    cpus_per_tres: str | None = None
+    memory_per_cpu: Number = None
+    memory_per_node: Number = None
+    memory_per_tres: str | None = None
     tres_alloc_str: str | None = None
     tres_req_str: str | None = None
     tres_per_job: str | None = None
@@ -120,7 +136,8 @@ def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
         jobs.set_heterogeneous(job, str(leader), whole(raw.het_job_offset) or 0)
     request = (raw.tres_per_job or "", raw.tres_per_node or "", raw.tres_per_task or "", raw.tres_per_socket or "")
     if state == "pending":
-        jobs.settle(job, parse_tres(raw.tres_req_str or ""), request)
+        jobs.set_dependencies(job, raw.dependency or "")
+        jobs.settle(job, parse_tres(raw.tres_req_str or ""), Asked(*request))
         return job
     start, end = whole(raw.start_time), whole(raw.end_time)
     job.start, job.end = values.epoch_ms(start), values.epoch_ms(end)
@@ -128,8 +145,18 @@ def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
     if not (state == "completing" and _is_requeued(raw, end, now_s)):
         job.time_used = _time_used(raw, state, start, now_s if state in ("running", "configuring") else end)
     if state not in ACTIVE_STATES:
-        job.exit_code, job.signal = exit_of_json(raw.exit_code)
-    jobs.settle(job, parse_tres(raw.tres_alloc_str or raw.tres_req_str or ""), request)
+        job.exit_code, job.signal, _ = exit_of_json(raw.exit_code)
+    jobs.note_worst_step(job, exit_of_json(raw.derived_exit_code))
+    per_cpu = mebibytes(raw.memory_per_cpu)
+    asked = Asked(
+        *request,
+        cpus_per_gpu=raw.cpus_per_tres or "",
+        mem_per_gpu=raw.memory_per_tres or "",
+        cpus_per_task=whole(raw.cpus_per_task),
+        mem_option="mem-per-cpu" if per_cpu else "mem",
+        mem=per_cpu or mebibytes(raw.memory_per_node),
+    )
+    jobs.settle(job, parse_tres(raw.tres_alloc_str or raw.tres_req_str or ""), asked)
     jobs.set_resized(job, values.epoch_ms(whole(raw.resize_time)))
     if state in ACTIVE_STATES:
         jobs.set_allocations(job, _allocations(raw, job), raw.gres_detail or ())

@@ -59,8 +59,13 @@ class _StepId(Shape):
     id: str | int | dict[str, Any] = ""
 
 
+class _Tasks(Shape):
+    count: int | None = None
+
+
 class _Step(Shape):
     state: str | list[str]
+    tasks: _Tasks = field(default_factory=_Tasks)
     step: _StepId = field(default_factory=_StepId)
     time: _Times = field(default_factory=_Times)
     exit_code: ExitCode | None = None
@@ -135,7 +140,7 @@ def run_of_json(raw: JsonRun) -> Job:
         cancelled_by=raw.kill_request_user or None,
         admin_comment=raw.comment.administrator or None,
     )
-    job.exit_code, job.signal = exit_of_json(raw.exit_code)
+    job.exit_code, job.signal, _ = exit_of_json(raw.exit_code)
     if array_id := whole(raw.array.job_id):
         jobs.set_array(job, str(array_id), array_tasks(raw.array.task, raw.array.task_id))
     elif leader := whole(raw.het.job_id):
@@ -155,8 +160,8 @@ def _resources(listed: list[_Tres] | None) -> Resources:
     return counted_tres((f"{tres.type}/{tres.name}" if tres.name else tres.type, tres.count) for tres in listed or ())
 
 
-def _memory(listed: list[_Tres] | None) -> int | None:
-    return next((tres.count for tres in listed or () if tres.type == "mem" and 0 < (tres.count or 0) < 2**63), None)
+def _used(kind: str, listed: list[_Tres] | None) -> int | None:
+    return next((tres.count for tres in listed or () if tres.type == kind and 0 < (tres.count or 0) < 2**63), None)
 
 
 def _step(raw: _Step) -> Step:
@@ -166,8 +171,10 @@ def _step(raw: _Step) -> Step:
         state=optional("a step's state", _state, raw.state),
         start=values.epoch_ms(whole(raw.time.start)),
         end=values.epoch_ms(whole(raw.time.end)),
-        signal=exit_of_json(raw.exit_code)[1],
+        exit=exit_of_json(raw.exit_code),
+        tasks=whole(raw.tasks.count),
         cpu_s=sum(part.seconds + part.microseconds / 1e6 for part in (raw.time.user, raw.time.system)),
-        mem_total=_memory(raw.tres.requested.total),
-        mem_task=_memory(raw.tres.requested.max),
+        gathered_cpu_s=(_used("cpu", raw.tres.requested.total) or 0) // 1000,
+        mem_total=_used("mem", raw.tres.requested.total),
+        mem_task=_used("mem", raw.tres.requested.max),
     )

@@ -61,7 +61,7 @@ class ExitCode(Shape):
     signal: _Signal | None = None
 
 
-def exit_of_json(code: int | ExitCode | None) -> tuple[int | None, int | None]:
+def exit_of_json(code: int | ExitCode | None) -> values.Exit:
     if not isinstance(code, ExitCode):
         return values.exit_of_status(code)
     if code.number is not None:
@@ -70,7 +70,7 @@ def exit_of_json(code: int | ExitCode | None) -> tuple[int | None, int | None]:
         return values.exit_of_status(signal)
     returned = whole(code.return_code)
     # Some releases give the whole wait status here.
-    return values.exit_of_status(returned) if returned and returned > 255 else (returned, None)
+    return values.exit_of_status(returned) if returned and returned > 255 else values.Exit(returned)
 
 
 class _Release(Shape):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nodetide_agent.poller.schedulers.slurm import jobs
 from nodetide_agent.poller.schedulers.slurm.resources import Resources
+from nodetide_agent.poller.schedulers.slurm.values import Exit
 from nodetide_schemas.scheduler import Job
 
 _STATES = {
@@ -25,8 +26,11 @@ class Step(NamedTuple):
     state: str | None
     start: int | None = None
     end: int | None = None
-    signal: int | None = None
+    exit: Exit = Exit()
+    tasks: int | None = None
     cpu_s: float | None = None
+    gathered_cpu_s: float | None = None
+    """The whole seconds in TRESUsageInTot, which some releases record where they leave TotalCPU at 0."""
     mem_total: int | None = None
     """The sum of its tasks' peaks."""
     mem_task: int | None = None
@@ -45,13 +49,14 @@ def settle_run(job: Job, allocated: Resources, requested: Resources, steps: Sequ
     job.cpus_req = requested.cpus or job.cpus_req
     job.mem_req = requested.mem or job.mem_req
     job.nodes_req = requested.nodes or job.nodes_req
-    job.gpus_req = requested.gpus or (0 if requested.amounts else None)
+    job.gpus_req = requested.gpus
     ran = job.start is not None and job.state != "pending"
     resources = allocated if ran else requested
     job.cpus = resources.cpus or job.cpus or job.cpus_req
     job.nodes = resources.nodes or job.nodes or job.nodes_req
-    job.mem = resources.mem if resources.amounts else job.mem_req
-    job.gpus = resources.gpus or job.gpus or (0 if resources.amounts else None)
+    job.mem = resources.mem if resources.amounts else job.mem or job.mem_req
+    # By default Slurm's accounting does not track GPUs, so a list without them does not say that the job had none.
+    job.gpus = resources.gpus or job.gpus
     job.gpu_models = resources.gpu_models
     if job.state in _UNFINISHED:
         job.end = job.exit_code = job.signal = job.cpu_s = None
@@ -88,20 +93,28 @@ def _settle_times(job: Job) -> None:
 
 def _settle_usage(job: Job, steps: Sequence[Step]) -> None:
     # Slurm writes 0 where it gathered nothing, and for all jobs under `sacct -X`.
-    microseconds = round((job.cpu_s or sum(step.cpu_s or 0 for step in steps)) * 1e6)
+    microseconds = round((job.cpu_s or sum(step.cpu_s or step.gathered_cpu_s or 0 for step in steps)) * 1e6)
     job.cpu_s = microseconds // 1000 / 1000 or None  # cut as sacct cuts it
-    job.mem_peak = _peak(steps) or None
     job.mem_peak_task = max((step.mem_task or 0 for step in steps), default=0) or None
-    # A script fails because its step did, so numbered steps are blamed first.
-    failed = [
-        step
-        for step in steps
-        if step.name != "extern" and (step.state in _FAILED_STEP_STATES or (step.signal and job.state == "failed"))
-    ]
-    if failed:
-        job.failed_step = min(failed, key=lambda step: (not step.name[:1].isdecimal(), len(step.name), step.name)).name
+    job.mem_peak = max(_peak(steps), job.mem_peak_task or 0) or None
+    job.step_tasks = max((step.tasks or 0 for step in steps if step.name[:1].isdecimal()), default=0) or None
+    if failed := [step for step in steps if step.name != "extern" and _has_failed(step, job)]:
+        first = min(failed, key=_blame_order)
+        job.failed_step = first.name
+        jobs.set_failed_step(job, first.exit, first.state if first.state in _FAILED_STEP_STATES else "failed")
     if job.state == "node_fail" and not job.failed_node and len(job.allocations) == 1:
         job.failed_node = job.allocations[0].node
+
+
+def _has_failed(step: Step, job: Job) -> bool:
+    # Slurm calls a step that a signal ended cancelled, whether it crashed or was stopped.
+    was_signalled = jobs.is_crash(step.exit) or (step.exit.signal and job.state == "failed")
+    return step.state in _FAILED_STEP_STATES or bool(was_signalled)
+
+
+def _blame_order(step: Step) -> tuple[bool, bool, int, str]:
+    """A kill for memory comes first, since the advice turns on it. A script fails because its step did, so is last."""
+    return step.state != "out_of_memory", not step.name[:1].isdecimal(), len(step.name), step.name
 
 
 def _peak(steps: Sequence[Step]) -> int:

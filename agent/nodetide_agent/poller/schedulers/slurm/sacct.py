@@ -18,7 +18,7 @@ from nodetide_schemas.scheduler import Job
 COLUMNS = (
     *("JobIDRaw", "JobID", "User", "UID", "GID", "Account", "Partition", "QOS", "State", "ExitCode", "Submit"),
     *("Eligible", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw", "ReqTRES", "AllocTRES", "NodeList"),
-    *("TotalCPU", "MaxRSS", "TRESUsageInTot", "AdminComment", "JobName"),
+    *("TotalCPU", "MaxRSS", "NTasks", "TRESUsageInTot", "AdminComment", "JobName"),
 )
 NEWER_COLUMNS = ("FailedNode", "Restarts")
 # Naming the states selects by end time. Without them, sacct leaves out jobs that never became eligible.

@@ -14,6 +14,9 @@ from nodetide_schemas.scheduler import Job
 
 _JOB_ID = re.compile(r"(\d+)(?:_(\d+)|_\[([^\]]*)\]?|\+(\d+))?")
 _USED_MEMORY = re.compile(r"(?:^|,)mem=([^,]+)")
+_USED_CPU = re.compile(r"(?:^|,)cpu=([^,]+)")
+_NEVER_RAN = ("pending", "cancelled", "deadline")
+_ROUNDING_MS = 2000
 
 
 class _Run(NamedTuple):
@@ -33,6 +36,7 @@ class RunCollector:
         self._runs: dict[tuple[str, str, int | None, int | None], _Run] = {}
         self._latest: dict[tuple[str, str], dict[str, Step]] = {}
         self._early_steps: dict[tuple[str, str], dict[str, Step]] = {}
+        self._owned: set[tuple[str, str]] = set()
 
     def add(self, row: SlurmFields) -> Job | None:
         """Take a row, whose columns have lower-case names, or raise ValueError. Return its run, unless it is a step."""
@@ -42,11 +46,15 @@ class RunCollector:
         owner = (row["cluster"], job_id)
         if step_name == "0" and row["user"] and owner not in self._latest:
             raise ValueError(f"{job_id}.0 has a user, so it is no step: a spreadsheet may have added the .0")
+        if not dot and self._is_step_zero(owner, row):
+            dot, step_name = ".", "0"
         if dot:
             steps = self._latest[owner] if owner in self._latest else self._early_steps.setdefault(owner, {})
             steps[step_name] = self._step(step_name, row)
             return None
         self._latest[owner] = {}  # if this row is bad, its steps must not go to an earlier run
+        if row["user"] or row["uid"] or row["partition"]:
+            self._owned.add(owner)
         job = self._job(job_id, row)
         run = _Run(job, parse_tres(row["alloctres"]), parse_tres(row["reqtres"]), {}, row["cluster"])
         jobs.hosts_of(job)  # a bad list of nodes is counted here, where its line is known
@@ -57,6 +65,11 @@ class RunCollector:
         self._runs[key] = run
         self._latest[owner] = run.steps
         return job
+
+    def _is_step_zero(self, owner: tuple[str, str], row: SlurmFields) -> bool:
+        """A spreadsheet saves step `2.0` as `2`. Unlike its job, a step has no user and no partition."""
+        given = [column for column in ("user", "uid", "partition") if column in row]
+        return bool(given) and owner in self._owned and not any(row[column] for column in given)
 
     def finish(self) -> list[tuple[str, Job]]:
         """Return each run with the cluster that its row names."""
@@ -106,24 +119,42 @@ class RunCollector:
             admin_comment=row["admincomment"] or None,
         )
         job.eligible = row.read("eligible", self._moment(job.submit))
-        job.start = row.require("start", self._moment(job.submit))
-        job.end = row.require("end", self._moment(job.start and job.start + (job.time_used or 0) * 1000))
+        self._set_start_and_end(job, row)
         # Some releases give a job that was cancelled while pending a start, at the moment of its end.
         if row["nodelist"] == "None assigned" or (row.get("alloctres") == "" and job.start == job.end):
             job.start = None
-        job.mem_req = row.read("reqmem", lambda value: _requested_memory(value, job))
-        job.exit_code, job.signal = row.read("exitcode", values.exit_of_text) or (None, None)
+        job.mem_req, job.mem = row.read("reqmem", lambda value: _memory(value, job)) or (None, None)
+        job.exit_code, job.signal, _ = row.read("exitcode", values.exit_of_text) or values.Exit()
         if canceller.isdecimal():
             job.cancelled_by = canceller_name(int(canceller), job, self._user_name)
         _set_display_id(job, row["jobid"])
         return job
 
+    def _set_start_and_end(self, job: Job, row: SlurmFields) -> None:
+        """Any two of the start, the end and the elapsed time give the third."""
+        span = None if job.time_used is None else round((job.time_used + (job.time_suspended or 0)) * 1000)
+        job.start = row.require("start", self._moment(job.submit))
+        job.end = row.require("end", self._moment(job.start and job.start + (span or 0)))
+        if job.end and job.state in ("running", "suspended"):
+            job.state = "unknown"  # `sacct -T` ends a job that is still running with its period
+        if span is None:
+            return
+        if job.start and job.end and job.end - job.start > span + _ROUNDING_MS:
+            # A start in the hour that a clock change repeats may be the second of the two.
+            later = row.require("start", self._moment(job.end - span - _ROUNDING_MS))
+            job.start = later if later and abs(job.end - span - later) <= _ROUNDING_MS else job.start
+        elif "start" not in row and job.end and job.end > span and (span or job.state not in _NEVER_RAN):
+            job.start = job.end - span
+        elif "end" not in row and job.start:
+            job.end = job.start + span
+
     def _step(self, name: str, row: SlurmFields) -> Step:
-        mem_task = row.read("maxrss", values.size)
+        mem_task, tasks = row.read("maxrss", values.size), row.read("ntasks", values.count)
+        gathered = _USED_CPU.search(row["tresusageintot"])
         if match := _USED_MEMORY.search(row["tresusageintot"]):
             mem_total = optional("tresusageintot", values.size, match[1])
         else:
-            tasks, mean = row.read("ntasks", values.count), row.read("averss", values.size)
+            mean = row.read("averss", values.size)
             one_task = tasks == 1 or name == "batch"
             mem_total = mem_task if one_task else (tasks * mean if tasks and mean else None)
         return Step(
@@ -131,8 +162,10 @@ class RunCollector:
             state=optional("a step's state", accounting_state, row["state"].partition(" ")[0].removesuffix("+")),
             start=row.read("start", self._moment()),
             end=row.read("end", self._moment()),
-            signal=(row.read("exitcode", values.exit_of_text) or (None, None))[1],
+            exit=row.read("exitcode", values.exit_of_text) or values.Exit(),
+            tasks=tasks,
             cpu_s=_cpu_seconds(row),
+            gathered_cpu_s=optional("tresusageintot", values.duration, gathered[1]) if gathered else None,
             mem_total=mem_total,
             mem_task=mem_task,
         )
@@ -174,8 +207,8 @@ def _cpu_seconds(row: SlurmFields) -> float | None:
     return total or sum(filter(None, parts)) or None
 
 
-def _requested_memory(value: str, job: Job) -> int | None:
-    """Before 21.08, the amount is for each CPU (`4Gc`) or each node (`4Gn`)."""
-    times = {"c": job.cpus_req or job.cpus, "n": job.nodes_req or job.nodes}.get(value[-1:], 1)
-    amount = values.size(value.rstrip("cn?") if value[:1].isdecimal() else value, values.MIB)
-    return amount * times if amount and times else None
+def _memory(value: str, job: Job) -> tuple[int | None, int | None]:
+    """Return what it asked for and what it held. Before 21.08, ReqMem is for each CPU (`4Gc`) or each node (`4Gn`)."""
+    asked, held = {"c": (job.cpus_req, job.cpus), "n": (job.nodes_req, job.nodes)}.get(value[-1:], (1, 1))
+    amount = values.size(value.rstrip("cn?") if value[:1].isdecimal() else value, values.MIB) or 0
+    return amount * (asked or held or 0) or None, amount * (held or asked or 0) or None

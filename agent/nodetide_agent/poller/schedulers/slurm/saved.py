@@ -9,6 +9,8 @@ from nodetide_agent.poller.schedulers.slurm import json_file, sacct_file, scontr
 from nodetide_agent.poller.schedulers.slurm.statistics import parse_sdiag
 from nodetide_schemas.scheduler import Statistics
 
+_SACCT_TABLE = re.compile(r"^[\w ]*\bJobID(?:Raw)?\b[\w ]*\n *-{3,}(?: +-{3,})+ *$", re.MULTILINE)
+
 
 def _starts_with(pattern: str) -> Callable[[str], bool]:
     """Allow for a few lines above, such as the command that was typed."""
@@ -17,6 +19,10 @@ def _starts_with(pattern: str) -> Callable[[str], bool]:
 
 def _read_sdiag(text: str, zone: tzinfo | None) -> Iterator[Statistics]:
     yield Statistics(values=parse_sdiag(text))
+
+
+def is_sacct_table(head: str) -> bool:
+    return bool(_SACCT_TABLE.search(head[:4000]))
 
 
 SLURM_FORMATS = (

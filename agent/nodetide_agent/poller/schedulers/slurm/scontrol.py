@@ -14,6 +14,7 @@ from nodetide_agent.poller.schedulers.slurm.job_details import parse_node_lines
 from nodetide_agent.poller.schedulers.slurm.node_states import node_state
 from nodetide_agent.poller.schedulers.slurm.resources import gpus_in_use, parse_gpus, parse_tres
 from nodetide_agent.poller.schedulers.slurm.sinfo import other_name, preempts
+from nodetide_agent.poller.schedulers.slurm.submit_options import Asked
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node, Queue
 
 _PAIR = re.compile(r"(?<!\S)([A-Za-z][\w/:]*)=(\S*)")
@@ -25,7 +26,7 @@ _AFTER_NAME = re.compile(
     r"\s{0,8}UserId=([^\n(=]{1,256})\((\d+)\) GroupId=[^\n(]{0,256}\((\d+)\)"
     r"(?= MCS_label=[^\n=]{1,256}?\s+Priority=\d+ Nice=)"
 )
-_REQUEST_KEYS = ("TresPerJob", "TresPerNode", "TresPerTask", "TresPerSocket")
+_REQUEST_KEYS = ("TresPerJob", "TresPerNode", "TresPerTask", "TresPerSocket", "CpusPerTres", "MemPerTres")
 
 
 def _fields(record: str, *needed: str) -> SlurmFields:
@@ -153,15 +154,25 @@ def _job(record: str, zone: tzinfo | None) -> Job:
         tasks=fields.read("NumTasks", values.count) or None,
         node_list=values.text(fields["NodeList"]),
     )
-    job.exit_code, job.signal = fields.read("ExitCode", values.exit_of_text) or (None, None)
+    job.exit_code, job.signal, _ = fields.read("ExitCode", values.exit_of_text) or values.Exit()
+    if job.state == "pending":
+        jobs.set_dependencies(job, fields["Dependency"])
+    else:
+        jobs.note_worst_step(job, fields.read("DerivedExitCode", values.exit_of_text))
     if fields["ArrayTaskId"]:
         jobs.set_array(job, fields["ArrayJobId"], fields["ArrayTaskId"])
     elif fields["HetJobId"]:
         jobs.set_heterogeneous(job, fields["HetJobId"], fields["HetJobOffset"])
     last = dict(_PAIR.findall("".join(users)))
-    per_job, per_node, per_task, per_socket = (last.get(key, "") for key in _REQUEST_KEYS)
+    per_job, per_node, per_task, per_socket, cpus_per_gpu, mem_per_gpu = (last.get(key, "") for key in _REQUEST_KEYS)
+    asked = Asked(
+        *(per_job, per_node, per_task, per_socket, cpus_per_gpu, mem_per_gpu),
+        cpus_per_task=fields.read("CPUs/Task", values.count),
+        mem_option="mem-per-cpu" if "MinMemoryCPU" in fields else "mem",
+        mem=fields.read("MinMemoryCPU", values.mebibytes) or fields.read("MinMemoryNode", values.mebibytes),
+    )
     tres = values.text(fields["AllocTRES"]) or fields["TRES"] or fields["ReqTRES"]
-    jobs.settle(job, parse_tres(tres), (per_job, per_node, per_task, per_socket))
+    jobs.settle(job, parse_tres(tres), asked)
     jobs.set_resized(job, fields.read("ResizeTime", moment))
     if job.state in ACTIVE_STATES:
         details = optional("Nodes", parse_node_lines, own)

@@ -3,6 +3,7 @@
 import re
 from datetime import datetime, tzinfo
 from functools import lru_cache
+from typing import NamedTuple
 
 MIB = 1 << 20
 NO_VALUE = 0xFFFFFFFE
@@ -136,28 +137,35 @@ def tasks_of_mask(mask: str) -> str:
     return ",".join(f"{run.start()}-{run.end() - 1}" if len(run[0]) > 1 else str(run.start()) for run in runs)
 
 
-def exit_of_status(status: int | None) -> tuple[int | None, int | None]:
+class Exit(NamedTuple):
+    code: int | None = None
+    signal: int | None = None
+    is_out_of_memory: bool = False
+
+
+def exit_of_status(status: int | None) -> Exit:
     """Split a wait(2) status into an exit code and a signal."""
     if status is None or not 0 <= status < NO_VALUE:
-        return None, None
-    return _exit(0, status & 0x7F) if status & 0x7F else (status >> 8 & 0xFF, None)
+        return Exit()
+    return _exit(0, status & 0x7F) if status & 0x7F else Exit(status >> 8 & 0xFF)
 
 
-def exit_of_text(value: str) -> tuple[int | None, int | None]:
+def exit_of_text(value: str) -> Exit:
     """Read `code:signal`."""
     if value in ABSENT:
-        return None, None
+        return Exit()
     code, _, signal = value.partition(":")
     if not (code.isdecimal() and signal.isdecimal()):
         raise ValueError(f"{value[:40]!r} is not an exit code such as 0:0")
     return _exit(int(code), int(signal))
 
 
-def exit_of_squeue(value: str) -> tuple[int | None, int | None]:
+@lru_cache(maxsize=1024)
+def exit_of_squeue(value: str) -> Exit:
     """Read squeue's `exit_code`, which is a wait(2) status up to Slurm 22.05 and `code:signal` from 23.02."""
     return exit_of_text(value) if ":" in value else exit_of_status(count(value))
 
 
-def _exit(code: int, signal: int) -> tuple[int, int | None]:
-    # Slurm marks an out-of-memory end with a number that is no signal. The state says it already.
-    return code, None if signal in (0, _OUT_OF_MEMORY_MARK) else signal
+def _exit(code: int, signal: int) -> Exit:
+    # Slurm marks an out-of-memory end with a number that is no signal.
+    return Exit(code, None, True) if signal == _OUT_OF_MEMORY_MARK else Exit(code, signal or None)

@@ -24,8 +24,8 @@ export function hasQueues({ scheduler }) {
 export const fitting = (columns, cluster) => columns.filter((column) => !column.needs || column.needs(cluster));
 
 function jobTime(job, now) {
-  if (job.state === "pending") return h("span.muted", `waits ${since(job.submit, now)}`);
-  return [since(job.start, job.end ?? now), job.time_limit != null && h("span.muted", ` / ${duration(job.time_limit)}`)];
+  if (job.state === "pending") return h("span.muted", job.waiting_since == null ? "kept back" : `waits ${since(job.waiting_since, now)}`);
+  return [since(job.start, (job.end ?? now) - 1000 * (job.time_suspended ?? 0)), job.time_limit != null && h("span.muted", ` / ${duration(job.time_limit)}`)];
 }
 
 const USE_COLUMNS = [

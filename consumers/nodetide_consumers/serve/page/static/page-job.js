@@ -45,13 +45,14 @@ export const job = {
     const { job, tasks, review, history } = detail;
     const onItsNodes = findingsCard("Findings on its nodes", detail.node_findings, cluster.now);
     return [
-      heading(tasks ? "Array" : job.unlisted ? "Outside the scheduler" : "Job", tasks ? name : (job.display_id ?? job.id), h("span.name", job.name), !tasks && jobState(job.state)),
+      heading(tasks ? (job.het_id ? "Heterogeneous job" : "Array") : job.unlisted ? "Outside the scheduler" : "Job", tasks ? name : (job.display_id ?? job.id), h("span.name", job.name), !tasks && jobState(job.state)),
       about(detail),
       h("p.outcome", { class: review.failed && "bad" }, review.outcome),
       review.failed && onItsNodes,
       partial(job, tasks),
       review.efficiency && h(".tiles", review.efficiency.map(efficiencyTile)),
       h(".pair", findingsCard("Findings", detail.findings, cluster.now), adviceCard(review)),
+      review.earlier_runs && card("Earlier runs", null, h("ul.advice", review.earlier_runs.map((text) => h("li", text)))),
       !review.failed && onItsNodes,
       history && plotsCard(history, null, (values) => plots(values, history, review.nodes ?? []), omitted(history)),
       review.nodes && nodesCard(review.nodes),
@@ -74,10 +75,13 @@ function about({ job, tasks, scheduled }) {
     ["Queue", commas((job.queues ?? []).map(queueLink))],
     ["QOS", scheduled?.qos],
     ["Array", !tasks && link("jobs", job.array_id)],
+    ["Part of", !tasks && link("jobs", job.het_id)],
+    ["Waits for", scheduled?.depends_on && commas(scheduled.depends_on.map((id) => link("jobs", id)))],
     ["Asks for", asks],
     ["Nodes", !tasks && scheduled?.node_list && clipped(scheduled.node_list)],
     ["In swap now", !tasks && job.mem_swap > 0 && size(job.mem_swap)],
     ["Submitted", moment(job.submit)],
+    ["Waited", job.start != null && job.waiting_since != null && duration(Math.max(0, job.start - job.waiting_since) / 1000)],
     ["Started", moment(job.start)],
     ["Ended", !tasks && moment(job.end)],
     ["Restarts", scheduled?.restarts || null],
@@ -103,9 +107,10 @@ function adviceCard({ advice, command_line: command, caveat }) {
 }
 
 /** The server pages a large array, in the order in which its tasks started. */
-function tasksCard({ tasks, taskPage, review }, query, cluster) {
+function tasksCard({ job, tasks, taskPage, review }, query, cluster) {
   const columns = fitting(TASK_COLUMNS, cluster);
-  if (!taskPage) return card("Tasks", null, localTable("Tasks", columns, sorted(tasks, "display_id"), cluster.now));
+  const title = job.het_id ? "Components" : "Tasks";
+  if (!taskPage) return card(title, null, localTable(title, columns, sorted(tasks, "display_id"), cluster.now));
   const states = Object.keys(review.task_states).map((state) => [state, capital(state.replaceAll("_", " "))]);
   return card("Tasks", choices("Show", "state", { all: "All", ...Object.fromEntries(states) }, query, { offset: null }),
     pagedTable("Tasks", columns, taskPage, cluster.now, query, null));
@@ -114,7 +119,7 @@ function tasksCard({ tasks, taskPage, review }, query, cluster) {
 function nodesCard(nodes) {
   const columns = NODE_COLUMNS.filter(({ field }) => nodes.some((node) => node[field] != null));
   return card("By node", null, localTable("By node", columns, nodes),
-    note("Peak is the most anonymous, shared and huge-page memory in any sample. Cache can be reclaimed, and the kernel's peak includes it."));
+    note("Peak is the most memory that could not be reclaimed. Cache can be reclaimed, and the kernel's peak includes it."));
 }
 
 function omitted({ nodes_omitted: count }) {

@@ -1,0 +1,66 @@
+"""The times for which a store may lack usage: no poller listed jobs then, and it has no run that ended then."""
+
+import itertools
+
+from nodetide_consumers.store.database import DAY_MS, Database
+from nodetide_consumers.store.snapshots import last_seen, read_gaps
+
+Period = tuple[int, int]
+
+# A cluster may go for a while with no job ending, and the first and the last job never end on the dot.
+_LONGEST_LULL_MS = DAY_MS
+_MARGIN_MS = 3_600_000
+
+
+def uncovered(db: Database, cluster: str, period: Period, *, with_edges: bool) -> list[Period]:
+    """With `with_edges`, the times before the store's first record and after its last count too."""
+    since, until = period
+    away = [(start, end) for start, end in read_gaps(db, cluster, "jobs", since, until)]
+    known = sorted([*_days_with_ends(db, cluster, period), *_polled(db, cluster, away)])
+    if not known:
+        return []
+    gaps = [gap for gap in away if not _has_accounting_after(db, cluster, gap[0])]
+    reached = known[0][1]
+    for start, end in known[1:]:
+        if start - reached > _LONGEST_LULL_MS:
+            gaps.append((reached, start))
+        reached = max(reached, end)
+    if with_edges:
+        gaps += [edge for edge in ((since, known[0][0]), (reached, until)) if edge[1] - edge[0] > _MARGIN_MS]
+    joined: list[Period] = []
+    for start, end in sorted((max(start, since), min(end, until)) for start, end in gaps):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        elif start < end:
+            joined.append((start, end))
+    return joined
+
+
+def _days_with_ends(db: Database, cluster: str, period: Period) -> list[Period]:
+    """Return the first and last end of each day in the period, and the nearest ends outside it."""
+    ends = "FROM runs WHERE cluster = ? AND ended"
+    since, until = period
+    days = f"SELECT MIN(ended), MAX(ended) {ends} BETWEEN ? AND ? GROUP BY ended / {DAY_MS}"
+    nearest = db.query(
+        f"SELECT MAX(ended) {ends} < ? UNION ALL SELECT MIN(ended) {ends} > ?", (cluster, since, cluster, until)
+    )
+    return [*db.query(days, (cluster, since, until)), *((end, end) for (end,) in nearest if end is not None)]
+
+
+def _polled(db: Database, cluster: str, away: list[Period]) -> list[Period]:
+    # The first change of any node stands for the first poll, since only `until` has an index.
+    states = "FROM node_states WHERE cluster = ?"
+    found = db.query(
+        f"SELECT MIN(until) {states} UNION ALL SELECT MIN(since) {states} AND until IS NULL", (cluster,) * 2
+    )
+    if not (last := last_seen(db, cluster, "jobs")):
+        return []
+    first = min([last, *(time for (time,) in found if time is not None)])
+    times = [first, *itertools.chain.from_iterable(sorted(away)), last]
+    return [(start, end) for start, end in zip(times[::2], times[1::2], strict=True) if start <= end]
+
+
+def _has_accounting_after(db: Database, cluster: str, time: int) -> bool:
+    """A poller that reads accounting catches up on what ended while it was away."""
+    sql = "SELECT 1 FROM runs WHERE cluster = ? AND ended >= ? AND source = 'accounting' LIMIT 1"
+    return bool(db.query(sql, (cluster, time)))
