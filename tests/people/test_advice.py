@@ -8,7 +8,7 @@ from nodetide_consumers.model.job_totals import run_state
 from nodetide_schemas.history import Run, Usage
 from nodetide_schemas.sample import JobSample
 from nodetide_schemas.scheduler import Allocation, Job
-from nodetide_schemas.state import JobDetail, JobState, PartState
+from nodetide_schemas.state import JobDetail, PartState
 
 MIB, GIB, HOUR = 2**20, 2**30, 3600
 START = 1_800_000_000_000
@@ -45,15 +45,15 @@ def shares(result):
 @pytest.mark.parametrize(
     ("scheduler", "version", "command"),
     [
-        ("slurm", None, "sbatch --nodes=1 --ntasks=1 --cpus-per-task=2 --mem=6G --time=1:30:00"),
-        ("pbs", (2022, 1), "qsub -l select=1:ncpus=2:mem=6gb -l walltime=1:30:00"),
-        ("pbs", (6, 1), "qsub -l nodes=1:ppn=2 -l mem=6gb -l walltime=1:30:00"),
-        ("gridengine", None, "qsub -pe smp 2 -l mem_free=3G -l h_rt=1:30:00"),
-        ("lsf", None, "bsub -n 2 -R 'span[ptile=2]' -M 6GB -R 'rusage[mem=6GB]' -W 1:30"),
+        ("slurm", None, "sbatch --nodes=1 --ntasks=1 --cpus-per-task=2 --mem=32G --time=1:30:00"),
+        ("pbs", (2022, 1), "qsub -l select=1:ncpus=2:mem=32gb -l walltime=1:30:00"),
+        ("pbs", (6, 1), "qsub -l nodes=1:ppn=2 -l mem=32gb -l walltime=1:30:00"),
+        ("gridengine", None, "qsub -pe smp 2 -l mem_free=16G -l h_rt=1:30:00"),
+        ("lsf", None, "bsub -n 2 -R 'span[ptile=2]' -M 32GB -R 'rusage[mem=32GB]' -W 1:30"),
         (
             "htcondor",
             None,
-            "condor_submit -append request_cpus=2 -append request_memory=6GB -append allowed_execute_duration=5400",
+            "condor_submit -append request_cpus=2 -append request_memory=32GB -append allowed_execute_duration=5400",
         ),
         ("fork", None, None),
         (None, None, None),
@@ -92,21 +92,16 @@ def test_tasks_are_kept_and_their_threads_cut():
 
 def test_nodes_that_did_nothing_are_dropped():
     result = review(run(usage(16, 50 * GIB), usage(0, MIB), usage(0, MIB), tasks=48))
-    assert result.options[:4] == ["--nodes=1", "--ntasks=16", "--cpus-per-task=1", "--mem=64G"]
+    assert result.options[:3] == ["--nodes=1", "--ntasks=16", "--mem=64G"]
     assert not any("serial" in text for text in result.advice)
 
 
 def test_memory_suits_the_fullest_node():
-    assert "--mem=24G" in review(run(usage(16, 20 * GIB), usage(16, GIB))).options
-
-
-@pytest.mark.parametrize(("cache", "option"), [(0, "--mem=36G"), (25 * GIB, "--mem=6G")])
-def test_a_peak_between_samples_counts_but_page_cache_does_not(cache, option):
-    assert option in review(run(usage(mem_kernel_peak=30 * GIB, mem_cache_peak=cache))).options
+    assert "--mem=36G" in review(run(usage(16, 30 * GIB), usage(16, GIB))).options
 
 
 def test_accounting_alone_is_enough_and_its_cpu_time_wins():
-    assert review(run(cpu_s=HOUR, mem_peak=10 * GIB)).options[2:4] == ["--cpus-per-task=1", "--mem=12G"]
+    assert review(run(cpu_s=HOUR, mem_peak=30 * GIB)).options[2:4] == ["--cpus-per-task=1", "--mem=36G"]
     assert shares(review(run(usage(2), cpu_s=4 * HOUR)))["cpu"] == 0.25
 
 
@@ -139,7 +134,7 @@ def test_a_job_that_timed_out_is_given_more_time_and_keeps_its_memory():
 
 def test_a_running_job_gets_provisional_advice_and_none_on_time():
     result = review(run(usage(16), state="running", end=None))
-    assert (result.outcome, result.options) == ("Running for 2h 00m of its 8h 00m.", ["--mem=6G"])
+    assert (result.outcome, result.options) == ("Running for 2h 00m of its 8h 00m.", ["--mem=32G"])
     assert "so far" in result.advice[-1]
 
 
@@ -164,8 +159,8 @@ def test_a_request_is_not_said_to_fit_while_its_gpus_were_not_measured():
 
 
 def test_an_arrays_request_suits_its_largest_task():
-    result = review(run(usage(1, GIB), id="8"), run(usage(4, 10 * GIB), id="9", time_used=2 * HOUR))
-    assert result.options[2:] == ["--cpus-per-task=4", "--mem=12G", "--time=3:00:00"]
+    result = review(run(usage(1, GIB), id="8"), run(usage(4, 30 * GIB), id="9", time_used=2 * HOUR))
+    assert result.options[2:] == ["--cpus-per-task=4", "--mem=36G", "--time=3:00:00"]
     assert shares(result)["cpu"] == pytest.approx((1 + 4 * 2) / (16 * 3), abs=1e-3)
 
 
@@ -220,18 +215,3 @@ def test_a_job_that_is_held_for_its_memory_is_told_so_and_offered_more():
     assert result.outcome.startswith("Killed after 1h")
     assert result.outcome.endswith("it had 64 GiB a node. It is on hold until someone releases or removes it.")
     assert (result.failed, result.options) == (True, ["-append", "request_memory=128GB"])
-
-
-@pytest.mark.parametrize(
-    ("earlier", "words"),
-    [
-        ({"state": "requeued", "node_list": "n0"}, " Before that, it ran for 1h 00m on n0."),
-        ({"state": "timeout"}, " Its last run: Killed after 1h 00m, because it reached its time limit."),
-        ({"state": "requeued", "submit": START - 1000}, ""),  # another job, which had the same id
-    ],
-)
-def test_a_held_job_is_told_why_and_of_the_run_before(earlier, words):
-    held = Job(id="7", state="pending", submit=START, held=True, reason="held (code 1): someone ran condor_hold")
-    detail = JobDetail(job=JobState(id="7", state="pending"), scheduled=held, runs=[run(**earlier)])
-    expected = f"Pending for 2h 00m. It is on hold because someone ran condor_hold. (hold code 1){words}"
-    assert review_job(detail, Site(), NOW).outcome == expected

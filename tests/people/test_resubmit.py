@@ -21,9 +21,10 @@ NAME = "<img src=x onerror=alert(1)>\x1b[2J[red]"
 NAME_AS_TEXT = r"<img src=x onerror=alert(1)>\x1b[2J[red]"
 
 
-def start_roles(nodetide, kafka, cluster, on_node, on_head):
+def start_roles(nodetide, kafka, cluster, on_node, on_head, **settings):
     store = f"sqlite:///{nodetide.directory}/history.db"
     env = {"NODETIDE_KAFKA_BROKERS": kafka.address, "NODETIDE_CLUSTER": cluster, "NODETIDE_STORE": store}
+    env |= settings
     nodetide.run("topics", env=env, check=True)
     agent = nodetide.start("agent", "--interval", "1", env=env, prefix=on_node)
     nodetide.start("poll", env=env | {"NODETIDE_POLL_INTERVAL": "2"}, prefix=on_head)
@@ -61,7 +62,7 @@ def test_an_oversized_slurm_job_resubmitted_as_advised_succeeds_and_is_more_effi
 
     report = nodetide.run("job", first, "--server", url, check=True).stdout
     assert report.startswith(f"Job {first}  {NAME_AS_TEXT}\nCompleted in ")
-    assert "\n  sbatch --nodes=1 --ntasks=1 --cpus-per-task=1 --mem=384M --time=0:05:00\n" in report
+    assert "\n  sbatch --nodes=1 --ntasks=1 --cpus-per-task=1 --mem=1600M --time=0:05:00\n" in report
     with visiting(browser, url, f"jobs/{first}") as page:
         expect(page.locator(".heading")).to_contain_text(NAME_AS_TEXT)
         expect(card(page, "Next time")).to_contain_text(before["command_line"])
@@ -69,11 +70,11 @@ def test_an_oversized_slurm_job_resubmitted_as_advised_succeeds_and_is_more_effi
     slurm.wait_for_state(second, "COMPLETED", "FAILED", "OUT_OF_MEMORY")
     after = finished(nodetide, url, second)
     granted = slurm.run("sacct", "-nXP", "-j", second, "-o", "State,AllocCPUS,ReqMem,Timelimit").stdout
-    assert granted.strip() == "COMPLETED|1|384M|00:05:00"
+    assert granted.strip() == "COMPLETED|1|1600M|00:05:00"
     assert shares(before)["memory"] == pytest.approx(300 / 3200, rel=0.1)
-    assert shares(after)["memory"] == pytest.approx(300 / 384, rel=0.1)
+    assert shares(after)["memory"] == pytest.approx(300 / 1600, rel=0.1)
     assert shares(after)["cpu"] > 2 * shares(before)["cpu"]
-    assert "options" not in after
+    assert after["options"] == ["--mem=800M"]
 
 
 @pytest.mark.full

@@ -52,7 +52,8 @@ def test_files_that_other_tools_got_wrong(shared, store, case, files, right):
     for name in files:
         load(store, shared / "cases" / case / name, timezone="Europe/Oslo")
     (row,) = rows(store, by=["cluster"])
-    assert {name: row.get(name) for name in right} == pytest.approx(right, rel=0.004)
+    for name, value in right.items():
+        assert row.get(name) == (value and pytest.approx(value, rel=0.004))
 
 
 def test_a_gpu_model_is_priced_in_any_case_and_a_rate_that_matches_nothing_is_named(shared, nodetide):

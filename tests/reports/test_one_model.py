@@ -168,11 +168,15 @@ def random_run(rng, number):
         nodes=rng.choice([None, 1, len(hosts)]),
         allocations=[Allocation(node=host) for host in hosts] if rng.random() < 0.7 else [],
         cpu_s=rng.choice([None, 0, 3, 400, 5000]),
-        mem_peak=rng.choice([None, 0, GIB]),
+        mem_peak=rng.choice([None, 0, GIB, 9 * GIB]),
+        mem_peak_task=rng.choice([None, GIB, 5 * GIB]),
+        failed_step_state=rng.choice([None, None, None, "failed", "out_of_memory"]),
     )
     taken = []
     for host in hosts[: rng.choice([0, 1, 3, 3])]:
         use = part(job.id, since=START, cpu_s=rng.choice([None, 0, 6, 700, 4000]), mem=rng.choice([None, 2 * GIB]))
+        use.mem_cache, use.mem_kernel_peak = rng.choice([None, GIB, 6 * GIB]), rng.choice([None, 2 * GIB, 4 * GIB])
+        use.oom_kills = rng.choice([None, 0, 0, 0, 1])
         taken.append(sample(host, ts=START + rng.choice([0, 3, seconds // 2, seconds + 9]) * 1000, jobs=[use]))
     return job, taken
 

@@ -48,11 +48,10 @@ def _days_with_ends(db: Database, cluster: str, period: Period) -> list[Period]:
 
 
 def _polled(db: Database, cluster: str, away: list[Period]) -> list[Period]:
-    # The first change of any node stands for the first poll, since only `until` has an index.
-    states = "FROM node_states WHERE cluster = ?"
-    found = db.query(
-        f"SELECT MIN(until) {states} UNION ALL SELECT MIN(since) {states} AND until IS NULL", (cluster,) * 2
-    )
+    # Only `until` has an index, so the first poll is looked for among the rows that ended first and those that hold.
+    first_of = "SELECT MIN(since) FROM node_states WHERE cluster = ? AND until"
+    sql = f"{first_of} IS NULL UNION ALL {first_of} = (SELECT MIN(until) FROM node_states WHERE cluster = ?)"
+    found = db.query(sql, (cluster,) * 3)
     if not (last := last_seen(db, cluster, "jobs")):
         return []
     first = min([last, *(time for (time,) in found if time is not None)])

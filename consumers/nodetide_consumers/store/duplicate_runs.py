@@ -83,7 +83,7 @@ def _is_same_run(first: _Stored, later: _Stored) -> bool:
         return False
     if later.start < first.ended:
         return True
-    if first.state in RESTARTED_STATES and not (first.submitted and first.state == later.state):
+    if first.state in RESTARTED_STATES and first.state != later.state:
         return False
-    # Slurm gives each run of a job a submit time of its own.
-    return later.start == first.ended or 0 != first.submitted == later.submitted
+    # Slurm gives each run of a job a submit time of its own, and only after a resize does the next start at once.
+    return 0 != first.submitted == later.submitted or (later.start == first.ended and first.state != "resized")
