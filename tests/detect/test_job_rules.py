@@ -182,6 +182,15 @@ def test_an_oom_kill_gives_one_finding_whoever_tells_of_it(witness):
     ]
 
 
+def test_a_step_that_was_killed_for_memory_is_found_though_its_job_completed():
+    scene = Scene()
+    scene.run("7")
+    scene.play(60)
+    scene.jobs["7"].failed_step_state = "out_of_memory"
+    scene.end("7", "completed")
+    assert rules(scene.play(120)) == ["job_oom_killed"]
+
+
 @pytest.mark.parametrize(("swapped", "expected"), [(0, ["job_memory_over_requested"]), (14, [])])
 def test_swapped_memory_is_needed_but_brings_no_job_nearer_its_limit(swapped, expected):
     scene = Scene()

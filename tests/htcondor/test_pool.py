@@ -70,3 +70,18 @@ def test_waiting_jobs_are_counted_with_their_requests_and_the_meaning_of_their_h
 
     condor.run("condor_hold", factory)
     assert sum(job.count for job in listed(poller).values() if job.array_id == factory and job.held) == 50
+
+
+@pytest.mark.full
+def test_time_suspended_is_no_part_of_a_run(condor, poller):
+    since, worker = now_ms() - 1000, Worker(condor, [0.3])
+    worker.wait_for_run(1)
+    condor.run("condor_suspend", worker.id)
+    wait_until(lambda: listed(poller)[worker.id].state == "suspended")
+    time.sleep(5)
+    condor.run("condor_continue", worker.id)
+    wait_until(lambda: listed(poller)[worker.id].state == "running")
+    worker.finish()
+    (run,) = (run for run in poller.backend.finished_runs(since, now_ms()) if run.id == worker.id)
+    assert run.time_suspended >= 4
+    assert run.time_used + run.time_suspended == (run.end - run.start) / 1000

@@ -72,10 +72,9 @@ GPU_JOBS = {
 @pytest.fixture
 def url(nodetide, slurm, kafka, cluster):
     on_head, (first, *others) = slurm.command_prefix("head"), map(slurm.command_prefix, slurm.nodes)
-    address = start_roles(nodetide, kafka, cluster, first, on_head, NODETIDE_POLL_OVERLAP="5")
-    for number, prefix in enumerate(others):
+    address = start_roles(nodetide, kafka, cluster, first, on_head, NODETIDE_POLL_OVERLAP="60")
+    for prefix in others:
         env = {"NODETIDE_KAFKA_BROKERS": kafka.address, "NODETIDE_CLUSTER": cluster}
-        env["NODETIDE_STATE_DIR"] = str(nodetide.directory / f"agent{number}")
         nodetide.start("agent", "--interval", "1", env=env, prefix=prefix)
     wait_until(lambda: get(address, "cluster")["capacity"]["nodes_up"] == 3, what="every agent to report")
     (slurm.home("alice") / "work.py").write_text(WORK)
@@ -167,17 +166,17 @@ def test_what_is_said_of_a_job_agrees_with_sacct(nodetide, slurm, url, cluster):
     time.sleep(3)
     slurm.run("scontrol", "suspend", f"{suspended},{resumed}")
     slurm.run("scontrol", "requeue", requeued)
-    time.sleep(20)  # far longer than the poller's overlap
+    time.sleep(70)  # longer than the poller's overlap
     slurm.run("scontrol", "resume", resumed)
     wait_until(lambda: said(resumed)["outcome"].startswith("Running"), what="the job to be resumed")
 
-    assert get(url, f"jobs/{resumed}")["job"]["time_suspended"] == pytest.approx(21, abs=3)
+    assert get(url, f"jobs/{resumed}")["job"]["time_suspended"] == pytest.approx(71, abs=3)
     assert said(suspended)["outcome"].startswith(
         f"Suspended after {accounted(slurm, suspended, 'ElapsedRaw', '-X')[0][0]}s"
     )
     assert "put back in the queue" in said(requeued)["outcome"] and len(said(requeued)["earlier_runs"]) == 1
     assert f"It waits for job {uneven}," in said(waiting)["outcome"]
-    assert "which is in 59m" in said(later)["outcome"]
+    assert "which is in 58m" in said(later)["outcome"]
     assert "queue cpu allows 2d 00h" in said(too_long)["outcome"]
     assert said(het)["outcome"].startswith("A heterogeneous job of 2 components")
     assert "of 3 CPUs" in said(f"{het}.batch")["efficiency"][0]["text"]
@@ -201,7 +200,7 @@ def test_what_is_said_of_a_job_agrees_with_sacct(nodetide, slurm, url, cluster):
     for job in (suspended, resumed):
         assert rows[job]["core_hours"] * 3600 == pytest.approx(int(accounted(slurm, job, "CPUTimeRAW", "-X")[0][0]))
     ((planned,),) = accounted(slurm, waiting, "Planned" if slurm.release > (22, 5) else "Reserved", "-X")
-    assert f"00:00:{rows[waiting]['eligible_wait_max_s']:02.0f}" == planned and rows[waiting]["wait_max_s"] > 20
+    assert f"00:00:{rows[waiting]['eligible_wait_max_s']:02.0f}" == planned and rows[waiting]["wait_max_s"] > 70
 
 
 def test_a_row_in_a_users_text_is_refused_and_the_documented_ways_to_save_are_safe(nodetide, slurm):

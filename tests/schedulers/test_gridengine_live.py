@@ -1,5 +1,7 @@
 """Grid Engine's harder cases, on the real thing."""
 
+import time
+
 import pytest
 
 from nodetide_agent.poller.schedulers.errors import SchedulerError
@@ -63,3 +65,22 @@ def test_the_cell_is_detected_and_its_queues_have_their_users_and_preemption(sge
     assert (general["preemption"], short["preemption"], "acl_users" in general) == (1, 0, False)
     assert short["acl_users"] == admitted == ["alice"]
     assert [user["freecpus"] for user in short["users"].values()] == [{"4": 0}, {"0": 0}]
+
+
+@pytest.mark.full
+def test_a_job_shows_how_it_asked_what_it_waits_for_and_its_suspension(sge, site):
+    poller = site.enter("gridengine", sge).poller()
+    running = sge.qsub("sleep 600", "-pe", "smp", "2", "-l", "h_vmem=1G")
+    waiting, later = sge.qsub("true", "-hold_jid", running), sge.qsub("true", "-a", "203701010000")
+    sge.wait_for_state(running, "r")
+    sge.run("qmod", "-sj", running)
+    sge.wait_for_state(running, "s")
+    first = poller.poll()
+    time.sleep(2)
+    second = poller.poll()
+
+    jobs = {job.id: job for job in second.jobs}
+    assert jobs[running].submit_options == {"pe": "smp", "h_vmem": "1G"}
+    assert jobs[running].time_suspended == (second.ts - first.ts) / 1000
+    assert jobs[waiting].depends_on == [running]
+    assert time.gmtime(jobs[later].not_before / 1000 + 86_400).tm_year == 2037

@@ -18,6 +18,7 @@ from nodetide_schemas.record import now_ms
 from nodetide_schemas.scheduler import Job
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.poll import PollSettings
+from tests.history.make import snapshot
 
 
 def test_failed_hung_and_silent_commands_cost_only_their_own_source(tmp_path, monkeypatch):
@@ -98,3 +99,21 @@ def test_the_checkpoint_passes_a_damaged_record_but_waits_while_most_are_unreada
     rows.append(Job(id="2", state="completed", end=now_ms()))
     assert len(publisher.catch_up().skipped) == len(sent) == 1
     assert json.loads(path.read_text())["through"] > day_ago
+
+
+@pytest.mark.parametrize("restarts", [False, True], ids=["watched", "while the poller is away"])
+def test_a_job_that_is_cancelled_long_after_its_suspension_is_read(tmp_path, restarts):
+    settings, start = Settings(poll=PollSettings(checkpoint=str(tmp_path / "checkpoint"))), now_ms() - 3 * 86_400_000
+    rows, sent = [], []
+    backend = SimpleNamespace(
+        accounting_step_s=86_400, finished_runs=lambda since, until: [job for job in rows if since <= job.end <= until]
+    )
+    publisher = RunPublisher(settings, "slurm", backend, sent.extend)
+    publisher.follow(snapshot([Job(id="1", state="suspended", start=start, time_used=10)]))
+    publisher.catch_up()
+    rows.append(Job(id="1", state="cancelled", start=start, end=start + 10_000))
+    if restarts:
+        publisher = RunPublisher(settings, "slurm", backend, sent.extend)
+    publisher.follow(snapshot([]))
+    publisher.catch_up()
+    assert [key for key, _ in sent] == [f"1/0/{start}"]
