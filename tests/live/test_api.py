@@ -132,7 +132,7 @@ def test_a_finished_array_lists_its_tasks(client):
 def test_a_reused_id_means_its_latest_run(client):
     detail = get(client, "jobs/90", JobDetail)
 
-    assert (detail.job.user, [run.user for run in detail.runs]) == ("bernhard", ["ana", "bernhard"])
+    assert (detail.job.user, [run.user for run in detail.runs]) == ("bernhard", ["bernhard"])
 
 
 def test_a_nodes_history_joins_its_agents_name_and_the_schedulers(client):

@@ -1,5 +1,7 @@
 """Which runs show what a job needs."""
 
+from collections.abc import Sequence
+
 from nodetide_consumers.model.run_use import RunUse
 
 IDLE_CPUS = 0.05
@@ -7,6 +9,7 @@ WORTH_CUTTING = 0.7
 """A request is cut only to this share of it, or less."""
 NEARLY_ALL = 0.95
 
+_FEW = 0.05
 _MIN_SAMPLES = 5
 _MIN_ACCOUNTED_S = 120  # accounting looks at memory about every 30 s
 _MIN_RUNNING_S = 600
@@ -31,9 +34,12 @@ def has_completed(run: RunUse) -> bool:
     return run.job.state == "completed" and not run.has_failed_inside
 
 
-def was_cut_short(run: RunUse) -> bool:
-    """It may not have come to its peak, and would have taken longer."""
-    return run.has_failed_inside or run.job.state in ("failed", "timeout")
+def may_need_more(runs: Sequence[RunUse]) -> bool:
+    """A run that was cut short may not have come to its peak. A few plain failures in a large array say nothing."""
+    if any(run.ran_out_of_memory or run.job.state == "timeout" for run in runs):
+        return True
+    failed = sum(run.has_failed_inside or run.job.state == "failed" for run in runs)
+    return failed > len(runs) * _FEW
 
 
 def was_idle(run: RunUse) -> bool:

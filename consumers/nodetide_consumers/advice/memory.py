@@ -9,7 +9,7 @@ from nodetide_consumers.advice.evidence import (
     has_completed,
     is_sampled,
     is_telling,
-    was_cut_short,
+    may_need_more,
     was_idle,
 )
 from nodetide_consumers.advice.request import GIB, MIB, Request
@@ -36,7 +36,7 @@ def size_memory(request: Request, runs: Sequence[RunUse], namesakes: Sequence[Ru
         _raise(request, needed * _HEADROOM, f"It came close to its limit of {had}.", site)
     elif judged and needed is not None and needed * _HEADROOM <= request.mem * WORTH_CUTTING:
         seen = f"It was seen to need {size(needed)} of its {had}, by {_sources(judged)}."
-        if any(map(was_cut_short, runs)):
+        if may_need_more(runs):
             request.reasons.append(f"{seen} A task that failed may need more, so keep that.")
         elif all(was_idle(run) and not (run.job.mem_peak and site.accounts_last_moment) for run in judged):
             request.reasons.append(f"{seen} But its work may all have come after the last look, so keep that.")

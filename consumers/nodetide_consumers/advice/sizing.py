@@ -10,7 +10,7 @@ from nodetide_consumers.advice.evidence import (
     has_completed,
     is_sampled,
     is_telling,
-    was_cut_short,
+    may_need_more,
 )
 from nodetide_consumers.advice.memory import size_memory
 from nodetide_consumers.advice.request import Request
@@ -165,7 +165,7 @@ def _size_time(request: Request, runs: Sequence[RunUse], namesakes: Sequence[Run
     if (others := max((run.elapsed * (1 + (run.job.state == "timeout")) for run in namesakes), default=0)) > needed:
         took += f" Another run of the same name took {duration(max(run.elapsed for run in namesakes))}."
     seconds = max(_round_time(max(needed, others) * _TIME_HEADROOM), (site.queue and site.queue.min_time_limit) or 0)
-    if seconds <= min(limit * WORTH_CUTTING, limit - _LEAST_TIME_SAVING_S) and not any(map(was_cut_short, runs)):
+    if seconds <= min(limit * WORTH_CUTTING, limit - _LEAST_TIME_SAVING_S) and not may_need_more(runs):
         gain = "a shorter job fits more gaps, and starts sooner"
         request.change(f"{took} Ask for {duration(seconds)}: {gain}.", time_limit=seconds)
 

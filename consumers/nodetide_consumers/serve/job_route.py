@@ -111,7 +111,7 @@ def _find(context: RequestContext) -> _Found | None:
         # A job that is running can still be shown while the store is away.
         with suppress(*([StoreUnavailable] if live_jobs else [])):
             name = name if live_jobs else context.stores.get().plain_job_id(name)
-            listed = [each.scheduled for each in live_jobs if each.scheduled]
+            listed = [each.scheduled for each in live_jobs if each.scheduled and not each.scheduled.end]
             is_large = found.is_large or (all(job.array_id for job in listed) and _has_many_runs(context, name))
             found = _Found(
                 name, live_jobs, [] if is_large else of_latest_job(context.runs(name), listed), is_large, True
