@@ -16,7 +16,7 @@ import pytest
 from nodetide_agent.poller.schedulers import saved
 from nodetide_agent.poller.schedulers.common import json_slices, spill
 from nodetide_agent.poller.schedulers.saved import read_saved
-from nodetide_agent.poller.schedulers.slurm import sacct_file
+from nodetide_agent.poller.schedulers.slurm import sacct_file, sacct_lines
 from nodetide_schemas.errors import NodetideError
 from tests.reports.long_files import CORE_HOURS, FORMATS, SACCT_HEADER, sacct
 
@@ -28,8 +28,8 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(json_slices, "SLICE_BYTES", 3000)
     monkeypatch.setattr(spill, "MOST_BYTES_IN_MEMORY", 20_000)
     monkeypatch.setattr(sacct_file, "_IDS_TOGETHER", 50)
-    monkeypatch.setattr(sacct_file, "_MAX_LINES_PER_ROW", 20)
-    monkeypatch.setattr(sacct_file, "_WINDOW_LINES", 100)
+    monkeypatch.setattr(sacct_lines, "_MAX_LINES_PER_ROW", 20)
+    monkeypatch.setattr(sacct_lines, "_WINDOW_LINES", 100)
 
 
 def written(folder, pieces):
@@ -99,7 +99,7 @@ def test_a_file_is_stored_whole_or_if_its_end_is_damaged_not_at_all(nodetide, st
     (nodetide.directory / "cut.gz").write_bytes(whole[:-100])
     (nodetide.directory / "whole.gz").write_bytes(whole)
     result = nodetide.run("import", "--store", store_url, "cut.gz", "whole.gz")
-    assert result.stdout == "whole.gz: 6,000 new runs in cluster default\n"
+    assert result.stdout == "whole.gz: 6,000 new runs in cluster default (import 1)\n"
     assert re.fullmatch(r"Error: cut.gz is a damaged gzip file.*\n", result.stderr)  # and no progress bar
     (row,) = json.loads(nodetide.run("report", "--store", store_url, "--by", "cluster", "--json").stdout)
     assert (row["core_hours"], row["mem_efficiency"]) == (pytest.approx(6000 * CORE_HOURS), 0.5)

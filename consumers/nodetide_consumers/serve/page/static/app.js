@@ -26,6 +26,7 @@ let timer = null;
 let latestRequest = 0;
 
 const pageAt = (address) => (address.name ? DETAILS : LISTS).get(address.section);
+const placeOf = ({ section, name }) => `${section}/${name}`;
 
 async function refresh() {
   clearTimeout(timer);
@@ -61,14 +62,15 @@ function content(address, page) {
 
 function draw() {
   const address = current();
+  // The address changes a moment before `navigate` hears of it, and until then the data is the last page's.
+  if (placeOf(address) !== shown.place) return;
   const page = pageAt(address);
   document.title = printable([page?.title(address), shown.cluster?.cluster, "nodetide"].filter(Boolean).join(" · "));
   render(root, frame(shown, address, content(address, page)));
 }
 
 function navigate() {
-  const { section, name } = current();
-  const [place, before] = [`${section}/${name}`, shown.place];
+  const [place, before] = [placeOf(current()), shown.place];
   if (place !== before) Object.assign(shown, { place, data: null, refusal: null });
   draw();
   if (before && place !== before) {
