@@ -223,7 +223,7 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     failed_step_state: Name | None = None
     """How that step ended, such as `failed` or `out_of_memory`. Slurm's controller gives this, but no step's name."""
     failed_step_exit_code: int | None = None
-    """That step's exit status."""
+    """That step's exit status, unless it is the batch script, whose status is the job's."""
     failed_step_signal: Count | None = None
     """The signal that ended that step."""
     failed_node: Name | None = None

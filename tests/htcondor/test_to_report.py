@@ -69,7 +69,7 @@ def test_an_evicted_and_then_held_job_keeps_each_runs_cpu_time(nodetide, env, co
     # Without cgroups, HTCondor's own records of these runs may say 0.
     assert [run["usage"]["cpu_s"] for run in detail["runs"]] == pytest.approx(truth, abs=0.3)
     assert "It is on hold because someone ran condor_hold." in detail["review"]["outcome"]
-    assert "Before that, it ran for" in detail["review"]["outcome"]
+    assert len(detail["review"]["earlier_runs"]) == 2
     assert roles.report()["alice"]["cpu_hours_used"] * 3600 == pytest.approx(sum(truth), abs=0.5)
 
 

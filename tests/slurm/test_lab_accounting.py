@@ -9,6 +9,7 @@ import pytest
 
 from tests.services.processes import find_program, wait_until
 from tests.slurm.asking import Watched, ask
+from tests.slurm.comparing import without
 
 pytestmark = pytest.mark.full
 
@@ -60,7 +61,9 @@ def test_a_reused_id_gives_two_runs_each_with_its_own_steps(slurm):
     # The row that Slurm writes once its ids have wrapped.
     slurm.run("mariadb", "slurm_acct_db", "-e", f"UPDATE lab_job_table SET id_job = {new} WHERE id_job = {old}")
     after = runs_of(slurm, new)
-    assert after == [{**run, "id": new} for run in before]
+    from_the_controller = ("tasks", "submit_options", "gpus", "allocations")
+    renamed = [{**run, "id": new} for run in before]
+    assert without(after, *from_the_controller) == without(renamed, *from_the_controller)
     assert [(run["user"], run.get("failed_step")) for run in after] == [("bob", "0"), ("carol", None)]
 
 

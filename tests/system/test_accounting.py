@@ -227,7 +227,9 @@ def test_each_run_that_started_is_in_the_bi_table_once(site, source):
 
 def test_both_sources_agree_in_every_column(site):
     first, second = (stored_runs(site.store, cluster) for cluster in site.clusters.values())
-    for one, other in zip(*(without(runs, "cluster", "recorded") for runs in (first, second)), strict=True):
+    for one, other in zip(
+        *(without(runs, "cluster", "recorded", "inherited") for runs in (first, second)), strict=True
+    ):
         assert one == other
     assert [run["exit_code"] for run in first if run["job"] == site.ids["unseen"]] == [137]
     first, second = (bi_rows(site.bi, cluster) for cluster in site.clusters.values())

@@ -21,6 +21,7 @@ class _Seen(NamedTuple):
     gpus: int | None
     gpu_models: dict[str, int] | None
     exit_code: int | None
+    step_exit_code: int | None
     tasks: int | None
     submit_options: dict[str, str] | None
 
@@ -42,7 +43,8 @@ class ControllerCache:
                 held = job if job.state in ACTIVE_STATES else self._seen.get(key, job)
                 # While a job leaves its nodes, its totals no longer show how it asked for memory.
                 asked = self._seen.get(key, job) if lacks_memory_option(job) else job
-                self._seen[key] = _Seen(now, held.gpus, held.gpu_models, job.exit_code, job.tasks, asked.submit_options)
+                codes = job.exit_code, job.failed_step_exit_code
+                self._seen[key] = _Seen(now, held.gpus, held.gpu_models, *codes, job.tasks, asked.submit_options)
         if now >= self._forget_due:
             self._forget_due = now + _FORGET_EVERY_S
             self._seen = {key: seen for key, seen in self._seen.items() if now - seen.at <= self._keep_s}
@@ -59,3 +61,5 @@ class ControllerCache:
                 run.gpu_models = seen.gpu_models or run.gpu_models
             if seen.exit_code == (run.exit_code or 0) + _CUT_BY_SACCT:
                 run.exit_code = seen.exit_code
+            if run.failed_step and seen.step_exit_code == (run.failed_step_exit_code or 0) + _CUT_BY_SACCT:
+                run.failed_step_exit_code = seen.step_exit_code

@@ -101,7 +101,8 @@ def _settle_usage(job: Job, steps: Sequence[Step]) -> None:
     if failed := [step for step in steps if step.name != "extern" and _has_failed(step, job)]:
         first = min(failed, key=_blame_order)
         job.failed_step = first.name
-        jobs.set_failed_step(job, first.exit, first.state if first.state in _FAILED_STEP_STATES else "failed")
+        ended = Exit() if first.name == "batch" else first.exit  # the script's status is the job's own
+        jobs.set_failed_step(job, ended, first.state if first.state in _FAILED_STEP_STATES else "failed")
     if job.state == "node_fail" and not job.failed_node and len(job.allocations) == 1:
         job.failed_node = job.allocations[0].node
 
