@@ -79,8 +79,8 @@ def test_without_the_rejected_topic_no_role_stops_and_the_sink_loses_nothing(nod
 
     make_topics(guarded.address, cluster)
     wait_until(lambda: query(database, "SELECT COUNT(*) FROM node_samples") == [(2,)], 120, "both samples")
-    listed = nodetide.run("rejected", "--kafka", guarded.address, "--cluster", cluster, check=True)
-    assert "samples" in listed.stdout
+    listing = ("rejected", "--kafka", guarded.address, "--cluster", cluster)
+    wait_until(lambda: "samples" in nodetide.run(*listing, check=True).stdout, 120, "the rejected message")
 
 
 def test_with_no_right_to_write_no_role_stops(nodetide, guarded, cluster):

@@ -115,3 +115,9 @@ def test_an_id_means_the_same_latest_job_everywhere(reused, nodetide, typed, ids
 def test_exporting_an_unknown_job_is_an_error(reused, nodetide):
     result = nodetide.run("export", "out.parquet", "--store", reused, "--cluster", "hpc", "--job", "4_9")
     assert result.returncode == 1 and "knows no job '4_9'" in result.stderr
+
+
+def test_an_id_that_is_stored_as_typed_is_no_step_of_another_job(store_url):
+    with open_store(store_url, "c") as store:
+        store.write_runs([make.finished("3"), make.finished("3.0")])
+        assert [[run.id for run in store.job_runs(typed)] for typed in ("3.0", "3.1")] == [["3.0"], ["3"]]

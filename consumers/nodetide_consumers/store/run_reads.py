@@ -37,6 +37,9 @@ def find_runs(db: Database, cluster: str, typed: str, *, whole_array: bool) -> l
 
 def stored_name(db: Database, cluster: str, typed: str) -> str:
     """Return an id without the server or step that the scheduler which ran such a job adds to it."""
+    # Slurm's step 3.0 looks like an HTCondor job, and a cluster may have had both.
+    if db.query("SELECT 1 FROM runs WHERE cluster = ? AND job = ? LIMIT 1", (cluster, typed)):
+        return typed
     for scheduler in SCHEDULERS_WITH_SUFFIXES:
         if (name := plain_id(typed, scheduler)) != typed:
             select = "SELECT 1 FROM runs WHERE cluster = ? AND scheduler = ? AND {} = ?"
