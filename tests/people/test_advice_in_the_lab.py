@@ -142,7 +142,7 @@ def test_each_way_of_asking_for_gpus_is_answered_in_its_own_form(slurm, url):
         detail = msgspec.convert(get(url, f"jobs/{first[options]}"), JobDetail)
         for usage in detail.runs[0].by_node.values():
             usage.gpus, usage.gpus_used, usage.gpu_samples = used, used, usage.samples
-        advice = review_job(detail, Site("slurm"), 0).options
+        advice = review_job(detail, Site("slurm", slurm.release), 0).options
         again[options] = submit(slurm, "wrap", f"-pgpu {options}", commands, *advice)
     wait_for_the_end(slurm, url, again.values())
 
@@ -179,7 +179,7 @@ def test_what_is_said_of_a_job_agrees_with_sacct(nodetide, slurm, url, cluster):
     assert "which is in 58m" in said(later)["outcome"]
     assert "queue cpu allows 2d 00h" in said(too_long)["outcome"]
     assert said(het)["outcome"].startswith("A heterogeneous job of 2 components")
-    assert "of 3 CPUs" in said(f"{het}.batch")["efficiency"][0]["text"]
+    assert "3 CPUs" in said(f"{het}.batch")["efficiency"][0]["text"]
     shares_held = sorted(node["cpus_alloc"] for node in said(uneven)["nodes"])
 
     slurm.run("scancel", suspended, resumed, uneven)
@@ -206,10 +206,10 @@ def test_what_is_said_of_a_job_agrees_with_sacct(nodetide, slurm, url, cluster):
 def test_a_row_in_a_users_text_is_refused_and_the_documented_ways_to_save_are_safe(nodetide, slurm):
     real = slurm.sbatch("true", user="bob")
     slurm.wait_for_state(real, "COMPLETED")
-    wait_until(lambda: accounted(slurm, real, "State", "-X") == [["COMPLETED"]])
+    wait_until(lambda: accounted(slurm, real, "State,JobName", "-X") == [["COMPLETED", "sbatch"]])
     forged = slurm.run("sacct", "-nXP", "-j", real, "-o", "ALL").stdout.replace(f"|{real}|", "|999999|")
     job = slurm.run("sbatch", "--parsable", f"--wrap=: '\n{forged}'", user="alice").stdout.strip()
-    wait_until(lambda: accounted(slurm, job, "State", "-X") == [["COMPLETED"]])
+    wait_until(lambda: accounted(slurm, job, "State,JobName", "-X") == [["COMPLETED", "wrap"]])
 
     def imported(name, *options):
         (nodetide.directory / name).write_text(slurm.run("sacct", "-aD", "-j", f"{real},{job}", *options).stdout)

@@ -119,5 +119,5 @@ def test_exporting_an_unknown_job_is_an_error(reused, nodetide):
 
 def test_an_id_that_is_stored_as_typed_is_no_step_of_another_job(store_url):
     with open_store(store_url, "c") as store:
-        store.write_runs([make.finished("3"), make.finished("3.0")])
-        assert [[run.id for run in store.job_runs(typed)] for typed in ("3.0", "3.1")] == [["3.0"], ["3"]]
+        store.write_runs([make.finished("3"), make.finished("3.0"), make.finished("4")])
+        assert [[run.id for run in store.job_runs(typed)] for typed in ("3.0", "4.0")] == [["3.0"], ["4"]]

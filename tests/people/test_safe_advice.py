@@ -164,8 +164,17 @@ def test_a_node_that_ran_ranks_is_kept_though_they_idled():
 )
 def test_slurm_is_answered_in_the_form_that_the_job_asked_in(form, gpus_used, options):
     seen = usage(gpus=gpus_used, gpus_used=gpus_used, gpu_samples=360)
-    result = review(run(seen, gpus=4, tasks=1, time_limit=None, submit_options={"cpus-per-task": "16"} | form))
+    result = review(
+        run(seen, gpus=4, tasks=1, time_limit=None, submit_options={"cpus-per-task": "16"} | form), version=(24, 11)
+    )
     assert result.options == ["--nodes=1", "--ntasks=1", *options.split()]
+
+
+def test_a_release_that_refuses_gres_beside_gpus_per_node_is_given_only_one():
+    stored = run(
+        usage(16, 50 * GIB, gpus=1, gpus_used=1, gpu_samples=360), gpus=4, submit_options={"gpus-per-node": "4"}
+    )
+    assert review(stored, version=(26, 5)).options[-3:-1] == ["--gres=none", "--gpus-per-node=1"]
 
 
 def test_a_job_that_is_given_whole_nodes_gets_no_options_for_fewer_cpus():

@@ -71,6 +71,9 @@ def assert_sources_agree(text, rest, release):
     moving = ("time_used", "time_suspended", "priority", "load", "mem_free", "os", "arch")
     # slurmrestd leaves these out of a partition between the two releases.
     unstated = ("default", "preemption") if (22, 5) < release < (26, 5) else ()
+    if release == (22, 5):  # its slurmrestd gives no job's CPUs for each task
+        for job in text["jobs"]:
+            job.get("submit_options", {}).pop("cpus-per-task", None)
     for kind in ("nodes", "queues", "jobs"):
         assert without(text[kind], *moving, *unstated) == without(rest[kind], *moving, *unstated)
     if release > (22, 5):

@@ -1,6 +1,7 @@
 """A request as arguments for each scheduler's submit command."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from nodetide_consumers.advice.pbs_options import pbs_options, torque_options, walltime
@@ -86,7 +87,6 @@ _GRID_ENGINE_CAVEATS = {
     "mem_free=": "Your site may use another name than mem_free.",
 }
 _SYNTAXES = {
-    "slurm": Syntax("sbatch", slurm_options, slurm_caveats),
     "pbs": Syntax("qsub", pbs_options, _unless_known({"select=": "Add any other resources that your select had."})),
     "torque": Syntax("qsub", torque_options, _unless_known({"nodes=": "Add any node properties that you had."})),
     "gridengine": Syntax("qsub", _gridengine, _unless_known(_GRID_ENGINE_CAVEATS)),
@@ -99,5 +99,7 @@ _WORDS_ONLY = Syntax("", lambda _: [], _unless_known({}))
 
 
 def syntax_of(site: Site) -> Syntax:
+    if site.scheduler == "slurm":
+        return Syntax("sbatch", partial(slurm_options, site.release), slurm_caveats)
     is_torque = site.scheduler == "pbs" and () < site.release < (_FIRST_PBS_PRO_RELEASE,)
     return _SYNTAXES.get("torque" if is_torque else site.scheduler or "", _WORDS_ONLY)

@@ -59,8 +59,10 @@ def _why_nothing(runs: Sequence[RunUse], judged: bool, gpus_judged: bool) -> str
 
 
 def _is_working(node: NodeUse) -> bool:
-    has_processes = (node.procs_peak or 0) > _SCHEDULERS_OWN_PROCESSES
-    return node.cpus_used is None or node.cpus_used >= IDLE_CPUS or bool(node.gpus_used) or has_processes
+    if (node.procs_peak or 0) > _SCHEDULERS_OWN_PROCESSES or node.gpus_used:
+        return True
+    # Slurm 26.05 makes no cgroup that counts CPU time on a node until a task starts there.
+    return node.procs_peak is None if node.cpus_used is None else node.cpus_used >= IDLE_CPUS
 
 
 def _launches_tasks(runs: Sequence[RunUse]) -> bool:

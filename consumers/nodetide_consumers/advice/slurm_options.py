@@ -7,9 +7,10 @@ from nodetide_consumers.advice.request import CannotAsk, Request, as_clock, as_s
 _GPU_FORMS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _MEMORY_FORMS = ("mem", "mem-per-cpu", "mem-per-gpu")
 _THREADS_A_CORE = 2
+_LAST_RELEASE_WITH_BOTH = (24, 11)
 
 
-def slurm_options(request: Request) -> list[str]:
+def slurm_options(release: tuple[int, ...], request: Request) -> list[str]:
     changed, form = request.changed, request.form
     has_new_shape = bool(changed & {"nodes", "cpus"})
     options = []
@@ -28,7 +29,7 @@ def slurm_options(request: Request) -> list[str]:
     if request.mem and (has_new_shape or "mem" in changed or ("gpus" in changed and form)):
         options.append(_memory(request, cpus))
     if "gpus" in changed or (has_new_shape and request.gpus and form):
-        options += _gpu_options(request)
+        options += _gpu_options(request, release)
     if "time_limit" in changed and request.time_limit:
         options.append(f"--time={as_clock(request.time_limit)}")
     return options
@@ -67,16 +68,16 @@ def _memory(request: Request, cpus: int) -> str:
     return f"--mem={as_size(request.mem or 0, 'M', 'G')}"
 
 
-def _gpu_options(request: Request) -> list[str]:
+def _gpu_options(request: Request, release: tuple[int, ...]) -> list[str]:
     gpus, forms = request.gpus or 0, [name for name in _GPU_FORMS if name in request.form]
     if not forms:
         models = list(request.job.gpu_models or ())
         model = f"{models[0]}:" if len(models) == 1 else ""
         return [f"--gres=gpu:{model}{gpus}" if gpus else "--gres=none"] if "gpus" in request.changed else []
-    return [option for name in forms for option in _in_form(request, name, gpus)]
+    return [option for name in forms for option in _in_form(request, name, gpus, release)]
 
 
-def _in_form(request: Request, name: str, gpus: int) -> list[str]:
+def _in_form(request: Request, name: str, gpus: int, release: tuple[int, ...]) -> list[str]:
     model, colon, before = request.form[name].rpartition(":")
     if not before.isdecimal():
         raise CannotAsk
@@ -95,5 +96,7 @@ def _in_form(request: Request, name: str, gpus: int) -> list[str]:
     if name != "gpus-per-node":
         return [f"--{name}={value}"]
     # Slurm shows these two alike, and gives a job the larger if the script has the one and the command the other.
-    gres = [*([f"gpu:{value}"] if count else []), *filter(None, [request.form.get("gres")])]
+    # Later releases refuse the two together, so there the script's --gres is overridden with one that has no GPU.
+    takes_both = () < release <= _LAST_RELEASE_WITH_BOTH
+    gres = [*([f"gpu:{value}"] if count and takes_both else []), *filter(None, [request.form.get("gres")])]
     return [f"--gres={','.join(gres) or 'none'}", f"--gpus-per-node={value}"]

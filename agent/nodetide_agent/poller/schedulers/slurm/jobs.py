@@ -133,7 +133,7 @@ def settle(job: Job, resources: Resources, asked: Asked) -> None:
     elif not job.node_list:
         job.start = job.time_used = job.exit_code = job.signal = None
         return
-    job.tres, job.submit_options = resources.amounts, submit_options(asked)
+    job.tres, job.submit_options = resources.amounts, submit_options(asked) or None
     # Slurm sets the start again once nodes have booted, and a requeue sets the submit time ahead of the old start.
     if state == "configuring" or (job.start and job.submit and job.start < job.submit):
         job.start = None

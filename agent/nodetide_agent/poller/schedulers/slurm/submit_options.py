@@ -42,7 +42,7 @@ def memory_option(amount: int | None, mem: int | None, cpus: int | None, nodes: 
 @lru_cache(maxsize=4096)
 def submit_options(asked: Asked) -> dict[str, str]:
     """Jobs share the result, so never change it. Slurm shows `--gres=gpu` as it does `--gpus-per-node`."""
-    options = {"cpus-per-task": str(asked.cpus_per_task or 1)}
+    options = {"cpus-per-task": str(asked.cpus_per_task)} if asked.cpus_per_task else {}
     for option, text in zip(_GPU_OPTIONS, asked[:4], strict=True):
         if (gpus := parse_gpus(text)).total:
             options[option] = ",".join(f"{model}:{count}" for model, count in gpus.models.items()) or str(gpus.total)
