@@ -1,5 +1,6 @@
 """The PostgreSQL sink's time and memory as the fleet grows: a snapshot and one round of samples, without Kafka."""
 
+import gc
 import itertools
 import os
 import time
@@ -36,6 +37,7 @@ def generate(nodes: int, folder: Path) -> None:
 
 def store_all(url: str, folder: Path) -> tuple[float, float, float, float]:
     """Return the CPU seconds of the snapshot and of the samples, the time that all took, and the peak MiB."""
+    gc.set_threshold(200_000)  # as the role does
     began = time.monotonic()
     with (
         open_store(url, CLUSTER) as store,

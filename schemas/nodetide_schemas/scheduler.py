@@ -151,7 +151,7 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """It is pending because someone put it on hold."""
     reason: Text | None = None
     """Why it is pending, in the scheduler's own words."""
-    depends_on: list[Name] = []
+    depends_on: list[Name] | None = None
     """While it is pending, the jobs that it still waits for. At most 100 are named."""
     not_before: Time | None = None
     """While it is pending, the time before which it may not start."""

@@ -18,7 +18,7 @@ def runs(store):
 def test_every_field_of_a_run_comes_back(store):
     special = {"queues": ["gpu"], "gpu_models": {"a100": 2}, "tres": {"billing": 4.5}, "held": False}
     special |= {"array_ranges": [(1, 9, 2)], "submit_options": {"mem": "1M"}}
-    special |= {"depends_on": [], "not_before": None}  # only a pending job has these
+    special |= {"depends_on": None, "not_before": None}  # only a pending job has these
     special["allocations"] = [Allocation(node="n1", cpus=2, gpu_minors=[0])]
     fields = {
         field.name: f"{field.name}'; --%s?" if "str" in str(field.type) else number

@@ -15,6 +15,7 @@ from nodetide_agent.poller.schedulers.formats import BadRow
 
 T = TypeVar("T")
 RawT = TypeVar("RawT")
+TextT = TypeVar("TextT", str, tuple[str, ...])
 
 
 class LostValues(NamedTuple):
@@ -121,15 +122,15 @@ def optional(name: str, parse: Callable[[RawT], T], raw: RawT) -> T | None:
         return None
 
 
-def cached_parser(parse: Callable[[str], T]) -> Callable[[str], T]:
+def cached_parser(parse: Callable[[TextT], T]) -> Callable[[TextT], T]:
     """Remember a parser's results, and count its losses again each time that one is reused."""
 
     @lru_cache(maxsize=16_384)
-    def remembered(text: str) -> tuple[T, Losses | None]:
+    def remembered(text: TextT) -> tuple[T, Losses | None]:
         with counting() as losses:
             return parse(text), losses if losses.values else None
 
-    def cached(text: str) -> T:
+    def cached(text: TextT) -> T:
         result, losses = remembered(text)
         if losses:
             current_losses().add(losses)

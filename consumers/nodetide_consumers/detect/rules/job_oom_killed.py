@@ -34,7 +34,7 @@ class JobOomKilled(JobRule[JobOomKilledSettings]):
         if scheduled is None:
             if job.schedule is not None and job.schedule.is_current(job.now) and job.schedule.taken < job.started:
                 return None  # the next snapshot will say whether it is one of an array, or exempt
-        elif "out_of_memory" in (scheduled.state, scheduled.failed_step_state):
+        elif scheduled.state == "out_of_memory" or scheduled.failed_step_state == "out_of_memory":
             return True
         for part in job.parts:
             if part.measured.oom_kills:

@@ -108,7 +108,8 @@ def _listed_job(rows: list[QstatRow], zone: tzinfo | None, scopes: Scopes) -> Jo
         job.reason = "error" if "E" in letters else "held" if job.held else None
         asked = ((queue.text or "").strip().partition("@")[0] for queue in element.findall("hard_req_queue"))
         job.queues = list(dict.fromkeys(filter(None, asked)))
-        job.depends_on = [each.text for each in element.findall("predecessor_jobs") if each.text][:MAX_DEPENDENCIES]
+        waited_for = [each.text for each in element.findall("predecessor_jobs") if each.text]
+        job.depends_on = waited_for[:MAX_DEPENDENCIES] or None
     else:
         job.start = values.moment(fields.get("JAT_start_time"), zone)
         job.cpu_s = amount(fields.get("cpu_usage"))

@@ -126,7 +126,7 @@ def job_from(fields: Fields, zone: tzinfo | None) -> Job:
         job.restarts = starts if waiting else starts - 1
     _add_resources(job, fields)
     if waiting:
-        job.depends_on = _waited_for(fields.get("depend", ""))
+        job.depends_on = _waited_for(fields.get("depend", "")) or None
         job.not_before = moment("Execution_Time") if letter == "W" else None
     else:
         _add_request(job, fields)

@@ -103,7 +103,7 @@ def note_worst_step(job: Job, ended: values.Exit | None) -> None:
 def set_dependencies(job: Job, text: str) -> None:
     """Read `afterok:7(unfulfilled),afterany:8_*(failed)`. Slurm drops each from the list once it is fulfilled."""
     if ":" in text:
-        job.depends_on = list(dict.fromkeys(_WAITED_FOR.findall(text)))[:MAX_DEPENDENCIES]
+        job.depends_on = list(dict.fromkeys(_WAITED_FOR.findall(text)))[:MAX_DEPENDENCIES] or None
 
 
 def settle(job: Job, resources: Resources, asked: Asked) -> None:
@@ -179,6 +179,8 @@ def set_allocations(job: Job, allocations: list[Allocation], gres: Sequence[str]
 
 def hosts_of(job: Job) -> tuple[str, ...]:
     """Return a job's nodes. A list that cannot be read is counted, and taken off the job."""
+    if job.node_list and job.node_list.isalnum():  # one node, as most jobs have
+        return (job.node_list,)
     if (hosts := optional("NodeList", expand_hosts, job.node_list or "")) is None:
         job.node_list = None
     return hosts or ()

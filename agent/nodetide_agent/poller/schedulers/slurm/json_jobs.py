@@ -1,5 +1,6 @@
 """The controller's jobs as JSON, in the shapes of Slurm 21.08 to 26.05. Only the fields that are used are decoded."""
 
+from functools import lru_cache
 from sys import intern
 
 import msgspec
@@ -19,6 +20,7 @@ from nodetide_agent.poller.schedulers.slurm.submit_options import Asked
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job
 
 _CLOCK_ERROR_S = 30
+_asked = lru_cache(maxsize=4096)(Asked)  # most jobs ask alike
 
 
 class _OldShare(Shape):
@@ -137,7 +139,7 @@ def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
     request = (raw.tres_per_job or "", raw.tres_per_node or "", raw.tres_per_task or "", raw.tres_per_socket or "")
     if state == "pending":
         jobs.set_dependencies(job, raw.dependency or "")
-        jobs.settle(job, parse_tres(raw.tres_req_str or ""), Asked(*request))
+        jobs.settle(job, parse_tres(raw.tres_req_str or ""), _asked(*request))
         return job
     start, end = whole(raw.start_time), whole(raw.end_time)
     job.start, job.end = values.epoch_ms(start), values.epoch_ms(end)
@@ -146,16 +148,11 @@ def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
         job.time_used = _time_used(raw, state, start, now_s if state in ("running", "configuring") else end)
     if state not in ACTIVE_STATES:
         job.exit_code, job.signal, _ = exit_of_json(raw.exit_code)
-    jobs.note_worst_step(job, exit_of_json(raw.derived_exit_code))
+    if raw.derived_exit_code:
+        jobs.note_worst_step(job, exit_of_json(raw.derived_exit_code))
     per_cpu = mebibytes(raw.memory_per_cpu)
-    asked = Asked(
-        *request,
-        cpus_per_gpu=raw.cpus_per_tres or "",
-        mem_per_gpu=raw.memory_per_tres or "",
-        cpus_per_task=whole(raw.cpus_per_task),
-        mem_option="mem-per-cpu" if per_cpu else "mem",
-        mem=per_cpu or mebibytes(raw.memory_per_node),
-    )
+    memory = ("mem-per-cpu", per_cpu) if per_cpu else ("mem", mebibytes(raw.memory_per_node))
+    asked = _asked(*request, raw.cpus_per_tres or "", raw.memory_per_tres or "", whole(raw.cpus_per_task), *memory)
     jobs.settle(job, parse_tres(raw.tres_alloc_str or raw.tres_req_str or ""), asked)
     jobs.set_resized(job, values.epoch_ms(whole(raw.resize_time)))
     if state in ACTIVE_STATES:

@@ -24,15 +24,18 @@ class Wrapped(Shape):
 
 
 Number = int | Wrapped | None
+_NO_VALUE = values.NO_VALUE
 
 
 def whole(number: Number) -> int | None:
     """Return a 32-bit number, or None if it is unset or unlimited."""
-    if isinstance(number, Wrapped):
+    if number is None:
+        return None
+    if not isinstance(number, int):
         if number.infinite or not number.set:
             return None
         number = number.number
-    return number if number is not None and 0 <= number < values.NO_VALUE else None
+    return number if 0 <= number < _NO_VALUE else None
 
 
 def mebibytes(number: Number) -> int | None:

@@ -143,6 +143,7 @@ class Exit(NamedTuple):
     is_out_of_memory: bool = False
 
 
+@lru_cache(maxsize=1024)
 def exit_of_status(status: int | None) -> Exit:
     """Split a wait(2) status into an exit code and a signal."""
     if status is None or not 0 <= status < NO_VALUE:
@@ -160,7 +161,6 @@ def exit_of_text(value: str) -> Exit:
     return _exit(int(code), int(signal))
 
 
-@lru_cache(maxsize=1024)
 def exit_of_squeue(value: str) -> Exit:
     """Read squeue's `exit_code`, which is a wait(2) status up to Slurm 22.05 and `code:signal` from 23.02."""
     return exit_of_text(value) if ":" in value else exit_of_status(count(value))
