@@ -10,31 +10,31 @@ _MOST_UNITS = 100_000_000
 _MOST_CPU_S = 1e13
 _MOST_BYTES = 2**56
 _SHORTEST_S = 1e-6
-_SIZES = (
-    "mem",
-    "mem_peak",
-    "mem_peak_task",
-    "measured_mem_peak",
-    "measured_mem_kernel_peak",
-    "measured_mem_cache_peak",
-)
 
 
 def _seconds(column: str, most: float) -> str:
     return f"CASE WHEN {column} < {_SHORTEST_S} THEN 0 WHEN {column} <= {most} THEN {column} END"
 
 
+def size_sql(column: str) -> str:
+    return f"CASE WHEN {column} <= {_MOST_BYTES} THEN {column} END"
+
+
 _BOUNDED = {
     # A run that claims too long a time is not billable, so that value is kept for `is_billable_sql` to see.
     "time_used": f"CASE WHEN time_used < {_SHORTEST_S} THEN 0 ELSE time_used END",
     **{name: _seconds(name, _MOST_CPU_S) for name in ("cpu_s", "measured_cpu_s")},
-    **{name: f"CASE WHEN {name} <= {_MOST_BYTES} THEN {name} END" for name in _SIZES},
+    "mem": size_sql("mem"),
 }
 _AS_STORED = """started, ended, state, failed_step_state, time_suspended, task_count, cpus, gpus, nodes, node_count,
-    measured_until, measured_nodes, measured_oom_kills"""
+    measured_until, measured_nodes, measured_oom_kills,
+    mem_peak, mem_peak_task, measured_mem_peak, measured_mem_kernel_peak, measured_mem_cache_peak"""
 
 FIGURE_COLUMNS_SQL = ", ".join([_AS_STORED, *(f"{sql} AS {name}" for name, sql in _BOUNDED.items())])
-"""Selects the columns that the SQL of `run_figures` reads, with each impossible measurement unknown."""
+"""Selects the columns that the SQL of `run_figures` reads, with each impossible measurement unknown.
+
+The peaks of memory are as stored, since checking only the one that is chosen, with `size_sql`, costs far less.
+"""
 
 WAITED_SQL = f"""COALESCE(CASE WHEN time_waited <= {_LONGEST_S} THEN time_waited END,
     CASE WHEN submitted > 0 AND started - submitted BETWEEN 0 AND {_LONGEST_S * 1000}

@@ -174,7 +174,12 @@ def peak_memory(job: Job, measured: MeasuredRun) -> Peak | None:
 
 def peak_memory_sql(greatest: str) -> str:
     """`greatest` is the database's function for the largest of its arguments."""
-    known = f"""mem_peak > 0 OR mem_peak_task > 0 OR measured_mem_peak IS NOT NULL AND {_ALL_NODES_SQL}"""
-    with_cache = f"{greatest}(COALESCE(measured_mem_kernel_peak, 0), COALESCE(mem_peak, 0), COALESCE(mem_peak_task, 0))"
-    seen = f"COALESCE(measured_mem_peak, 0), {with_cache} - COALESCE(measured_mem_cache_peak, 0)"
-    return f"CASE WHEN {_RAN_OUT_SQL} AND mem > 0 THEN {greatest}(mem, {seen}) WHEN {known} THEN {greatest}({seen}) END"
+    accounted = f"{greatest}(COALESCE(mem_peak, 0), COALESCE(mem_peak_task, 0))"
+    less_cache = (
+        f"{greatest}(COALESCE(measured_mem_kernel_peak, 0), {accounted}) - COALESCE(measured_mem_cache_peak, 0)"
+    )
+    seen = f"COALESCE(measured_mem_peak, 0), {less_cache}"
+    return f"""CASE WHEN {_RAN_OUT_SQL} AND mem > 0 THEN {greatest}(mem, {seen})
+        WHEN measured_nodes IS NULL THEN NULLIF({accounted}, 0)
+        WHEN mem_peak > 0 OR mem_peak_task > 0 OR measured_mem_peak IS NOT NULL AND {_ALL_NODES_SQL}
+            THEN {greatest}({seen}) END"""

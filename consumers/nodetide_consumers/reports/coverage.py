@@ -1,6 +1,7 @@
 """The times for which a store may lack usage: no poller listed jobs then, and it has no run that ended then."""
 
 import itertools
+from collections.abc import Iterator
 
 from nodetide_consumers.store.database import DAY_MS, Database
 from nodetide_consumers.store.snapshots import last_seen, read_gaps
@@ -16,7 +17,7 @@ def uncovered(db: Database, cluster: str, period: Period, *, with_edges: bool) -
     """With `with_edges`, the times before the store's first record and after its last count too."""
     since, until = period
     away = [(start, end) for start, end in read_gaps(db, cluster, "jobs", since, until)]
-    known = sorted([*_days_with_ends(db, cluster, period), *_polled(db, cluster, away)])
+    known = sorted([*_times_with_ends(db, cluster, period), *_polled(db, cluster, away)])
     if not known:
         return []
     gaps = [gap for gap in away if not _has_accounting_after(db, cluster, gap[0])]
@@ -36,15 +37,24 @@ def uncovered(db: Database, cluster: str, period: Period, *, with_edges: bool) -
     return joined
 
 
-def _days_with_ends(db: Database, cluster: str, period: Period) -> list[Period]:
-    """Return the first and last end of each day in the period, and the nearest ends outside it."""
-    ends = "FROM runs WHERE cluster = ? AND ended"
+def _times_with_ends(db: Database, cluster: str, period: Period) -> Iterator[Period]:
+    """Give stretches with no long lull, from the last end before the period to the first after it.
+
+    It steps through the index a day at a time, so that its cost does not grow with the number of runs.
+    """
+
+    def last_until(time: int) -> int | None:
+        return db.query("SELECT MAX(ended) FROM runs WHERE cluster = ? AND ended <= ?", (cluster, time))[0][0] or None
+
+    def first_after(time: int) -> int | None:
+        return db.query("SELECT MIN(ended) FROM runs WHERE cluster = ? AND ended > ?", (cluster, time))[0][0] or None
+
     since, until = period
-    days = f"SELECT MIN(ended), MAX(ended) {ends} BETWEEN ? AND ? GROUP BY ended / {DAY_MS}"
-    nearest = db.query(
-        f"SELECT MAX(ended) {ends} < ? UNION ALL SELECT MIN(ended) {ends} > ?", (cluster, since, cluster, until)
-    )
-    return [*db.query(days, (cluster, since, until)), *((end, end) for (end,) in nearest if end is not None)]
+    end = last_until(since) or first_after(since)
+    while end is not None:
+        reached = last_until(end + _LONGEST_LULL_MS) or end
+        yield end, reached
+        end = first_after(reached) if reached <= until else None
 
 
 def _polled(db: Database, cluster: str, away: list[Period]) -> list[Period]:

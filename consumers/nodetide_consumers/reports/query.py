@@ -6,7 +6,13 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from nodetide_consumers.model.gpu_accounting import HAS_NO_GPUS_SQL, TRACKED_SINCE_SQL, gpus_held_sql
-from nodetide_consumers.model.plausible import ELIGIBLE_WAIT_SQL, FIGURE_COLUMNS_SQL, WAITED_SQL, is_billable_sql
+from nodetide_consumers.model.plausible import (
+    ELIGIBLE_WAIT_SQL,
+    FIGURE_COLUMNS_SQL,
+    WAITED_SQL,
+    is_billable_sql,
+    size_sql,
+)
 from nodetide_consumers.model.run_figures import CPU_TIME_SQL, elapsed_sql, mean_cpus_sql, peak_memory_sql
 from nodetide_consumers.model.timing import not_in_the_future
 from nodetide_consumers.store import Store
@@ -89,13 +95,13 @@ _INSIDE = """CAST(CASE WHEN stopped < until THEN stopped ELSE until END
 
 _CPU_TIME = f"CASE WHEN ran < 1 THEN NULL WHEN {_IS_POINT} THEN cpu_time ELSE cpu_time * {_INSIDE} END"
 _SECONDS = f"CASE WHEN ran < 1 OR used < 0 THEN 0 WHEN {_IS_POINT} THEN used ELSE used * {_INSIDE} END"
-_IN_SLICE = (
-    f"stopped >= since AND CASE WHEN {_IS_POINT} THEN stopped < until ELSE started < until AND stopped > since END"
-)
+# Each run is tried against every slice, so the cheap conditions come first.
+_IN_SLICE = f"""stopped >= since AND (started < until OR stopped < until)
+    AND CASE WHEN {_IS_POINT} THEN stopped < until ELSE started < until AND stopped > since END"""
 
 _PIECES = f"""
-SELECT {{columns}}, row_since, since, ran, task_count, cpus, gpus, mem, cpus_busy, peak, lacks_cpus,
-    {_CPU_TIME} AS cpu_time, {_SECONDS} AS seconds,
+SELECT {{columns}}, row_since, since, ran, task_count, cpus, gpus, mem, cpus_busy, lacks_cpus,
+    {size_sql("peak")} AS peak, {_CPU_TIME} AS cpu_time, {_SECONDS} AS seconds,
     CASE WHEN ran = 1 AND ({_IS_POINT} OR since = row_since OR started >= since) THEN 1 END AS counted,
     CASE WHEN ran = 1 AND ({_IS_POINT} OR started >= since) THEN waited END AS waited,
     CASE WHEN ran = 1 AND ({_IS_POINT} OR started >= since) THEN queued END AS queued
