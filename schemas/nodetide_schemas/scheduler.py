@@ -9,6 +9,10 @@ from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Rec
 ACTIVE_STATES = frozenset({"running", "suspended", "configuring", "completing"})
 """The states in which a job holds its allocation."""
 
+SLURM_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
+SLURM_MEMORY_OPTIONS = frozenset({"mem", "mem-per-cpu", "mem-per-gpu"})
+"""The keys of `Job.submit_options` by which a Slurm job asks for GPUs, and for memory."""
+
 
 class Node(Record, kw_only=True, tag_field="kind", tag="node"):
     """A node as the scheduler sees it."""

@@ -3,9 +3,8 @@
 import math
 
 from nodetide_consumers.advice.request import CannotAsk, Request, as_clock, as_size, share_of_memory
+from nodetide_schemas.scheduler import SLURM_GPU_OPTIONS, SLURM_MEMORY_OPTIONS
 
-_GPU_FORMS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
-_MEMORY_FORMS = ("mem", "mem-per-cpu", "mem-per-gpu")
 _THREADS_A_CORE = 2
 _LAST_RELEASE_WITH_BOTH = (24, 11)
 
@@ -37,7 +36,7 @@ def slurm_options(release: tuple[int, ...], request: Request) -> list[str]:
 
 def slurm_caveats(request: Request, options: list[str]) -> list[str]:
     caveats = []
-    if any(option.startswith("--mem=") for option in options) and request.form.keys().isdisjoint(_MEMORY_FORMS):
+    if any(option.startswith("--mem=") for option in options) and request.form.keys().isdisjoint(SLURM_MEMORY_OPTIONS):
         caveats.append("Remove any --mem-per-cpu or --mem-per-gpu from the script: Slurm refuses them beside --mem.")
     if not request.form and "cpus" in request.changed:
         caveats.append("It is not known how the job asked for CPUs, so check the number of tasks.")
@@ -69,7 +68,7 @@ def _memory(request: Request, cpus: int) -> str:
 
 
 def _gpu_options(request: Request, release: tuple[int, ...]) -> list[str]:
-    gpus, forms = request.gpus or 0, [name for name in _GPU_FORMS if name in request.form]
+    gpus, forms = request.gpus or 0, [name for name in SLURM_GPU_OPTIONS if name in request.form]
     if not forms:
         models = list(request.job.gpu_models or ())
         model = f"{models[0]}:" if len(models) == 1 else ""

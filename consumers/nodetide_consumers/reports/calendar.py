@@ -1,10 +1,12 @@
 """Dates as people give them, and the days and months of a period. A zone of None is this machine's."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
 
 from nodetide_schemas.errors import NodetideError
+
+Period = tuple[int, int]
 
 END_OF_TIME = 2**53
 
@@ -47,3 +49,15 @@ def days_or_months(since: int, until: int, zone: tzinfo | None, *, months: bool)
             return
         day = (day + timedelta(days=31)).replace(day=1) if months else day + timedelta(days=1)
         yield start, day_start(day, zone)
+
+
+def joined_within(period: Period, pieces: Iterable[Period]) -> list[Period]:
+    """Return what the pieces cover of a period, in order, with those that touch or overlap as one."""
+    since, until = period
+    joined: list[Period] = []
+    for start, end in sorted((max(start, since), min(end, until)) for start, end in pieces):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        elif start < end:
+            joined.append((start, end))
+    return joined

@@ -3,10 +3,9 @@
 import itertools
 from collections.abc import Iterator
 
+from nodetide_consumers.reports.calendar import Period, joined_within
 from nodetide_consumers.store.database import DAY_MS, Database
 from nodetide_consumers.store.snapshots import last_seen, read_gaps
-
-Period = tuple[int, int]
 
 # A cluster may go for a while with no job ending, and the first and the last job never end on the dot.
 _LONGEST_LULL_MS = DAY_MS
@@ -28,13 +27,7 @@ def uncovered(db: Database, cluster: str, period: Period, *, with_edges: bool) -
         reached = max(reached, end)
     if with_edges:
         gaps += [edge for edge in ((since, known[0][0]), (reached, until)) if edge[1] - edge[0] > _MARGIN_MS]
-    joined: list[Period] = []
-    for start, end in sorted((max(start, since), min(end, until)) for start, end in gaps):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(end, joined[-1][1])
-        elif start < end:
-            joined.append((start, end))
-    return joined
+    return joined_within(period, gaps)
 
 
 def _times_with_ends(db: Database, cluster: str, period: Period) -> Iterator[Period]:

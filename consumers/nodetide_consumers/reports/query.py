@@ -15,6 +15,7 @@ from nodetide_consumers.model.plausible import (
 )
 from nodetide_consumers.model.run_figures import CPU_TIME_SQL, elapsed_sql, mean_cpus_sql, peak_memory_sql
 from nodetide_consumers.model.timing import not_in_the_future
+from nodetide_consumers.reports.calendar import joined_within
 from nodetide_consumers.store import Store
 from nodetide_consumers.store.database import DAY_MS, LARGEST_INTEGER, Database
 from nodetide_consumers.store.snapshots import last_seen
@@ -154,14 +155,8 @@ class ReportQuery:
         is_span = f"{{whole}} = 0 AND started > 0 AND started < {_LAST} AND {_IS_BILLABLE}"
         first = f"CASE WHEN {is_span} THEN started ELSE {_STOPPED} END"
         sql = f"SELECT {first} / {DAY_MS}, MAX({_STOPPED}) FROM {{runs}} WHERE {{chosen}} GROUP BY 1 ORDER BY 1"
-        merged: list[tuple[int, int]] = []
-        for day, last in self._db.query(sql.format(**self._terms, chosen=self._chosen(since, until)), self._parameters):
-            start, end = max(since, day * DAY_MS), min(until, last + 1)
-            if merged and start <= merged[-1][1]:
-                merged[-1] = (merged[-1][0], max(merged[-1][1], end))
-            elif start < end:
-                merged.append((start, end))
-        return merged
+        days = self._db.query(sql.format(**self._terms, chosen=self._chosen(since, until)), self._parameters)
+        return joined_within((since, until), ((day * DAY_MS, last + 1) for day, last in days))
 
     def keep_largest(self, period: tuple[int, int], keys: Sequence[str], key: str, most: int) -> None:
         """Leave out the runs whose value of `key`, one of `keys` that is never NULL, is in none of the first rows."""

@@ -10,8 +10,8 @@ from operator import attrgetter
 
 import orjson
 
-from nodetide_consumers.reports.calendar import END_OF_TIME, day_of, days_or_months, parse_time
-from nodetide_consumers.reports.coverage import Period, uncovered
+from nodetide_consumers.reports.calendar import END_OF_TIME, Period, day_of, days_or_months, parse_time
+from nodetide_consumers.reports.coverage import uncovered
 from nodetide_consumers.reports.figures import figures, priced_by
 from nodetide_consumers.reports.prices import Charged, PriceList
 from nodetide_consumers.reports.query import ReportQuery, Slice, Summed

@@ -6,11 +6,8 @@ from typing import NamedTuple
 
 from nodetide_agent.poller.schedulers.slurm import values
 from nodetide_agent.poller.schedulers.slurm.resources import parse_gpus
-from nodetide_schemas.scheduler import Job
+from nodetide_schemas.scheduler import SLURM_GPU_OPTIONS, SLURM_MEMORY_OPTIONS, Job
 
-MEMORY_OPTIONS = frozenset({"mem", "mem-per-cpu", "mem-per-gpu"})
-
-_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _GRES = re.compile(r"gres[:/]([^,]+)")
 _GPU = re.compile(r"gpu(?:[:=]|$)")
 
@@ -43,7 +40,7 @@ def memory_option(amount: int | None, mem: int | None, cpus: int | None, nodes: 
 def submit_options(asked: Asked) -> dict[str, str]:
     """Jobs share the result, so never change it. Slurm shows `--gres=gpu` as it does `--gpus-per-node`."""
     options = {"cpus-per-task": str(asked.cpus_per_task)} if asked.cpus_per_task else {}
-    for option, text in zip(_GPU_OPTIONS, asked[:4], strict=True):
+    for option, text in zip(SLURM_GPU_OPTIONS, asked[:4], strict=True):
         if (gpus := parse_gpus(text)).total:
             options[option] = ",".join(f"{model}:{count}" for model, count in gpus.models.items()) or str(gpus.total)
     if others := [entry.replace("=", ":") for entry in _GRES.findall(asked.per_node) if not _GPU.match(entry)]:
@@ -58,4 +55,4 @@ def submit_options(asked: Asked) -> dict[str, str]:
 
 
 def lacks_memory_option(job: Job) -> bool:
-    return bool(job.mem and job.submit_options and MEMORY_OPTIONS.isdisjoint(job.submit_options))
+    return bool(job.mem and job.submit_options and SLURM_MEMORY_OPTIONS.isdisjoint(job.submit_options))
