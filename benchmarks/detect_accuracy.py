@@ -27,6 +27,9 @@ INTERVAL_S = 10
 HELD_OUT_SEEDS = [58211, 58212, 58213, 58214]
 # A fault's last traces, such as a load average or a stale snapshot, outlive it a little.
 _AFTERMATH_MS = 120_000
+# A poll, and a turn of the job rules.
+_SLACK_S = 60
+_LONGEST_CYCLE_S = 1200
 
 
 @dataclass
@@ -43,26 +46,43 @@ class Score:
     node_days: float = 0.0
 
 
-def allowed_s(kind: str) -> float:
-    return next(rule.defaults.window for rule in RULE_TABLE if rule.name == kind) + 2 * INTERVAL_S
+def allowed_s(fault: Fault) -> float:
+    lasts = (fault.end - fault.onset) / 1000
+    window = next(rule.defaults.window for rule in RULE_TABLE if rule.name == fault.kind)
+    special = {
+        "job_memory_growing": 0.9 * lasts - _SLACK_S,  # while a tenth of its time is left
+        "job_memory_over_requested": lasts,  # when the job ends
+        "job_cpus_unused": window + _LONGEST_CYCLE_S,  # it does not open during a parallel stage
+    }
+    return special.get(fault.kind, window) + _SLACK_S
 
 
 def run_fleet(fleet: SimulateSettings, hours: float, score: Score) -> None:
     simulation = Fleet(fleet, cluster="accuracy", start_ms=START_MS, interval=INTERVAL_S, poll_interval=30)
     engine = Engine(simulation.cluster, DetectSettings())
-    changes: list[Finding] = []
+    reports: dict[str, Finding] = {}
     arrays: dict[str, str] = {}
     for time_ms, message in simulation.messages(hours * 3600):
         if isinstance(message, Snapshot):
             arrays |= {job.id: job.array_id for job in message.jobs if job.array_id}
         if not isinstance(message, FinishedRun):
-            changes += engine.add(message, time_ms)
+            for finding in engine.add(message, time_ms):
+                _note(reports, finding, arrays, engine.now)
     assert not engine.rule_errors
-    opened = list({finding.id: finding for finding in changes}.values())
+    opened = list(reports.values())
     faults = [replace(fault, job=arrays.get(fault.job or "", fault.job)) for fault in simulation.faults]
     score.novelty_marks += sum(finding.rule == "node_novelty" for finding in opened)
     score.node_days += fleet.nodes * hours / 24
     _judge([finding for finding in opened if finding.rule != "node_novelty"], faults, engine.now, score)
+
+
+def _note(reports: dict[str, Finding], finding: Finding, arrays: dict[str, str], now: int) -> None:
+    """A job that joins the finding of its namesakes counts as a finding of its own, from when it is listed."""
+    subjects = {arrays.get(job, job) for job in finding.jobs} if "jobs" in finding.evidence else {finding.job}
+    for subject in subjects:
+        name = f"{finding.id} {subject}"
+        first = reports.setdefault(name, replace(finding, id=name, job=subject, opened=now))
+        first.resolved = finding.resolved
 
 
 def _judge(findings: Sequence[Finding], faults: Iterable[Fault], end_ms: int, score: Score) -> None:
@@ -77,10 +97,10 @@ def _judge(findings: Sequence[Finding], faults: Iterable[Fault], end_ms: int, sc
         repeats.update({finding.id: finding for finding in own[1:]})
         if not own and any(_covers(finding, fault) for finding in findings):
             score.covered += 1
-        elif fault.onset + allowed_s(fault.kind) * 1000 <= end_ms:
+        elif fault.onset + allowed_s(fault) * 1000 <= end_ms:
             delay = (own[0].opened - fault.onset) / 1000 if own else float("inf")
             score.delays[fault.kind].append(delay)
-            if delay > allowed_s(fault.kind):
+            if delay > allowed_s(fault):
                 score.missed.append((fault, delay))
     score.repeats += [finding for name, finding in repeats.items() if name not in firsts]
     score.false_alerts += [finding for finding in findings if finding.id not in explained]
@@ -106,14 +126,14 @@ def _has_subject_of(finding: Finding, fault: Fault) -> bool:
 def print_score(score: Score) -> None:
     false_alerts = Counter(finding.rule for finding in score.false_alerts)
     repeats = Counter(finding.rule for finding in score.repeats)
-    print("| Rule | Faults | Found in time | Found at all | Allowed (s) | Median delay (s) | False alerts | Repeats |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Rule | Faults | Found in time | Found at all | Median delay (s) | False alerts | Repeats |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for kind in RULE_NAMES:
         if delays := score.delays[kind]:
-            in_time = sum(delay <= allowed_s(kind) for delay in delays) / len(delays)
+            in_time = 1 - sum(fault.kind == kind for fault, _ in score.missed) / len(delays)
             at_all = sum(delay < float("inf") for delay in delays) / len(delays)
             print(
-                f"| `{kind}` | {len(delays)} | {in_time:.1%} | {at_all:.1%} | {allowed_s(kind):.0f} "
+                f"| `{kind}` | {len(delays)} | {in_time:.1%} | {at_all:.1%} "
                 f"| {statistics.median(delays):.0f} | {false_alerts[kind]} | {repeats[kind]} |"
             )
     rate = len(score.false_alerts) / score.node_days

@@ -21,6 +21,7 @@ COMMANDS = {
     "poll": ("poll", "Ask the scheduler and publish to Kafka."),
     "serve": ("serve", "Serve metrics, the API and the web page."),
     "detect": ("detect", "Find jobs and nodes that are going wrong."),
+    "replay": ("replay", "Try the rules on the past."),
     "sink": ("sink", "Store history in a database."),
     "topics": ("topics", "Create the cluster's Kafka topics."),
     "tail": ("tail", "Print a topic's messages."),

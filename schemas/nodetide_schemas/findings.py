@@ -1,11 +1,12 @@
 """Something that is going wrong with a job or a node: the message of the `findings` topic."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from nodetide_schemas.record import ClusterName, Count, Name, Record, Text, Time
 from nodetide_schemas.silences import Silenced
 
 Severity = Literal["info", "warning", "critical"]
+SEVERITY_RANK: dict[Severity, int] = {severity: rank for rank, severity in enumerate(get_args(Severity))}
 
 
 class Finding(Record, kw_only=True):
@@ -27,16 +28,18 @@ class Finding(Record, kw_only=True):
     """Absent or 0 when it opens, and raised by each update. Of two messages, the higher revision is the newer."""
     resolved: Time | None = None
     """When it resolved. Absent while it is open."""
+    lapsed: Time | None = None
+    """When the fault of a job went away. The finding stays open as `info`, in case the fault returns."""
     job: Name | None = None
-    """The job, or the array, that it is about."""
+    """The job, or the array, that it is about. Of several jobs of one user and name, it is the first."""
     user: Name | None = None
     """That job's owner."""
     nodes: list[Name] = []
-    """The nodes involved. A long list is cut short."""
+    """The nodes involved. While it is open, those that are still affected. A long list is cut short."""
     node_count: Count | None = None
     """How many nodes are involved."""
     jobs: list[Name] = []
-    """The array tasks involved, or the jobs on a faulty node or GPU. A long list is cut short."""
+    """The tasks or jobs of one name involved, or the jobs on a faulty node or GPU. A long list is cut short."""
     summary: Text
     """What is wrong, in one sentence."""
     evidence: dict[Name, float] = {}

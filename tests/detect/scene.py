@@ -89,7 +89,11 @@ class Scene:
         assert self.engine.rule_errors == 0
         for finding in self.changes[before:]:
             assert MessageDecoder(Finding).decode(encode(finding)) == finding
-        return [finding for finding in self.changes[before:] if finding.resolved is None]
+        return [finding for finding in self.changes[before:] if finding.resolved is None and not finding.revision]
+
+    @property
+    def updates(self):
+        return [finding for finding in self.changes if finding.resolved is None and finding.revision]
 
     @property
     def resolved(self):
@@ -97,6 +101,8 @@ class Scene:
 
     def _sample(self, node):
         jobs = [JobSample(id=job, **self._now(values)) for (job, where), values in self.parts.items() if where == node]
+        for job in jobs:
+            self.parts[job.id, node]["cpu_s"] = (job.cpu_s or 0) + (job.cpus_used or 0) * self.interval
         healthy = {"ts": self.now, "cpus": 32, "cpu_busy": 0.5, "load": (8.0, 8.0, 8.0), "strays": [], "oom_kills": 0}
         memory = {"mem_total": 128 * GIB, "mem_available": 64 * GIB}
         fields = healthy | memory | {"jobs": jobs} | self._now(self.readings[node])

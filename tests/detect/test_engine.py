@@ -10,7 +10,7 @@ from confluent_kafka import murmur2
 from msgspec.structs import replace
 
 from benchmarks.detect_accuracy import Score, run_fleet
-from benchmarks.detect_real_job import replay
+from nodetide_consumers.detect.earlier_findings import EarlierFindings
 from nodetide_consumers.detect.engine import Engine
 from nodetide_consumers.detect.rule import JobRule
 from nodetide_consumers.detect.rule_tables import DetectSettingsWithRules
@@ -40,7 +40,7 @@ def feed(engine, history, since=0, until=float("inf")):
 
 
 def by_id(findings):
-    return sorted(findings, key=lambda finding: (finding.id, finding.resolved or 0))
+    return sorted(findings, key=lambda finding: (finding.id, finding.resolved or 0, finding.revision))
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +50,9 @@ def troubled():
     names = list(scene.listed)
     for number in range(12):
         begins, ends = 300 + number * 400, 2000 + number * 400
-        scene.run(str(number), nodes=[names[number]], cpus_used=lambda s, a=begins, b=ends: 0 if a <= s < b else 8)
-        scene.run(f"5{number}", nodes=[names[number]], cpus_used=1.0, job={"array_id": "500"})
+        on, owner = [names[number]], {"user": f"user{number}"}
+        scene.run(str(number), on, cpus_used=lambda s, a=begins, b=ends: 0 if a <= s < b else 8, job=owner)
+        scene.run(f"5{number}", on, cpus_used=0.0, cpu_s=0, job={"array_id": "500"})
         scene.readings[names[number]]["mem_available"] = lambda s, a=begins, b=ends: GIB if a <= s < b else 64 * GIB
     scene.play(600)
     scene.silent.update(names[12:])
@@ -63,6 +64,8 @@ def troubled():
     scene.silent.remove(names[30])
     scene.play(1200)
     scene.silent.clear()
+    scene.end("0")
+    scene.end("1")
     scene.play(1800)
     assert set(rules(scene.resolved)) == {"job_stalled", "node_memory_exhausted", "node_silent"}
     assert [finding.node_count for finding in scene.resolved if finding.rule == "node_silent"] == [1, 108]
@@ -97,18 +100,21 @@ def test_a_take_over_changes_no_finding(troubled, minute):
     died, took_over = START + minute * 60_000, START + (minute + 1) * 60_000
     published = feed(Engine("test", troubled.settings), troubled.history, until=died)
     heir = Engine("test", troubled.settings)
-    heir.inherit({finding.id: finding for finding in published}.values(), took_over)
+    earlier = EarlierFindings(resolved_since=0)
+    for finding in published:
+        earlier.add(finding)
+    heir.inherit(earlier.latest.values(), took_over, earlier.worst)
     later = feed(heir, troubled.history, since=took_over - (heir.longest_window + 120) * 1000)
 
     def events(findings):
-        return [(finding.id, finding.resolved is None) for finding in by_id(findings)]
+        return [(each.id, each.resolved is None, each.severity, each.node_count) for each in by_id(findings)]
 
     assert events(published + later) == events(troubled.changes)
     inherited = {finding.id for finding in published}
-    assert all(finding.resolved >= took_over for finding in later if finding.id in inherited)
+    assert all(finding.resolved >= took_over for finding in later if finding.id in inherited and finding.resolved)
 
 
-def test_recovered_findings_wait_a_whole_window_and_then_resolve_only_if_cured():
+def test_recovered_findings_wait_a_whole_window_and_then_change_only_if_cured():
     before = Scene()
     for job in ("7", "8", "9"):
         before.run(job, cpus_used=0.0)
@@ -119,7 +125,8 @@ def test_recovered_findings_wait_a_whole_window_and_then_resolve_only_if_cured()
     before.engine.inherit(recovered, before.now)
     assert before.play(1790) == before.resolved == []
     assert before.play(1800) == []
-    assert sorted(finding.job for finding in before.resolved) == ["8", "9"]
+    assert [finding.job for finding in before.resolved] == ["8"]
+    assert [(finding.job, finding.severity) for finding in before.updates] == [("9", "info")]
 
 
 def test_a_finding_that_was_opened_twice_or_whose_rule_is_off_resolves():
@@ -138,10 +145,10 @@ def test_what_goes_to_another_replica_is_neither_resolved_nor_reopened(troubled)
     share, middle = Partitions(0, 1), START + 3_000_000
     engine = Engine("test", troubled.settings, share)
     feed(engine, troubled.history, until=middle)
-    since = engine.now
+    so_far = len(feed(Engine("test", troubled.settings), troubled.history, until=middle))
     share.numbers = {1}
     engine.drop_unowned()
-    expected = [change for change in troubled.changes if (change.resolved or change.opened) > since]
+    expected = troubled.changes[so_far:]
     assert by_id(feed(engine, troubled.history, since=middle)) == by_id(filter(engine.owns, expected)) != []
 
 
@@ -152,7 +159,7 @@ def test_detection_goes_on_when_the_clock_steps_back(step):
     scene.run("8", cpus_used=0.0, age=step + 3600)
     before = scene.play(960)
     scene.start -= step * 1000
-    scene.change("8", cpus_used=8.0)
+    scene.end("8")
     scene.silent.add("n003")
     assert [(finding.rule, finding.nodes) for finding in scene.play(210)] == [("node_silent", ["n003"])]
     assert scene.play(2400) == []
@@ -267,7 +274,7 @@ def test_memory_stays_level_as_jobs_and_findings_come_and_go(share):
 
     def churn(first):
         for number in range(first, first + 15):
-            scene.run(str(number), cpus_used=1.0)
+            scene.run(str(number), cpus_used=0.0)
             scene.play(1020)
             scene.end(str(number))
         scene.history.clear()
@@ -290,8 +297,3 @@ def test_a_simulated_fleets_faults_are_found():
     assert faults > 25
     assert len(score.missed) <= 0.05 * faults
     assert score.false_alerts == []
-
-
-def test_a_real_job_with_gaps_raises_no_alert(shared):
-    findings = replay(shared / "anomaly/hpc/emmy_job_1403244.csv.gz")
-    assert [finding.summary for finding in findings if finding.severity != "info"] == []

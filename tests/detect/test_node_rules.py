@@ -178,9 +178,13 @@ def test_each_dead_rack_gives_one_finding_until_its_last_node_is_back():
     scene.silent = {"n007"}
     assert scene.play(7200) == []
     assert [finding.id for finding in scene.resolved] == [second.id]
+    (update,) = scene.updates
+    assert (update.id, update.revision, update.nodes, update.node_count) == (first.id, 1, ["n007"], 1)
+    assert update.summary.startswith("Node n007 has sent no sample for 2")
     scene.listed["n007"].flags = ["drain"]
     assert scene.play(300) == []
     assert [finding.id for finding in scene.resolved] == [second.id, first.id]
+    assert scene.resolved[1].nodes == names[:30]
 
 
 def test_a_node_that_came_back_is_not_hidden_by_its_racks_finding_when_it_dies_again():

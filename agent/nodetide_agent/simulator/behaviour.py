@@ -25,7 +25,9 @@ class Use:
     threads_per_cpu: float = 1.0
     idle_gpus: int = 0
     gpu_spinning: bool = False
-    """The GPUs are in a wait loop, so their readings lose the noise of real work."""
+    """The GPUs are mostly in a wait loop, so their readings lose the noise of real work."""
+    exchanges: bool = True
+    """Its nodes send each other data."""
 
 
 Distortion = Callable[[Use, float, int], None]
@@ -48,16 +50,27 @@ class Behaviour:
     checkpoint_s: float = 0.0
     io_phase_every: float = inf
     io_phase_s: float = 0.0
+    memory_shape: Callable[[float], float] | None = None
+    """Gives, for an age, the share of `mem` that is in use."""
+    parallel_from: float = 0.0
+    parallel_until: float = inf
+    serial_cpu: float = 0.0
+    """The share of its CPUs that it uses outside those two times."""
+    network_bound: bool = False
+    """Its GPUs mostly wait for the fabric, which keeps them fully utilised at a flat, low power."""
 
     def use_at(self, age: float) -> Use:
-        mem, io = self._memory_at(age), self.io_rate
+        mem = self.mem * self.memory_shape(age) if self.memory_shape else self._memory_at(age)
+        io = self.io_rate
         if age < self.startup_s:
             return Use(0.04, mem, io * 40, 0.0, 0.0, 0.0, iowait=0.2)
+        if not self.parallel_from <= age < self.parallel_until:
+            return Use(self.serial_cpu, mem, io * 0.3, io * 0.1, 0.0, 0.0, exchanges=False)
         if age % self.checkpoint_every > self.checkpoint_every - self.checkpoint_s:
             return Use(0.02, mem, 0.0, io * 150, 0.0, 0.0, iowait=0.5)
         if age % self.io_phase_every > self.io_phase_every - self.io_phase_s:
             return Use(self.cpu * 0.2, mem, io * 100, io * 20, self.gpu_util * 0.1, self.gpu_power * 0.3, iowait=0.6)
-        return Use(self.cpu, mem, io * 0.3, io * 0.1, self.gpu_util, self.gpu_power)
+        return Use(self.cpu, mem, io * 0.3, io * 0.1, self.gpu_util, self.gpu_power, gpu_spinning=self.network_bound)
 
     def mean_cpu_until(self, age: float) -> float:
         """Estimate the share of its CPUs that the job has used so far."""
@@ -71,7 +84,7 @@ class Behaviour:
 
 
 def healthy_behaviour(rng: Random) -> Behaviour:
-    # Small kernels keep a GPU fully "utilised" at low power. A hang looks the same, except that its power is flat.
+    # Small kernels keep a GPU fully "utilised" at low power. A hang looks the same, except that no data moves.
     small_kernels = rng.random() < 0.15
     gpu_util = 1.0 if small_kernels else rng.uniform(0.6, 1.0)
     behaviour = Behaviour(

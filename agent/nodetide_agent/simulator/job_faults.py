@@ -33,6 +33,7 @@ def _busy_start(rng: Random) -> float:
 
 def _sleep(use: Use, cpus_share: float) -> None:
     use.cpu, use.read_rate, use.write_rate, use.iowait = cpus_share, 0.0, 0.0, 0.0
+    use.exchanges = False
 
 
 def idle(job: Submission, rng: Random) -> Plan:
@@ -66,7 +67,32 @@ def node_lagging(job: Submission, rng: Random) -> Plan:
         if rank == slow_rank and age >= onset:
             use.cpu *= pace
 
-    return Plan(distort, {"share_of_peers": pace}, onset, rank=slow_rank)
+    return Plan(distort, {"share_of_peers": pace}, onset, rank=slow_rank, also=["job_node_odd"])
+
+
+def node_odd(job: Submission, rng: Random) -> Plan:
+    """One node has a bad link to its file system, and spends part of its time waiting."""
+    onset, odd_rank, waiting = _busy_start(rng), rng.randrange(job.nodes), rng.uniform(0.22, 0.35)
+
+    def distort(use: Use, age: float, rank: int) -> None:
+        if rank == odd_rank and age >= onset:
+            use.iowait += use.cpu * waiting
+            use.cpu *= 1 - waiting
+            use.gpu_util *= 1 - waiting
+
+    return Plan(distort, {"share_waiting": waiting}, onset, rank=odd_rank)
+
+
+def cpus_unused(job: Submission, rng: Random) -> Plan:
+    """A few threads on many cores, or a script that is serial between short parallel stages."""
+    share, cycle = rng.uniform(0.15, 0.28), rng.choice((0.0, rng.uniform(3, 20) * MINUTE))
+    one = 1 / job.cpus_per_node
+
+    def distort(use: Use, age: float, rank: int) -> None:
+        is_parallel = cycle and age % cycle / cycle < (share - one) / (1 - one)
+        use.cpu *= (1 if is_parallel else one) if cycle else share
+
+    return Plan(distort, {"efficiency": share}, length=rng.uniform(2, 3) * HOUR)
 
 
 def serial(job: Submission, rng: Random) -> Plan:
@@ -106,8 +132,8 @@ def memory_near_limit(job: Submission, rng: Random) -> Plan:
 
 def memory_growing(job: Submission, rng: Random) -> Plan:
     """A leak, steady or a step with each iteration, that ends in the OOM kill."""
-    onset, length = rng.uniform(3, 30) * MINUTE, rng.uniform(0.7, 3) * HOUR
-    step_s = rng.choice((1.0, rng.uniform(30, 240)))
+    onset, length = rng.uniform(3, 30) * MINUTE, rng.choice((rng.uniform(0.25, 0.7), rng.uniform(0.7, 3))) * HOUR
+    step_s = rng.choice((1.0, min(rng.uniform(30, 240), length / 10)))
     base = job.behaviour.mem = rng.uniform(0.15, 0.6)
     job.behaviour.climb_s = rng.uniform(20, 90)
 
@@ -145,8 +171,10 @@ def memory_over_requested(job: Submission, rng: Random) -> Plan:
 
 
 def gpu_idle(job: Submission, rng: Random) -> Plan:
-    """Code that fell back to the CPU, or that uses only one of the GPUs on each node."""
-    unused = rng.choice((job.gpus_per_node, max(job.gpus_per_node - 1, 1)))
+    """Code that fell back to the CPU, that uses only one of the GPUs on each node, or that starves them of data."""
+    unused = rng.choice((job.gpus_per_node, max(job.gpus_per_node - 1, 1), 0))
+    if not unused:
+        job.behaviour.gpu_util, job.behaviour.gpu_power = rng.uniform(0.03, 0.12), 0.2
 
     def distort(use: Use, age: float, rank: int) -> None:
         use.idle_gpus = unused
@@ -176,6 +204,8 @@ JOB_FAULTS = {
     "job_idle": JobFault(idle, lambda job: not job.gpus, in_arrays=True),
     "job_stalled": JobFault(stalled, lambda job: not job.gpus),
     "job_node_lagging": JobFault(node_lagging, lambda job: (job.nodes or 0) > 1 and not job.gpus),
+    "job_node_odd": JobFault(node_odd, lambda job: (job.nodes or 0) >= 4),
+    "job_cpus_unused": JobFault(cpus_unused, lambda job: (job.cpus or 0) >= 16 and not job.gpus),
     "job_serial": JobFault(
         serial, lambda job: job.nodes == 1 and (job.cpus or 0) >= 8 and not job.gpus, in_arrays=True
     ),

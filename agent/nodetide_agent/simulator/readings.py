@@ -157,7 +157,7 @@ class SimReader:
         totals.cache += cache
         totals.read_rate += read_rate
         totals.write_rate += write_rate
-        if len(job.parts) > 1 and not use.gpu_spinning:
+        if len(job.parts) > 1 and use.exchanges:
             totals.fabric_rate += cpus_used * 8e6
         return JobSample(
             id=record.id,

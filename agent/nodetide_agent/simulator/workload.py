@@ -9,6 +9,7 @@ from random import Random
 from msgspec.structs import replace
 
 from nodetide_agent.simulator.behaviour import Behaviour, healthy_behaviour
+from nodetide_agent.simulator.lookalikes import add_lookalikes
 from nodetide_agent.simulator.machines import CPUS, CPUS_PER_GPU, GPUS, MEM_PER_CPU
 from nodetide_agent.simulator.timeline import DAY, HOUR, to_ms
 from nodetide_schemas.scheduler import Job
@@ -49,6 +50,11 @@ class Workload:
 
     def draw(self, queue: str, queue_size: int, now: float) -> Submission:
         """Return a healthy submission that a queue of this many nodes can run."""
+        job = self._draw_size(queue, queue_size, now)
+        add_lookalikes(job.behaviour, job.nodes, job.cpus_per_node, job.run_s, self._rng)
+        return job
+
+    def _draw_size(self, queue: str, queue_size: int, now: float) -> Submission:
         rng = self._rng
         if queue == "shared":
             tasks = rng.randint(4, min(4 + queue_size, 200)) if rng.random() < 0.4 / min(queue_size + 4, 100) else 1

@@ -2,13 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from nodetide_consumers.detect.open_findings import OpenFindings
+from nodetide_consumers.detect.facts import Facts
 from nodetide_consumers.detect.rule import AnyRule, JobRule
 from nodetide_consumers.detect.subjects import Subjects, Watch
 from nodetide_consumers.detect.symptom_timer import SymptomTimer
+from nodetide_schemas.findings import Finding
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +27,20 @@ class Checker:
     that has passed since the job's previous turn.
     """
 
-    def __init__(self, rules: Sequence[AnyRule], interval: float, open_findings: OpenFindings) -> None:
-        self._interval, self._open_findings = interval, open_findings
+    def __init__(self, rules: Sequence[AnyRule], interval: float, is_reported: Callable[[str, Facts], bool]) -> None:
+        self._interval, self._is_reported = interval, is_reported
         self._urgent = [rule for rule in rules if isinstance(rule, JobRule) and rule.urgent]
         windows = [rule.limits.window for rule in rules if isinstance(rule, JobRule) and not rule.urgent]
         self.turns = _TURNS if min(windows, default=0) >= _INTERVALS_IN_A_LONG_WINDOW * interval else 1
         self._turn = 0
         self._failed_rules: set[str] = set()
         self.errors = 0
+        self.still_showing: Due = {}
+        """The jobs and nodes that have a finding, and showed its symptom in the latest evaluation."""
 
     def check(self, subjects: Subjects, evaluation: int) -> Due:
         due: Due = defaultdict(list)
+        self.still_showing = defaultdict(list)
         turns = self.turns
         turn = self._turn = evaluation % turns
         for job in subjects.jobs.values():
@@ -50,9 +54,21 @@ class Checker:
                 self._check(job, [rule for rule in job.rules if rule in job.timers or rule in self._urgent], due)
             else:
                 self._check(job, self._urgent, due)
+        for job in subjects.ended:
+            self._check_at_end(job, due)
         for node in subjects.nodes.values():
             self._check(node, node.rules, due)
         return due
+
+    def persists(self, rule: AnyRule | None, watch: Watch[Any] | None, finding: Finding) -> bool | None:
+        """Return whether a finding's fault still shows on one job or node, or None if that is unknown."""
+        if rule is None or watch is None or rule not in watch.rules:
+            return False
+        try:
+            return rule.persists(watch.facts, finding)
+        except Exception:
+            self.count_failure(rule)
+            return None
 
     def is_turn_of(self, turn_number: int) -> bool:
         return turn_number % self.turns == self._turn
@@ -75,8 +91,19 @@ class Checker:
             if (present or (timers and rule in timers)) and self._has_lasted(watch, rule, present):
                 due[rule].append(watch)
 
+    def _check_at_end(self, job: Watch[Any], due: Due) -> None:
+        for rule in job.rules:
+            try:
+                if isinstance(rule, JobRule) and rule.check_at_end(job.facts):
+                    (self.still_showing if self._is_reported(rule.name, job.facts) else due)[rule].append(job)
+            except Exception:
+                self.count_failure(rule)
+
     def _has_lasted(self, watch: Watch[Any], rule: AnyRule, present: bool | None) -> bool:
-        if rule in watch.rules and not self._open_findings.covers(rule.name, watch.facts.subject, watch.facts.now):
+        if self._is_reported(rule.name, watch.facts):
+            if present:
+                self.still_showing[rule].append(watch)
+        elif rule in watch.rules:
             timer = watch.timers.get(rule) or SymptomTimer(rule.wait, self._head_start(watch, rule))
             if timer.step(present, self._interval):
                 watch.timers[rule] = timer

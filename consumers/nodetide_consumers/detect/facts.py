@@ -1,16 +1,19 @@
 """What rules see of a job or a node: live state, summed once for all rules, and a little memory."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.model.joined import JobPart, LiveJob, LiveNode
-from nodetide_consumers.model.present_use import UNKNOWN_USE, fullest_part, has_gpu_processes, whole_use
+from nodetide_consumers.model.present_use import UNKNOWN_USE, fullest_part, has_gpu_processes, memory_limit, whole_use
 from nodetide_schemas.scheduler import ACTIVE_STATES
 from nodetide_schemas.state import HeldGpu
 
 _NOTHING_YET = ClusterView({}, None, 0)
+_NEARLY_AS_FULL = 0.9
+_NEGLIGIBLE_GAP_MS = 300_000
 
 
 class Facts:
@@ -51,10 +54,12 @@ class JobFacts(Facts):
     __slots__ = (
         "_fullest",
         "_most_nodes",
+        "_unseen_since",
         "cpu_s",
         "cpus",
         "cpus_used",
         "departed",
+        "ended",
         "gpus",
         "has_gpus",
         "is_task",
@@ -63,6 +68,7 @@ class JobFacts(Facts):
         "mem_held",
         "mem_share",
         "parts",
+        "seen_since",
         "started",
         "whole",
     )
@@ -72,11 +78,16 @@ class JobFacts(Facts):
         super().__init__(array_id or live.id)
         self.is_task = bool(array_id)
         self.started = started
+        self.seen_since = started
+        """From when it has been watched without a long gap. What it did before that is unknown."""
+        self._unseen_since: int | None = started
         self._most_nodes = 0
         self.live = live
         self.parts = live.parts
         self.departed: Sequence[JobPart] = ()
         """The parts of the previous evaluation whose nodes no longer report the job."""
+        self.ended = False
+        """It has just ended, and this is the last that rules see of it."""
         self.whole = False
         """It is running, and all of its nodes report."""
         self.cpus: float | None = None
@@ -107,12 +118,35 @@ class JobFacts(Facts):
         else:
             running = scheduled.state == "running"
             self.whole = running and live.is_whole
+        if self._unseen_since is None:
+            self._unseen_since = None if self.whole else self.now
+        elif self.whole:
+            if self.now - self._unseen_since > _NEGLIGIBLE_GAP_MS:
+                self.seen_since = self.now
+            self._unseen_since = None
         self.cpus, self.cpus_used, self.cpu_s, self.mem_held, self.mem = whole_use(live) if self.whole else UNKNOWN_USE
         self._fullest, self.mem_share = fullest_part(parts) if running else (0, None)
         if not self.has_gpus:
             self.has_gpus = bool(scheduled and scheduled.gpus) or (running and has_gpu_processes(parts))
         if self.has_gpus:
             self.gpus = [(part, gpu) for part in parts for gpu in part.gpus.named] if self.whole else None
+
+    def end(self, view: ClusterView) -> None:
+        """Take the scheduler's last word on the job. If it has dropped the job, the record still says `running`."""
+        last = view.schedule.jobs.get(self.live.id) if view.schedule else None
+        if last is not None:
+            self.live = LiveJob(last.id, last, self.parts)
+        self.ended, self.view, self.now = True, view, view.now
+
+    @property
+    def ran_its_course(self) -> bool:
+        """It has ended, and as far as is known it did all of its work. A job that was cut short shows less."""
+        scheduled = self.live.scheduled
+        return self.ended and (scheduled is None or scheduled.state in ("completed", "completing", "running"))
+
+    @property
+    def name(self) -> str | None:
+        return self.live.scheduled.name if self.live.scheduled else None
 
     @property
     def is_over(self) -> bool:
@@ -125,9 +159,22 @@ class JobFacts(Facts):
         return self.parts[self._fullest]
 
     @property
+    def fullest_nodes(self) -> list[str]:
+        """That node and those close behind it. Nodes that are alike take turns at being the fullest."""
+        least = (self.mem_share or 0) * _NEARLY_AS_FULL
+        return [
+            part.node.name for part in self.parts if (part.measured.mem or 0) >= least * (memory_limit(part) or inf)
+        ]
+
+    @property
     def age(self) -> float:
         """Seconds since it started."""
         return max(0, self.now - self.started) / 1000
+
+    @property
+    def seconds_run(self) -> float:
+        """Its age without the time for which it was suspended."""
+        return self.age - ((self.live.scheduled and self.live.scheduled.time_suspended) or 0)
 
     @property
     def node_names(self) -> list[str]:

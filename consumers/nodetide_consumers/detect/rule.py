@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from nodetide_consumers.detect.facts import Facts, JobFacts, NodeFacts
-from nodetide_schemas.findings import Finding
+from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.settings.detect import DetectSettings, RuleSettings
 
 FactsT = TypeVar("FactsT", bound=Facts)
@@ -27,6 +27,10 @@ class Symptom(NamedTuple):
     """For a node, the jobs that are affected. The default is all that are on it."""
     user: str | None = None
     """For a node, the user who is responsible."""
+    at_most: Severity = "critical"
+    """The highest severity that the evidence supports so far. The rule's `severity` setting is a ceiling too."""
+    waste: float | None = None
+    """What a job has wasted, where 1 is worth a warning. It is added up over the jobs that share a finding."""
 
 
 class Rule(Generic[FactsT, LimitsT]):
@@ -37,7 +41,10 @@ class Rule(Generic[FactsT, LimitsT]):
     defaults: ClassVar[RuleSettings] = RuleSettings()
     """Its settings. Where their class extends `RuleSettings`, users can change them in `[detect.NAME]`."""
     yields_to: ClassVar[tuple[str, ...]] = ()
-    """Rules that explain the same fault better. This one stays quiet while any has a finding on the subject."""
+    """Rules that explain the same fault better. This one is quiet while any has a finding on the subject.
+
+    For a job it also waits for a window after that, so that a fault which lapses is not reported under two names.
+    """
     delay: ClassVar[float] = 0.0
     """Seconds that the symptom may take to show after the fault begins. They count towards the window."""
 
@@ -46,6 +53,8 @@ class Rule(Generic[FactsT, LimitsT]):
         self.limits = self.limits_in(settings)
         self.wait = max(self.limits.window - self.delay, self.limits.window / 2)
         """Seconds for which `check` must hold."""
+        self.lookback: float = self.limits.window
+        """Seconds of the stream that a replica replays for this rule when it takes over."""
 
     @classmethod
     def limits_in(cls, settings: DetectSettings) -> LimitsT:
@@ -57,7 +66,7 @@ class Rule(Generic[FactsT, LimitsT]):
         raise NotImplementedError
 
     def describe(self, facts: FactsT, /) -> Symptom:
-        """Return the finding's text and evidence. It is called only when `check` has just returned True."""
+        """Return the finding's text and evidence. It is called only after a check has just returned True."""
         raise NotImplementedError
 
     def persists(self, facts: FactsT, finding: Finding, /) -> bool | None:
@@ -72,6 +81,12 @@ class JobRule(Rule[JobFacts, LimitsT]):
     """The symptom cannot show until the job is working, so a short start-up counts towards the window."""
     urgent: ClassVar[bool] = False
     """It looks for a brief event, so it runs in every evaluation, even those in which the job's totals are stale."""
+    by_name: ClassVar[bool] = False
+    """It finds a habit of a script, so jobs of one user and name share a finding."""
+
+    def check_at_end(self, job: JobFacts, /) -> bool:
+        """Return whether a job that has just ended gets a finding. Its totals are as they last were."""
+        return False
 
     def startup(self, job: JobFacts, /) -> float:
         """Return the seconds of start-up that count towards the wait when the symptom first shows."""

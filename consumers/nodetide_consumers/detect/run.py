@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 
+from nodetide_consumers.detect.earlier_findings import EarlierFindings
 from nodetide_consumers.detect.engine import Engine
-from nodetide_consumers.notify.alertmanager import VALID_FOR_MS, Alertmanager
+from nodetide_consumers.notify.alertmanager import Alertmanager
 from nodetide_consumers.notify.published import PublishedFindings
 from nodetide_consumers.notify.receiver import Receiver
 from nodetide_consumers.notify.webhook import Webhook
@@ -130,47 +131,32 @@ class _Detector:
         engine = Engine(self._settings.cluster, self._settings.detect, self._ownership)
         engine.keep_learning_of(self._engine)
         lookback = engine.longest_window + _REPLAY_MARGIN_S
-        published, superseded = self._load_findings(resolved_since=self._feed.now() - int(2 * lookback * 1000))
+        earlier = EarlierFindings(resolved_since=self._feed.now() - int(2 * lookback * 1000))
+        earlier.load(self._settings, self._keeps_going)
         self._wait_for_silences()
         if self._stop.is_set():
             return
-        engine.inherit(published.values(), self._feed.now())
+        engine.inherit(earlier.latest.values(), self._feed.now(), earlier.worst)
         log.info("took over %d open findings; replaying %.0f s", len(engine.open_findings), lookback)
-        owned = {name: finding for name, finding in published.items() if engine.owns(finding)}
+        owned = {name: finding for name, finding in earlier.latest.items() if engine.owns(finding)}
         still_open = [finding for finding in owned.values() if finding.resolved is None]
         self._published = PublishedFindings(self._settings.detect.notify_severity, still_open, _listed_nodes)
         # The last owner may have published a resolution or an update, and died before it could end the old alert.
         for alertmanager in self._alertmanagers:
-            alertmanager.inherit([*(old for old in superseded if old.id in owned), *owned.values()])
+            alertmanager.inherit([*(old for old in earlier.superseded if old.id in owned), *owned.values()])
 
         self._feed.rewind(lookback)
         self._engine, self._quiet_polls = engine, 0
         self._counted.pop("nodetide_detect_rule_errors", None)
 
+    def _keeps_going(self) -> bool:
+        self._health.beat()
+        return not self._stop.is_set()
+
     def _wait_for_silences(self) -> None:
         deadline = time.monotonic() + _WAIT_FOR_SILENCES_S
         while not (self._silences.settled.wait(_POLL_S) or self._stop.is_set() or time.monotonic() > deadline):
             self._health.beat()
-
-    def _load_findings(self, resolved_since: int) -> tuple[dict[str, Finding], list[Finding]]:
-        """Return each finding's newest message, and those replaced so lately that their alerts may still be firing."""
-        latest: dict[str, Finding] = {}
-        superseded: list[Finding] = []
-        with Feed(self._settings, "detect", lookback=0, topics=(FINDINGS,)) as feed:
-            while not feed.caught_up and not self._stop.is_set():
-                self._health.beat()
-                for finding, appended in feed.poll(_POLL_S):
-                    assert isinstance(finding, Finding)
-                    old = latest.get(finding.id)
-                    if old is not None and finding.is_older_than(old):
-                        continue
-                    if old is not None and appended > feed.now() - VALID_FOR_MS:
-                        superseded.append(old)
-                    if finding.resolved is None or finding.resolved >= resolved_since:
-                        latest[finding.id] = finding
-                    else:
-                        latest.pop(finding.id, None)
-        return latest, superseded
 
     def _send(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

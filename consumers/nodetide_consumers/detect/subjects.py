@@ -43,7 +43,7 @@ class Watch(Generic[FactsT]):
     """The scheduler had named it when its rules were chosen."""
     timers: dict[AnyRule, SymptomTimer] = field(default_factory=dict)
     turn_number: int = 0
-    """Picks the evaluations at which it is checked. It is the same in every replica, and for an array's tasks."""
+    """Picks the evaluations at which it is checked. It is the same in every replica, and for jobs of one user."""
 
     def keep_only(self, rules: list[AnyRule]) -> None:
         for rule in set(self.rules) - set(rules):
@@ -52,8 +52,13 @@ class Watch(Generic[FactsT]):
         self.rules = rules
 
 
-def turn_of(subject: str) -> int:
-    return crc32(subject.encode()) % 60
+def owner_key(user: str | None, subject: str) -> str:
+    """Jobs are shared out by user, so that one replica sees all the jobs that may share a finding."""
+    return user or subject
+
+
+def turn_of(key: str) -> int:
+    return crc32(key.encode()) % 60
 
 
 def is_fleet_rule(rule: AnyRule) -> bool:
@@ -62,6 +67,12 @@ def is_fleet_rule(rule: AnyRule) -> bool:
 
 def _has_ended_after_a_kill(job: Job) -> bool:
     return job.state == "out_of_memory" or (job.end is not None and job.failed_step_state == "out_of_memory")
+
+
+def _has_ended(job: JobFacts, view: ClusterView) -> bool:
+    """Without a scheduler's word, tell a job that has ended from one whose nodes have fallen silent."""
+    nodes = (view.nodes.get(part.node.name) for part in job.parts)
+    return job.live.scheduled is not None or any(node and node.sample for node in nodes)
 
 
 class Subjects:
@@ -75,6 +86,8 @@ class Subjects:
         self._of_others: set[str] = set()
         """The active jobs that other replicas watch, which need not even be joined."""
         self.jobs: dict[str, Watch[JobFacts]] = {}
+        self.ended: list[Watch[JobFacts]] = []
+        """The jobs that have left `jobs` in this evaluation."""
         self.nodes: dict[str, Watch[NodeFacts]] = {}
 
     def update(self, view: ClusterView) -> None:
@@ -90,7 +103,10 @@ class Subjects:
     def drop_unowned(self) -> None:
         for name, node in self.nodes.items():
             node.keep_only([rule for rule in node.rules if self._owns_node_rule(rule, name)])
-        self.jobs = {name: job for name, job in self.jobs.items() if self._share.owns(job.facts.subject)}
+        self.jobs = {name: job for name, job in self.jobs.items() if self._owns_job(job.facts)}
+
+    def _owns_job(self, job: JobFacts) -> bool:
+        return self._share.owns(owner_key(job.live.user, job.subject))
 
     def _owns_node_rule(self, rule: AnyRule, node: str) -> bool:
         return self._share.owns_fleet if is_fleet_rule(rule) else self._share.owns(node)
@@ -124,17 +140,22 @@ class Subjects:
             else:  # no rule reads it, but it must let go of old samples so that they can be freed
                 watch.facts.live, watch.facts.parts = live, live.parts
             jobs[live.id] = watch
+        left = (before[name] for name in sorted(before.keys() - jobs.keys()))
+        self.ended = [watch for watch in left if watch.rules and _has_ended(watch.facts, view)]
+        for watch in self.ended:
+            watch.facts.end(view)
 
     def _watch_job(self, live: LiveJob) -> Watch[JobFacts]:
         scheduled = live.scheduled
         started = (scheduled and scheduled.start) or min((part.measured.since for part in live.parts), default=0)
         facts = JobFacts(live, started)
         # A process session was promised nothing, so it can neither waste nor outgrow anything.
-        watched = not self._is_session(live) and self._share.owns(facts.subject)
-        if scheduled and not watched:  # until the scheduler names it, it may turn out to be a task of an owned array
+        watched = not self._is_session(live) and self._owns_job(facts)
+        if scheduled and not watched:  # until the scheduler names it, its owner may be known only by number
             self._of_others.add(live.id)
         rules = rules_for_job(self._job_rules, self._exemptions, facts) if watched else []
-        return Watch(facts, rules, bool(scheduled and scheduled.start), turn_number=turn_of(facts.subject))
+        turn = turn_of(owner_key(live.user, facts.subject))
+        return Watch(facts, rules, bool(scheduled and scheduled.start), turn_number=turn)
 
     def _is_session(self, live: LiveJob) -> bool:
         if live.parts:

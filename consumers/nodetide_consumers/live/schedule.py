@@ -1,6 +1,7 @@
 """The scheduler's side of live state: one snapshot, with indexes that are built once, when first needed."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -77,6 +78,19 @@ class Schedule:
     @cached_property
     def active_jobs(self) -> dict[str, Job]:
         return {job.id: job for job in self.snapshot.jobs if job.state in ACTIVE_STATES}
+
+    @cached_property
+    def unfinished_arrays(self) -> set[str]:
+        """The arrays that have a task which waits or runs."""
+        return {job.array_id for job in self._unfinished() if job.array_id}
+
+    @cached_property
+    def unfinished_names(self) -> set[tuple[str | None, str | None]]:
+        """The owner and name of each job that waits or runs."""
+        return {(job.user, job.name) for job in self._unfinished()}
+
+    def _unfinished(self) -> Iterator[Job]:
+        return (job for job in self.snapshot.jobs if job.state == "pending" or job.state in ACTIVE_STATES)
 
     @cached_property
     def index(self) -> JobIndex:

@@ -31,7 +31,8 @@ class ActiveSilences:
         ways = [
             ("finding", [finding.id]),
             ("user", [finding.user] if finding.user else []),
-            ("job", [finding.job] if finding.job else []),
+            # Of several jobs of one name, `job` is only the first.
+            ("job", [finding.job] if finding.job and "jobs" not in finding.evidence else []),
             # Without `job`, these are the bystanders on a faulty node, whose silences say nothing about the node.
             ("job", finding.jobs if finding.job else []),
             ("node", nodes if len(nodes) >= (finding.node_count or 0) else []),

@@ -1,18 +1,15 @@
 """What has been published of each open finding, and whether people are to hear of it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import get_args
 
 from msgspec.structs import replace
 
 from nodetide_consumers.model.silences import ActiveSilences
-from nodetide_schemas.findings import Finding, Severity
-
-_SEVERITIES = get_args(Severity)
+from nodetide_schemas.findings import SEVERITY_RANK, Finding, Severity
 
 
 def is_worth_notifying(finding: Finding, least: Severity) -> bool:
-    return finding.silenced is None and _SEVERITIES.index(finding.severity) >= _SEVERITIES.index(least)
+    return finding.silenced is None and SEVERITY_RANK[finding.severity] >= SEVERITY_RANK[least]
 
 
 class PublishedFindings:
@@ -51,7 +48,9 @@ class PublishedFindings:
             finding = replace(finding, silenced=last.silenced if last else silences.covering(finding))
         # 0.1.0 did not set `notified`, so the last message's own severity counts too.
         was_notified = last is not None and (last.notified or is_worth_notifying(last, self._least))
-        finding.notified = was_notified or is_worth_notifying(finding, self._least)
+        # A resolution repeats the finding at its worst, which may have been while it was silenced.
+        is_news = finding.resolved is None or last is None
+        finding.notified = was_notified or (is_news and is_worth_notifying(finding, self._least))
         if last is not None:
             # The engine does not count the updates that silences made.
             finding.revision = max(finding.revision, last.revision + (finding.resolved is None))

@@ -1,7 +1,7 @@
 """One cluster's history in one database."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -272,7 +272,7 @@ class Store:
         with self.reading() as db:
             return db.query(sql, parameters)
 
-    def stream(self, sql: str, parameters: Sequence[Any] = (), size: int = 50_000) -> Iterator[list[Row]]:
+    def stream(self, sql: str, parameters: Sequence[Any] = (), size: int = 50_000) -> Generator[list[Row], None, None]:
         """Yield a SELECT's rows, `size` at a time. The store can do nothing else until the last is read."""
         with self.reading() as db:
             yield from db.stream(sql, parameters, size)

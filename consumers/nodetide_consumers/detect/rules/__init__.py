@@ -2,6 +2,7 @@
 
 from nodetide_consumers.detect.rule import AnyRule
 from nodetide_consumers.detect.rules import (
+    job_cpus_unused,
     job_gpu_hung,
     job_gpu_idle,
     job_idle,
@@ -9,9 +10,9 @@ from nodetide_consumers.detect.rules import (
     job_memory_near_limit,
     job_memory_over_requested,
     job_node_lagging,
+    job_node_odd,
     job_oom_killed,
     job_oversubscribed,
-    job_serial,
     node_clock_wrong,
     node_gpu_errors,
     node_gpu_missing,
@@ -28,7 +29,9 @@ RULE_TABLE: tuple[type[AnyRule], ...] = (
     job_idle.JobIdle,
     job_idle.JobStalled,
     job_node_lagging.JobNodeLagging,
-    job_serial.JobSerial,
+    job_node_odd.JobNodeOdd,
+    job_cpus_unused.JobSerial,
+    job_cpus_unused.JobCpusUnused,
     job_oversubscribed.JobOversubscribed,
     job_memory_near_limit.JobMemoryNearLimit,
     job_memory_growing.JobMemoryGrowing,

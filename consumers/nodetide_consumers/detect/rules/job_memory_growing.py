@@ -2,32 +2,28 @@
 
 from math import inf
 
+from nodetide_consumers.detect.climb import Climb, Growth
 from nodetide_consumers.detect.facts import JobFacts
 from nodetide_consumers.detect.rule import JobRule, Symptom
-from nodetide_consumers.detect.trend import Trend
 from nodetide_consumers.model.present_use import memory_limit
 from nodetide_consumers.wording import duration, size
 from nodetide_schemas.findings import Finding, Severity
 from nodetide_schemas.record import Amount
 from nodetide_schemas.settings.detect import DetectSettings, RuleSettings, Window
 
-# A rise of less than this share of the limit in one window may be noise.
-_LEAST_RISE = 0.02
-# The pace is the rise in the window's second half divided by that in its first. Above the even pace, any slowing may
-# be noise. Below the fading pace, the climb is ending.
-_EVEN_PACE, _FADING_PACE = 0.9, 0.55
 # Above this share of the limit, growth is reported even in a young job that may only be loading its data.
 _TOO_FULL = 0.88
-# A job whose memory has stayed flat at or above this share has finished loading, so later growth is suspect.
-_FILLED = 0.15
+# A job that was sized to fit stops short of this share, so a leak that passes it is all but sure to be killed.
+_NEARLY_FULL = 0.92
+_SOON_S = 3600.0
 
 
 class JobMemoryGrowingSettings(RuleSettings, frozen=True):
     """A job whose memory grows steadily, and will reach its limit before its time is up."""
 
     severity: Severity = "critical"
-    window: Window = 1200.0
-    horizon: Amount = 14_400.0
+    window: Window = 300.0
+    horizon: Amount = 86_400.0
     """Growth is reported once the limit is at most this many seconds away."""
     warm_up: Amount = 2400.0
     """Seconds for which a job may climb from its very start, as while it loads data, unless it nears the limit."""
@@ -40,71 +36,57 @@ class JobMemoryGrowing(JobRule[JobMemoryGrowingSettings]):
 
     def __init__(self, settings: DetectSettings) -> None:
         super().__init__(settings)
-        self.wait = 0.0  # the trend already covers a whole window
+        self.wait = 0.0  # a climb has lasted a window by the time that it is seen
 
     def check(self, job: JobFacts) -> bool | None:
-        if job.mem_share is None or not job.whole:
+        share = job.mem_share
+        if share is None or not job.whole:
             return None
-        trend = job.notes.get(self.name)
-        if trend is None:
-            trend = job.notes[self.name] = Trend(self.limits.window)
-        trend.add(job.now, job.mem_share)
-        rates = trend.rates
-        if rates is None:
-            return None
-        if rates[-1] <= 0 or not self._is_steady(rates) or self._levels_off(job) or self._is_filling(job):
+        climb: Climb | None = job.notes.get(self.name)
+        if climb is None or climb.first_seen < job.seen_since:
+            climb = job.notes[self.name] = Climb(
+                job.now, share, self.limits.window, has_past=job.seen_since > job.started
+            )
+        climb.add(job.now, share)
+        growth = climb.growth
+        if growth is None or (self._may_be_loading(job, growth) and share < _TOO_FULL):
             return False
-        return self._seconds_left(job) <= min(self.limits.horizon, _wall_time_left(job))
+        return _seconds_left(job, growth) <= min(self.limits.horizon, _wall_time_left(job))
 
-    def persists(self, job: JobFacts, _: Finding) -> bool | None:
-        trend = job.notes.get(self.name)
-        if trend is None or trend.rates is None or not job.whole:
+    def persists(self, job: JobFacts, finding: Finding) -> bool | None:
+        climb: Climb | None = job.notes.get(self.name)
+        if climb is None or job.mem_share is None or not job.whole:
             return None
-        return sum(trend.rates) > 0 and self._seconds_left(job) <= 2 * self.limits.horizon
+        if climb.growth is None and climb.first_seen > finding.opened - self.limits.window * 1000:
+            # This replica took the finding over, and has yet to see a climb. Only a fall shows that it has ended.
+            return None if (job.fullest.measured.mem or 0) >= finding.evidence.get("mem", 0) else False
+        return climb.growth is not None
 
     def describe(self, job: JobFacts) -> Symptom:
-        part, left = job.fullest, self._seconds_left(job)
-        limit = memory_limit(part)
-        rate = self._rate(job) * limit
+        climb, part = job.notes[self.name], job.fullest
+        growth, limit = climb.growth, memory_limit(part)
+        left, rate = _seconds_left(job, growth), growth.rate * limit
         what = (
             f"gains {size(rate * 3600)} of memory an hour on {part.node.name}, "
             f"and will be killed at its {size(limit)} limit in about {duration(left)}"
         )
         evidence = {"mem": part.measured.mem, "mem_limit": limit, "growth_rate": rate, "seconds_left": left}
-        return Symptom(what, evidence, [part.node.name])
+        is_sure = growth.share >= _NEARLY_FULL and not self._may_be_loading(job, growth)
+        at_most: Severity = "critical" if is_sure and left <= _SOON_S else "warning"
+        return Symptom(what, evidence, job.fullest_nodes, at_most=at_most)
 
-    def _is_steady(self, rates: list[float]) -> bool:
-        """A leak may come in steps, but it rises in every quarter."""
-        mean = sum(rates) / len(rates)
-        return mean * self.limits.window >= _LEAST_RISE and min(rates) >= 0.25 * mean
+    def _may_be_loading(self, job: JobFacts, growth: Growth) -> bool:
+        """A job that was first seen late, as after a restart, may be partway through a cycle. It gets as long."""
+        climb: Climb = job.notes[self.name]
+        return growth.seen - climb.first_seen < self.limits.warm_up * 1000 and not growth.is_new_phase
 
-    def _levels_off(self, job: JobFacts) -> bool:
-        """Return whether the growth would end below the limit, if it kept slowing as it has been."""
-        trend = job.notes[self.name]
-        earlier, later = sum(trend.rates[:2]), sum(trend.rates[2:])
-        pace = later / earlier
-        if pace >= _EVEN_PACE:
-            return False
-        still_to_come = later * trend.part_seconds * pace / (1 - pace)  # the sum of a geometric series
-        return pace < _FADING_PACE or (job.mem_share or 0) + still_to_come < 1
 
-    def _is_filling(self, job: JobFacts) -> bool:
-        """Return whether the job is young and has grown ever since it began, as one does while it loads its data."""
-        share = job.mem_share or 0
-        if job.notes[self.name].level >= _FILLED:
-            return False
-        return job.age < self.limits.warm_up and share < _TOO_FULL and share <= 1.1 * self._rate(job) * job.age + 0.05
-
-    def _rate(self, job: JobFacts) -> float:
-        rates: list[float] = job.notes[self.name].rates
-        return sum(rates) / len(rates)
-
-    def _seconds_left(self, job: JobFacts) -> float:
-        return max(0.0, 1 - (job.mem_share or 0)) / self._rate(job)
+def _seconds_left(job: JobFacts, growth: Growth) -> float:
+    return max(0.0, 1 - (job.mem_share or 0)) / growth.rate
 
 
 def _wall_time_left(job: JobFacts) -> float:
     scheduled = job.live.scheduled
     if scheduled is None or scheduled.time_limit is None:
         return inf
-    return scheduled.time_limit + (scheduled.time_suspended or 0) - job.age
+    return scheduled.time_limit - job.seconds_run

@@ -36,4 +36,4 @@ class JobMemoryNearLimit(JobRule[JobMemoryNearLimitSettings]):
         part = job.fullest
         limit = memory_limit(part)
         what = f"uses {job.mem_share:.0%} of its {size(limit)} memory limit on {part.node.name}"
-        return Symptom(what, {"mem": part.measured.mem, "mem_limit": limit, "share": job.mem_share}, [part.node.name])
+        return Symptom(what, {"mem": part.measured.mem, "mem_limit": limit, "share": job.mem_share}, job.fullest_nodes)

@@ -7,7 +7,7 @@ from nodetide_consumers.detect.rule import JobRule, Symptom, some_of
 from nodetide_consumers.model.joined import JobPart
 from nodetide_consumers.model.present_use import memory_limit
 from nodetide_consumers.wording import counted
-from nodetide_schemas.findings import Finding, Severity
+from nodetide_schemas.findings import Finding
 from nodetide_schemas.settings.detect import RuleSettings, Window
 
 _LIKELY_VICTIM = 0.25
@@ -16,7 +16,6 @@ _LIKELY_VICTIM = 0.25
 class JobOomKilledSettings(RuleSettings, frozen=True):
     """A job in which the kernel killed a process for lack of memory."""
 
-    severity: Severity = "critical"
     window: Window = 0.0
 
 
