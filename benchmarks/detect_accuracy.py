@@ -23,8 +23,8 @@ from nodetide_schemas.settings.simulate import SimulateSettings
 START_MS = 1_798_000_000_000
 INTERVAL_S = 10
 # Held out from tuning. If these seeds lead to a change of a rule, replace them here and in docs/findings.md.
-# Seeds 7001, 7002, 9001 and 9002 count as tuning seeds.
-HELD_OUT_SEEDS = [58211, 58212, 58213, 58214]
+# Seeds 1 to 4, 7001, 7002, 9001 and 9002 count as tuning seeds.
+HELD_OUT_SEEDS = [63401, 63402, 63403, 63404]
 # A fault's last traces, such as a load average or a stale snapshot, outlive it a little.
 _AFTERMATH_MS = 120_000
 # A poll, and a turn of the job rules.

@@ -83,7 +83,7 @@ def test_faulty_jobs_alert_in_time_and_a_healthy_one_does_not(nodetide, slurm, s
     assert found["job_idle", idle]["labels"]["user"] == "carol"
     assert slurm.state(healthy) == "RUNNING"
 
-    events = [event for event in published(settings) if event.resolved is None]
+    events = [event for event in published(settings) if event.resolved is None and not event.revision]
     assert sorted((event.rule, event.job) for event in events) == sorted([*expected, ("job_memory_growing", leaking)])
     (warning,) = [event for event in events if event.id == leak["labels"]["finding"]]
     killed = datetime.fromisoformat(found["job_oom_killed", leaking]["startsAt"]).timestamp()

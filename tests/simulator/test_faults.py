@@ -20,16 +20,10 @@ class Recording:
     """A small, otherwise healthy fleet, from before one fault until after it."""
 
     def __init__(self, kind, seed):
-        queue = (
-            "gpu"
-            if "gpu" in kind
-            else "mpi"
-            if kind == "job_node_lagging" or (seed % 2 and kind != "job_serial")
-            else "shared"
-        )
-        settings = SimulateSettings(
-            nodes=12 if kind == "job_node_lagging" else 4, seed=seed, fault_rate=0, queues=(queue,)
-        )
+        nodes = {"job_node_lagging": 12, "job_node_odd": 24}.get(kind, 4)
+        is_wide = nodes > 4 or kind == "job_cpus_unused" or (seed % 2 and kind != "job_serial")
+        queue = "gpu" if "gpu" in kind else "mpi" if is_wide else "shared"
+        settings = SimulateSettings(nodes=nodes, seed=seed, fault_rate=0, queues=(queue,))
         fleet = Fleet(settings, interval=INTERVAL, poll_interval=240)
         self.messages = list(fleet.messages(600))
         self.fault = fault = fleet.inject(kind)
@@ -98,11 +92,13 @@ JOB_SIGNS = {
     "job_idle": lambda job: busy(job) < 0.03,
     "job_stalled": lambda job: busy(job) < 0.04 and not job.io.read_rate,
     "job_node_lagging": lambda job: busy(job) < 0.5,
+    "job_node_odd": lambda job: busy(job) < 0.78 and job.pressure.io > 0.15,
+    "job_cpus_unused": lambda job: busy(job) < 0.3,
     "job_serial": lambda job: job.cpus >= 8 and job.cpus_used <= 1.2,
     "job_oversubscribed": lambda job: job.procs >= 1.5 * job.cpus and job.pressure.cpu > 0.4,
     "job_memory_near_limit": lambda job: filled(job) > 0.9,
     "job_memory_over_requested": lambda job: filled(job) < 0.3,
-    "job_gpu_idle": lambda job: len(job.gpus) < job.cpus / 16,
+    "job_gpu_idle": lambda job: len(job.gpus) < job.cpus / 16 or job.gpus[0].util < 0.15,
 }
 
 

@@ -14,7 +14,7 @@ class RuleSettings(Section, frozen=True):
     enabled: bool = True
     """Whether the rule runs."""
     severity: Severity = "warning"
-    """The severity of its findings."""
+    """The highest severity that its findings reach."""
     window: Window = 300.0
     """Seconds from the start of a fault to its finding."""
 
@@ -42,7 +42,7 @@ class DetectSettings(Section, frozen=True):
     alertmanagers: tuple[str, ...] = ()
     """The URL of each Alertmanager, such as `http://localhost:9093`. It may hold a user name and password."""
     webhook: str | None = None
-    """A URL to which each finding is posted as JSON when it opens and when it resolves."""
+    """A URL to which each finding is posted as JSON when it opens, is updated and resolves."""
     webhook_file: str | None = None
     """A file that holds that URL, for when it is a secret."""
     ca_file: str | None = None
@@ -52,7 +52,7 @@ class DetectSettings(Section, frozen=True):
     interval: Annotated[float, Meta(ge=1, le=3600)] = 10.0
     """Seconds of event time between evaluations of the rules."""
     resolve_after: Window = 120.0
-    """Seconds for which a fault must be gone before its finding resolves."""
+    """Seconds for which a fault must be gone before its finding lapses or resolves."""
     group_nodes: Annotated[int, Meta(ge=2)] = 3
     """This many nodes that go silent, run out of memory or lose the time together give one finding."""
     exempt: list[Exemption] = []

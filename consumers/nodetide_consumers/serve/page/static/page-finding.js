@@ -7,7 +7,7 @@ import { card, commas, facts, heading, link, severity, silenceNote } from "./wid
 
 // Evidence is named as the messages' fields are, so a name tells its unit. The first match wins.
 const UNITS = [
-  [/share|efficiency|util|pressure|busy|iowait/, percent],
+  [/share|efficiency|util|pressure|busy|iowait|cpu_system/, percent],
   [/_s$|seconds/, (seconds) => (seconds < 0 ? "-" : "") + duration(Math.abs(seconds))],
   [/_rate$/, rate],
   [/_w$/, watts],
@@ -31,6 +31,7 @@ export const finding = {
         ["Job", link("jobs", finding.job)],
         ["User", link("users", finding.user)],
         ["Opened", moment(finding.opened)],
+        ["Lapsed", moment(finding.lapsed)],
         ["Resolved", moment(finding.resolved)],
         [finding.resolved ? "Lasted" : "Open for", since(finding.opened, finding.resolved ?? now)],
         ["Severity", finding.silenced && asTitle(finding.severity)],
@@ -44,7 +45,7 @@ export const finding = {
         Object.keys(evidence).length > 0 && card("Evidence", null, facts(Object.entries(evidence).map(figure)))),
       h(".pair",
         nodes.length > 0 && card("Nodes", null, h("p.text", links("nodes", nodes), unlisted > 0 && ` and ${amount(unlisted)} more`)),
-        jobs.length > 0 && card(finding.job ? "Tasks" : "Jobs affected", null, h("p.text", links("jobs", jobs)))),
+        jobs.length > 0 && card(evidence.tasks ? "Tasks" : "Jobs affected", null, h("p.text", links("jobs", jobs)))),
     ];
   },
 };
