@@ -272,16 +272,15 @@ def test_a_running_detector_follows_a_broker_whose_clock_steps_back(on_local_log
 
 def test_the_findings_that_were_open_at_the_start_are_kept_or_resolved(on_local_log):
     settings, stop = on_local_log, threading.Event()
-    still, cured = (
+    still, ended = (
         finding("job_stalled:7@1-2", settings.cluster),
         finding("job_stalled:8@1-2", settings.cluster, job="8"),
     )
-    publish(settings, still, cured)
+    publish(settings, still, ended)
     detector = threading.Thread(target=run_detect, args=(settings, stop))
     with LiveScene(settings) as scene:
         with scene.lock:
             scene.run("7", cpus_used=0.0)
-            scene.run("8")
             scene.run("9", cpus_used=0.0)
         detector.start()
         try:

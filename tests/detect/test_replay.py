@@ -62,6 +62,7 @@ def test_each_job_has_its_own_interval_and_its_end_is_no_silent_node(tmp_path):
     "saved",
     [
         pytest.param(lambda text: text.encode("utf-8-sig").replace(b"\n", b"\r\n"), id="Excel"),
+        pytest.param(lambda text: text.replace("cpus_used", "CPUs Used"), id="a header in words"),
         pytest.param(lambda text: text.replace(",", ";"), id="semicolons"),
         pytest.param(lambda text: text.replace(",16,", ",16.0,").replace(",0.0,", ",.0,"), id="floats"),
         pytest.param(lambda text: text.replace("\n17000036", f"\n\n{HEADER}\n17000036"), id="files joined"),

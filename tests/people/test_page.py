@@ -107,7 +107,9 @@ def test_the_page_gives_the_advice_that_the_command_gives(browser, site):
     review = json.loads(site.nodetide.run("job", "101", "--json", "--server", site.url, check=True).stdout)["review"]
     assert review["command_line"] == "sbatch --nodes=1 --ntasks=1 --cpus-per-task=1 --mem=16G"
     with visiting(browser, site.url, "jobs/101") as page:
-        expect(card(page, "Next time").locator("li")).to_have_text(review["advice"])
+        # The job runs on, so the page may count more samples than the command did.
+        advice = [re.compile(re.sub(r"\d+\\ samples", r"\\d+ samples", re.escape(text))) for text in review["advice"]]
+        expect(card(page, "Next time").locator("li")).to_have_text(advice)
         expect(card(page, "Next time").locator("pre")).to_have_text(review["command_line"])
 
 

@@ -7,28 +7,28 @@ from random import Random
 from nodetide_agent.simulator.behaviour import Behaviour
 from nodetide_agent.simulator.timeline import HOUR, MINUTE
 
-Shape = Callable[[float], float]
+MemoryShape = Callable[[float], float]
 
 
-def _sawtooth(rng: Random) -> Shape:
+def _sawtooth(rng: Random) -> MemoryShape:
     """Each cycle gathers results in memory, and frees them once they are written."""
     period, bend = rng.uniform(10, 38) * MINUTE, rng.choice((1.0, 0.7))
     return lambda age: float(0.15 + 0.85 * (age % period / period) ** bend)
 
 
-def _restless(rng: Random) -> Shape:
+def _restless(rng: Random) -> MemoryShape:
     """Work arrays come and go on top of a level that stays."""
     slow, fast = rng.uniform(3, 20) * MINUTE, rng.uniform(10, 60)
     return lambda age: 0.92 + 0.05 * sin(age / slow) + 0.03 * sin(age / fast)
 
 
-def _late_climb(rng: Random) -> Shape:
+def _late_climb(rng: Random) -> MemoryShape:
     """A later stage fills a cache, quickly at first."""
     begins, pace = rng.uniform(0.5, 2) * HOUR, rng.uniform(3, 30) * MINUTE
     return lambda age: 1 - 0.4 * exp(-max(0.0, age - begins) / pace)
 
 
-def _harmless_leak(rng: Random) -> Shape:
+def _harmless_leak(rng: Random) -> MemoryShape:
     """It is too slow to reach the limit within any time limit."""
     hourly = rng.uniform(0.001, 0.004)
     return lambda age: 0.85 + hourly * age / HOUR

@@ -9,7 +9,7 @@ from nodetide_consumers.detect.exemptions import check_exemptions
 from nodetide_consumers.detect.facts import Facts, JobFacts, NodeFacts
 from nodetide_consumers.detect.job_findings import JobFindings
 from nodetide_consumers.detect.node_findings import NodeFindings
-from nodetide_consumers.detect.open_finding import OpenFinding, Settling
+from nodetide_consumers.detect.open_finding import Settling
 from nodetide_consumers.detect.rule import AnyRule, JobRule
 from nodetide_consumers.detect.rules import RULE_TABLE
 from nodetide_consumers.detect.subjects import SoleOwner, SubjectOwner, Subjects, Watch, is_fleet_rule, owner_key
@@ -61,11 +61,7 @@ class Engine:
 
     @property
     def open_findings(self) -> list[Finding]:
-        return [entry.finding for entry in self._entries()]
-
-    @property
-    def open_findings_at_their_worst(self) -> list[Finding]:
-        return [entry.record() for entry in self._entries()]
+        return [entry.finding for entry in (*self._nodes.by_id.values(), *self._jobs.by_id.values())]
 
     @property
     def rule_errors(self) -> int:
@@ -133,9 +129,6 @@ class Engine:
         if rule is None or is_fleet_rule(rule):
             return self._owner.owns_fleet
         return self._owner.owns(owner_key(finding.user, finding.job) if finding.job else next(iter(finding.nodes), ""))
-
-    def _entries(self) -> list[OpenFinding]:
-        return [*self._nodes.by_id.values(), *self._jobs.by_id.values()]
 
     def _has_stepped_back(self, appended: int) -> bool:
         """Return whether the broker's clock has gone back.

@@ -111,8 +111,8 @@ class JobStory(OpenFinding):
             return None
         return self.revise(as_lapsed(self.finding, self.quiet_since or now), now)
 
-    def record(self) -> Finding:
-        finding = OpenFinding.record(self)
+    def resolution(self, now: int) -> Finding:
+        finding = OpenFinding.resolution(self, now)
         return replace(finding, jobs=list(self.tally.first_jobs)) if finding.jobs and self.tally.first_jobs else finding
 
     def mark_listed(self) -> None:

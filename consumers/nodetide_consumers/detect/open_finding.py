@@ -56,11 +56,8 @@ class OpenFinding:
     def remember(self, state: Finding) -> None:
         self.at_its_worst = worse_of(self.at_its_worst, state)
 
-    def record(self) -> Finding:
-        return self._as_own(self.at_its_worst)
-
     def resolution(self, now: int) -> Finding:
-        return replace(self.record(), resolved=max(now, self.finding.opened))
+        return replace(self._as_own(self.at_its_worst), resolved=max(now, self.finding.opened))
 
     def _as_own(self, state: Finding) -> Finding:
         own = self.finding

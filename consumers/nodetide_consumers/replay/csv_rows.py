@@ -4,6 +4,7 @@ import codecs
 import csv
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -110,7 +111,7 @@ def _rows(source: Iterable[str]) -> Iterator[SampleRow]:
     first = next((line for line in lines if line.strip()), "")
     delimiter = max(_DELIMITERS, key=first.count)
     header = next(csv.reader([first], delimiter=delimiter, skipinitialspace=True), [])
-    columns = _known_columns([name.strip().lower() for name in header])
+    columns = _known_columns([re.sub(r"[ -]", "_", name.strip().lower()) for name in header])
     latest = 0.0
     for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
         if cells == header or not "".join(cells).strip():

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from nodetide_consumers.replay.csv_jobs import JobOutline
 from nodetide_consumers.replay.csv_rows import SampleRow
-from nodetide_consumers.replay.playback import Event
+from nodetide_consumers.replay.playback import PastMessage
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Gpu, JobGpu, JobSample, Sample
 from nodetide_schemas.scheduler import Node, Snapshot
 
@@ -80,7 +80,7 @@ class CsvStream:
         self._seq = count()
         self._polled = -inf
 
-    def events(self, rows: Iterable[SampleRow]) -> Iterator[Event]:
+    def events(self, rows: Iterable[SampleRow]) -> Iterator[PastMessage]:
         for now, same_time in groupby(rows, attrgetter("time")):
             yield from self._end_jobs(before=now)
             jobs_before = len(self._running)
@@ -102,7 +102,7 @@ class CsvStream:
         parts[row.job].add(row)
         return row.node
 
-    def _end_jobs(self, before: float) -> Iterator[Event]:
+    def _end_jobs(self, before: float) -> Iterator[PastMessage]:
         while self._ends and self._ends[0][0] < before:
             now, name = heappop(self._ends)
             for held in self._running.pop(name).record.allocations:
@@ -111,14 +111,14 @@ class CsvStream:
             if not self._ends or self._ends[0][0] > now:
                 yield self._snapshot(now)
 
-    def _snapshot(self, now: float) -> Event:
+    def _snapshot(self, now: float) -> PastMessage:
         self._polled, at = now, round(now * 1000)
         jobs = [job.record for job in self._running.values()]
         names = dict.fromkeys(held.node for job in jobs for held in job.allocations)
         nodes = [Node(name=name, available=True) for name in names]
         return Snapshot(scheduler="csv", ts=at, interval=_POLL_S, nodes=nodes, jobs=jobs), at
 
-    def _sample(self, node: str, now: float) -> Event:
+    def _sample(self, node: str, now: float) -> PastMessage:
         parts = [part for part in self._parts[node].values() if part.is_current(part.latest, now)]
         devices: dict[str, Gpu] = {}
         jobs = [part.measure(now, devices) for part in parts]

@@ -12,13 +12,13 @@ from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Snapshot
 from nodetide_schemas.settings import Settings
 
-Event = tuple[Sample | Snapshot, int]
+PastMessage = tuple[Sample | Snapshot, int]
 """A message and its time."""
 
 
 class Replayed(NamedTuple):
     findings: list[Finding]
-    """Each finding once, at its worst, in the order of their opening."""
+    """Each finding once, in its last state, in the order of their opening."""
     rules: list[str]
     """The rules that ran."""
     samples: int
@@ -27,7 +27,9 @@ class Replayed(NamedTuple):
     rule_errors: int
 
 
-def play(events: Iterable[Event], settings: Settings, rules: Collection[str], *, run_on_s: float = 0.0) -> Replayed:
+def play(
+    events: Iterable[PastMessage], settings: Settings, rules: Collection[str], *, run_on_s: float = 0.0
+) -> Replayed:
     """`run_on_s` is how long the engine goes on after the last event, for a past in which every job has ended."""
     engine = Engine(settings.cluster, settings.detect, only=rules)
     latest: dict[str, Finding] = {}
@@ -38,7 +40,6 @@ def play(events: Iterable[Event], settings: Settings, rules: Collection[str], *,
             latest[finding.id] = finding
     if first:
         latest |= {finding.id: finding for finding in engine.advance(last + 1 + int(run_on_s * 1000))}
-    latest |= {finding.id: finding for finding in engine.open_findings_at_their_worst}
     ran = [rule.name for rule in RULE_TABLE if rule.name in rules and rule.limits_in(settings.detect).enabled]
     return Replayed(list(latest.values()), ran, samples, first, last, engine.rule_errors)
 

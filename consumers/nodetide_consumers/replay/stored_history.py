@@ -6,7 +6,7 @@ from typing import Any
 
 from nodetide_consumers.detect.rules import RULE_NAMES
 from nodetide_consumers.replay.playback import Replayed, play
-from nodetide_consumers.replay.stored_samples import Fields, stored_samples
+from nodetide_consumers.replay.stored_samples import StoredRow, stored_samples
 from nodetide_consumers.replay.stored_schedule import LISTED_AFTER_END_MS, Lasting, StoredSchedule
 from nodetide_consumers.store import Store
 from nodetide_consumers.store.database import Row
@@ -40,7 +40,7 @@ class _History:
         self._open_store, self._cleanup, self._cluster = open_store, cleanup, cluster
         self._store = cleanup.enter_context(open_store())
 
-    def samples(self, table: str, columns: tuple[str, ...], since: int, until: int) -> Iterator[Fields]:
+    def samples(self, table: str, columns: tuple[str, ...], since: int, until: int) -> Iterator[StoredRow]:
         rows = self._rows(columns, table, "taken >= ? AND taken < ? ORDER BY taken", since, until)
         return (dict(zip(columns, row, strict=True)) for row in rows)
 

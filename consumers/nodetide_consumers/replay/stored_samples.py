@@ -7,12 +7,12 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from nodetide_consumers.replay.playback import Event
+from nodetide_consumers.replay.playback import PastMessage
 from nodetide_consumers.store.sample_rows import GPU_COLUMNS, JOB_COLUMNS, NODE_COLUMNS
 from nodetide_schemas.sample import Gpu, JobGpu, JobSample, Pressure, Sample, Traffic
 
-Fields = dict[str, Any]
-ReadTable = Callable[[str, tuple[str, ...]], Iterator[Fields]]
+StoredRow = dict[str, Any]
+ReadTable = Callable[[str, tuple[str, ...]], Iterator[StoredRow]]
 """Yields these columns of a table's rows, in the order in which they were taken."""
 
 _TRAFFIC = ("swap", "net", "disk", "infiniband", "lustre", "nfs")
@@ -23,12 +23,12 @@ _GPU_AS_STORED = [name for name in GPU_COLUMNS if name in Gpu.__struct_fields__ 
 _UTIL_TOLERANCE = 0.1
 
 
-def stored_samples(read: ReadTable) -> Iterator[Event]:
+def stored_samples(read: ReadTable) -> Iterator[PastMessage]:
     tables = read("node_samples", NODE_COLUMNS), read("job_samples", JOB_COLUMNS), read("gpu_samples", GPU_COLUMNS)
     taken = itemgetter("taken")
     held_before: dict[str, dict[str, list[str]]] = {}
     for at, rows in groupby(merge(*tables, key=taken), taken):
-        by_sample: dict[tuple[str, str, int], list[Fields]] = defaultdict(list)
+        by_sample: dict[tuple[str, str, int], list[StoredRow]] = defaultdict(list)
         for row in rows:
             by_sample[row["node"], row["epoch"], row["seq"]].append(row)
         for _, (node, *parts) in sorted(by_sample.items(), key=itemgetter(0)):
@@ -39,8 +39,8 @@ def stored_samples(read: ReadTable) -> Iterator[Event]:
                 yield _sample(node, [_job(row, held.get(row["job"])) for row in jobs], gpus), at
 
 
-def _sample(row: Fields, jobs: list[JobSample], gpus: list[Gpu]) -> Sample:
-    traffic: Fields = {kind: _traffic(row, kind) for kind in _TRAFFIC}
+def _sample(row: StoredRow, jobs: list[JobSample], gpus: list[Gpu]) -> Sample:
+    traffic: StoredRow = {kind: _traffic(row, kind) for kind in _TRAFFIC}
     return Sample(
         v=1,
         interval=row["interval_s"],
@@ -54,7 +54,7 @@ def _sample(row: Fields, jobs: list[JobSample], gpus: list[Gpu]) -> Sample:
     )
 
 
-def _job(row: Fields, uuids: list[str] | None) -> JobSample:
+def _job(row: StoredRow, uuids: list[str] | None) -> JobSample:
     return JobSample(
         id=row["job"],
         user=row["user_name"],
@@ -66,20 +66,20 @@ def _job(row: Fields, uuids: list[str] | None) -> JobSample:
     )
 
 
-def _gpu(row: Fields) -> Gpu:
+def _gpu(row: StoredRow) -> Gpu:
     throttled = None if row["throttled"] is None else list(filter(None, row["throttled"].split(",")))
     return Gpu(throttled=throttled, **{name: row[name] for name in _GPU_AS_STORED})
 
 
-def _traffic(row: Fields, kind: str) -> Traffic:
+def _traffic(row: StoredRow, kind: str) -> Traffic:
     return Traffic(read_rate=row[f"{kind}_read_rate"], write_rate=row[f"{kind}_write_rate"])
 
 
-def _pressure(row: Fields) -> Pressure:
+def _pressure(row: StoredRow) -> Pressure:
     return Pressure(cpu=row["pressure_cpu"], mem=row["pressure_mem"], io=row["pressure_io"])
 
 
-def _find_gpus(jobs: list[Fields], gpus: list[Gpu], before: dict[str, list[str]]) -> dict[str, list[str]]:
+def _find_gpus(jobs: list[StoredRow], gpus: list[Gpu], before: dict[str, list[str]]) -> dict[str, list[str]]:
     """The store has how many GPUs a job used and their summed utilisation, so find the devices that add up to that."""
     free = {gpu.uuid: gpu for gpu in gpus if gpu.uuid not in {each.parent for each in gpus}}
     found: dict[str, list[str]] = {}

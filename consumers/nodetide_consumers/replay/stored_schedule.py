@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from nodetide_consumers.replay.playback import Event
+from nodetide_consumers.replay.playback import PastMessage
 from nodetide_schemas.scheduler import Job, Node, Snapshot
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class StoredSchedule:
         self._runs = _Current(map(_as_listed, runs))
         self._nodes, self._gaps = _Current(nodes), _Current(gaps)
 
-    def among(self, samples: Iterator[Event]) -> Iterator[Event]:
+    def among(self, samples: Iterator[PastMessage]) -> Iterator[PastMessage]:
         """Yield the samples with a snapshot at each poll between them, except while the poller was down."""
         poll = 0
         for sample, taken in samples:
