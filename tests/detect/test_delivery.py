@@ -224,7 +224,7 @@ def test_replicas_share_the_work_and_one_takes_over_when_the_other_dies(nodetide
             replica.wait_for_output("has 6 of 12 partitions")
         with scene.lock:
             for job in range(20):
-                scene.run(str(job), cpus_used=0.0)
+                scene.run(str(job), cpus_used=0.0, job={"user": f"user{job}"})
         wait_until(lambda: len(alerted()) == len(published(settings)) == 20)
         counts = [replica.output().count("opened job_stalled") for replica in replicas]
         assert sum(counts) == 20
@@ -234,7 +234,7 @@ def test_replicas_share_the_work_and_one_takes_over_when_the_other_dies(nodetide
         with scene.lock:  # while half of the keys have no owner
             for job in range(10):
                 scene.end(str(job))
-                scene.run(str(20 + job), cpus_used=0.0)
+                scene.run(str(20 + job), cpus_used=0.0, job={"user": f"user{job}"})
         wait_until(lambda: alerted() == {str(job) for job in range(10, 30)}, 120)
         assert replicas[1].stop() == 0
     events = Counter((int(event.job), event.resolved is not None) for event in published(settings))

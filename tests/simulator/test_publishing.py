@@ -74,6 +74,7 @@ def test_the_command_replays_the_past_with_its_truth(nodetide, kafka, cluster, t
     )
     assert Counter(map(type, expected)) == {Sample: len(samples), Snapshot: len(parts), FinishedRun: len(runs)}
     assert all(key == sample["node"] and sample["cluster"] == f"sim-{cluster}" for _, key, sample in samples)
+    parts.sort(key=lambda record: record[2]["snapshot"])  # a topic that has just been made may take the first one late
     assert [part["snapshot"] for _, _, part in parts] == list(range(30))
     # The broker's time less the age puts each message back in the past, about where its own clock has it.
     assert 0 <= parts[0][2]["content"]["ts"] / 1000 - (began - 9000) < 120
