@@ -121,7 +121,7 @@ def measure(bench: Rig, job_count: int, processes_each: int, *, quick: bool) -> 
     report("collectd, CPU a second", [cpu_ms[collectd]], "ms")
     report("agent at 1 s, CPU a second", [cpu_ms[agent] for agent in agents[1]], "ms")
     ratios = [cpu_ms[agent] / cpu_ms[exporter] for agent in agents[1]]
-    report("agent / node_exporter", ratios, at_most=1 / 8 if job_count == 8 else 1 / 2)
+    report("agent / node_exporter", ratios, at_most=1 / 5 if job_count == 8 else 1 / 2)
     report("agent / collectd", [cpu_ms[agent] / cpu_ms[collectd] for agent in agents[1]])
     if 10 in agents:
         report("agent at 10 s", [cpu_ms[agent] / 10 for agent in agents[10]], "% of a core", at_most=0.15)

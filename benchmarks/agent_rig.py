@@ -24,10 +24,10 @@ class Rig:
         self.cluster = f"bench-{os.urandom(3).hex()}"
         nodetide.run("topics", "--kafka", brokers, "--cluster", self.cluster, check=True)
 
-    def start_agent(self, cgroups: LiveCgroups, node: str, interval: float) -> Process:
+    def start_agent(self, cgroups: LiveCgroups, node: str, interval: float, **env: str) -> Process:
         agent: Process = self.nodetide.start(
             *("agent", "--kafka", self.brokers, "--cluster", self.cluster, "--node", node, "--interval", str(interval)),
-            env={"NODETIDE_NODE_ROOT": cgroups.root},
+            env={"NODETIDE_NODE_ROOT": cgroups.root} | env,
         )
         return agent
 

@@ -16,12 +16,19 @@ from rich.console import Console
 
 from nodetide._options import cluster_option, command_settings, config_option, store_option
 from nodetide._store import store_of
+from nodetide_consumers.reports.calendar import parse_time
 from nodetide_consumers.reports.formats import FILE_FORMATS, as_tables
 from nodetide_consumers.reports.notices import counting, notices
 from nodetide_consumers.reports.query import clusters_with_runs, explain_no_runs
+from nodetide_consumers.reports.suspects import PERIOD_MS, find_suspects
 from nodetide_consumers.reports.usage import GROUPS, ReportRequest, groups_in, usage_report, usage_total
+from nodetide_consumers.terminal.output import as_json as as_json_text
+from nodetide_consumers.terminal.suspects import print_suspects
 from nodetide_consumers.wording import printable
+from nodetide_runtime.zones import find_zone
 from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.record import now_ms
+from nodetide_schemas.settings import Settings
 
 _UNWRAPPED = 10_000
 _IN_MEMORY_BYTES = 16 << 20
@@ -43,6 +50,7 @@ _IN_MEMORY_BYTES = 16 << 20
 @click.option(
     "--exclude-state", multiple=True, metavar="STATE[,...]", help="Leave out runs that ended so, as in node_fail."
 )
+@click.option("--suspects", is_flag=True, help="Rank the nodes on which jobs fail too often.  [default: 4 weeks]")
 @click.option("--format", "form", type=click.Choice(["table", *FILE_FORMATS]), help="[default: by --output, or table]")
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("-o", "--output", metavar="FILE", type=click.Path(path_type=Path), help="Write to a file.")
@@ -52,6 +60,7 @@ def command(
     cluster: str | None,
     form: str | None,
     as_json: bool,
+    suspects: bool,
     output: Path | None,
     **asked: Any,
 ) -> None:
@@ -65,6 +74,9 @@ def command(
     if form == "parquet" and not output and sys.stdout.isatty():
         raise click.UsageError("Parquet is not for a terminal: give --output FILE")
     settings = command_settings(config, {"store": store, "cluster": cluster})
+    if suspects:
+        _report_suspects(settings, form, output, **asked)
+        return
     request = ReportRequest(**asked)
     with store_of(settings, read_only=True) as history:
         stored = clusters_with_runs(history) if "cluster" in groups_in(request.by) else []
@@ -85,6 +97,30 @@ def command(
         said.append(f"The store also has runs of {', '.join(others)}: leave out --cluster to see them all.")
     for line in said:
         click.echo(printable(line), err=True)
+
+
+def _report_suspects(
+    settings: Settings,
+    form: str,
+    output: Path | None,
+    since: str | None,
+    until: str | None,
+    timezone: str | None,
+    **others: object,
+) -> None:
+    if form not in ("table", "json") or any(others.values()):
+        raise click.UsageError("--suspects judges all runs, so it takes only a period, and gives a table or JSON")
+    zone = find_zone(timezone or settings.report.timezone)
+    last = parse_time(until, zone, now_ms()) if until else now_ms()
+    first = parse_time(since, zone, now_ms()) if since else last - PERIOD_MS
+    if first >= last:
+        raise click.UsageError("--since must be before --until")
+    with store_of(settings, read_only=True) as history:
+        found = find_suspects(history, first, last)
+    if form == "json":
+        _write(lambda file: file.writelines([as_json_text(found).encode(), b"\n"]), output)
+    else:
+        print_suspects(found, Console(width=None if sys.stdout.isatty() else _UNWRAPPED))
 
 
 def _write(write: Callable[[IO[bytes]], None], output: Path | None) -> None:

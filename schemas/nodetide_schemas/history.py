@@ -73,6 +73,14 @@ class Usage(Record, kw_only=True):
     """Busy GPU time: two GPUs at half utilisation for a minute make 60."""
     gpu_mem_peak: int | None = None
     """The most GPU memory."""
+    gpus_sm_active: float | None = None
+    """The sum of its GPUs' shares of busy multiprocessors, on average."""
+    gpus_tensor_active: float | None = None
+    """The same of their tensor cores."""
+    gpus_mem_active: float | None = None
+    """The same of their memory bandwidth."""
+    gpu_energy_j: float | None = None
+    """Its share of the energy of the GPUs on which it had processes, in joules."""
     energy_j: float | None = None
     """Its share of its nodes' energy, in joules."""
 

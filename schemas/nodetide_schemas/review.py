@@ -2,7 +2,9 @@
 
 from typing import Literal
 
+from nodetide_schemas.inside import ProgramSeen
 from nodetide_schemas.record import Record
+from nodetide_schemas.scheduler import JobStep
 
 
 class NodeUse(Record, kw_only=True):
@@ -40,6 +42,14 @@ class NodeUse(Record, kw_only=True):
     """The sum of its GPUs' utilisation, on average."""
     gpu_efficiency: float | None = None
     """`gpus_used` as a share of `gpus_alloc`."""
+    gpus_sm_active: float | None = None
+    """The sum of its GPUs' shares of busy multiprocessors, on average."""
+    gpus_tensor_active: float | None = None
+    """The same of their tensor cores."""
+    gpus_mem_active: float | None = None
+    """The same of their memory bandwidth."""
+    gpu_energy_j: float | None = None
+    """Its share of its GPUs' energy, in joules."""
     oom_kills: int | None = None
     """Processes killed for lack of memory."""
     procs_peak: int | None = None
@@ -57,6 +67,20 @@ class Efficiency(Record, kw_only=True):
     """The figures behind it, in words."""
 
 
+class Diagnosis(Record, kw_only=True):
+    """One reason why a job is, or was, slow."""
+
+    cause: str
+    """`pinned`, `oversubscribed`, `blocked`, `sleeping`, `serial`, `swapping`, `throttled` or
+    `remote_memory`."""
+    summary: str
+    """What happens, and what to change, in plain words."""
+    evidence: dict[str, float]
+    """The numbers behind it. `seconds` is for how long it was seen, and `share` that of the time that was watched."""
+    nodes: list[str] = []
+    """The first nodes on which it was seen."""
+
+
 class JobReview(Record, kw_only=True):
     """A job's latest run, or all the tasks of an array."""
 
@@ -64,6 +88,14 @@ class JobReview(Record, kw_only=True):
     """Why it waits, how long it has run, or how it ended, in plain words."""
     failed: bool = False
     """It, or a step of it, ended badly. For an array, some task did."""
+    diagnosis: list[Diagnosis] | None = None
+    """Why it is or was slow, the longest cause first. It is empty for a healthy job, and absent before it starts."""
+    diagnosis_note: str | None = None
+    """What the signals do not tell, where it uses little of its CPUs and no cause was found in the job."""
+    steps: list[JobStep] = []
+    """Its steps, in the order of their starts: by accounting, or else as agents saw them. Empty for an array."""
+    programs: list[ProgramSeen] = []
+    """The programs that used most."""
     earlier_runs: list[str] = []
     """How each of the job's earlier runs ended, oldest first. They are billed too."""
     task_states: dict[str, int] = {}

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from nodetide_schemas.gpu_health import GpuHealth
+from nodetide_schemas.inside import Inside
 from nodetide_schemas.limits import MAX_GPUS_PER_NODE, MAX_JOBS_PER_NODE
 from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Record, Seconds, Share, Text, Time
 
@@ -102,6 +104,16 @@ class JobSample(Record, kw_only=True):
     """The job's share of the node's `power_w`, in watts."""
     energy_j: Amount | None = None
     """The job's share of the node's energy, in joules, in this life of the job and of the agent."""
+    gpu_power_w: Amount | None = None
+    """Its share of the power of the whole GPUs on which it has processes, in watts."""
+    gpus_sm_active: Amount | None = None
+    """The sum of those GPUs' `sm_activity`. Like the next two, it is absent if it shares one with another job."""
+    gpus_tensor_active: Amount | None = None
+    """The sum of their `tensor_activity`."""
+    gpus_mem_active: Amount | None = None
+    """The sum of their `mem_activity`."""
+    inside: Inside | None = None
+    """Its steps, programs and threads: in its first samples, and then about once a minute. Never for a session."""
 
 
 def is_session(job: JobSample) -> bool:
@@ -140,7 +152,7 @@ class Gpu(Record, kw_only=True):
     model: Text | None = None
     """The product name."""
     util: Share | None = None
-    """The share of time in which it ran work. Absent when unknown, as under MIG."""
+    """The share of time in which it ran work. Absent when unknown, as under MIG before Hopper."""
     mem_used: Bytes | None = None
     """Memory in use."""
     mem_total: Bytes | None = None
@@ -155,6 +167,18 @@ class Gpu(Record, kw_only=True):
     """Why its clocks are held down: `power_cap`, `thermal` or `hardware`. Empty when they are not."""
     errors: Count | None = None
     """Uncorrected errors since the driver loaded."""
+    energy_j: Amount | None = None
+    """Energy since the driver loaded, in joules."""
+    sm_activity: Share | None = None
+    """The share of its multiprocessors that were busy. Like the next three, it needs Hopper or newer."""
+    tensor_activity: Share | None = None
+    """The share of time in which its tensor cores worked."""
+    mem_activity: Share | None = None
+    """The share of its memory bandwidth in use."""
+    nvlink_rate: Amount | None = None
+    """Bytes a second over NVLink, in both directions."""
+    health: GpuHealth | None = None
+    """Its errors, and the driver's verdict."""
 
 
 class Uname(Record, kw_only=True):

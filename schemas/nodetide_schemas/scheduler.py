@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from nodetide_schemas.limits import MAX_STEPS_OF_A_RUN
 from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Record, Seconds, Text, Time
 
 ACTIVE_STATES = frozenset({"running", "suspended", "configuring", "completing"})
@@ -117,6 +118,31 @@ class Allocation(Record, kw_only=True):
     """Which GPUs, where the scheduler names them by the driver's index or by the start of a UUID."""
 
 
+class JobStep(Record, kw_only=True):
+    """One step of a Slurm job, over all of its nodes."""
+
+    name: Name
+    """The scheduler's name for it, such as `batch` or `0`."""
+    title: Text | None = None
+    """What its user called it, or else its program's name."""
+    state: Name | None = None
+    """How it ended, in the words of a job's `state`. Absent if only agents saw it."""
+    start: Time | None = None
+    """When it started."""
+    end: Time | None = None
+    """When it ended. If only agents saw it, this is when they last did."""
+    exit_code: int | None = None
+    """Its exit status."""
+    signal: Count | None = None
+    """The signal that ended it."""
+    tasks: Count | None = None
+    """Tasks."""
+    cpu_s: Seconds | None = None
+    """CPU time."""
+    mem_peak: Bytes | None = None
+    """The sum of its tasks' or nodes' peaks of memory."""
+
+
 class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """A pending, running or finished job. One run of it is (cluster, id, submit, start)."""
 
@@ -222,6 +248,10 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """The signal that ended it."""
     step_tasks: Count | None = None
     """The most tasks that one of its steps had, by accounting."""
+    steps: Annotated[list[JobStep], Meta(max_length=MAX_STEPS_OF_A_RUN)] = []
+    """A finished run's steps by accounting, if it ran any with `srun`. Of too many, the failed and longest are kept."""
+    steps_omitted: Count = 0
+    """Steps left out for their number."""
     failed_step: Name | None = None
     """The first step that ran out of memory, or else the first that failed."""
     failed_step_state: Name | None = None

@@ -4,6 +4,7 @@ from typing import Generic, Literal, TypeVar
 
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import Run
+from nodetide_schemas.inside import Inside
 from nodetide_schemas.record import ClusterName, Name, Record, Time
 from nodetide_schemas.review import JobReview
 from nodetide_schemas.sample import Gpu, JobSample, Sample
@@ -278,6 +279,8 @@ class PartState(Record, kw_only=True):
     """The sum of their utilisation."""
     gpus: list[HeldGpu] = []
     """Those of its GPUs that can be identified."""
+    inside: Inside | None = None
+    """The latest look inside it here, if that is recent."""
     measured: JobSample | None = None
     """What the node measures. Absent if the node does not report the job."""
 

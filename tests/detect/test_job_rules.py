@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from nodetide_schemas.inside import Inside, Threads
 from nodetide_schemas.sample import JobGpu, Pressure, Traffic
 from tests.detect.scene import GIB, START, Scene, gpu, rules
 
@@ -258,6 +259,13 @@ def spinning_job(interval=10, power=(90, 92), **traffic):
     return scene
 
 
+@pytest.mark.parametrize("working", [{"tensor_activity": 0.1}, {"mem_activity": 0.2}, {"nvlink_rate": 1e9}])
+def test_a_gpu_whose_own_counters_show_work_is_not_hung(working):
+    scene = spinning_job()
+    scene.readings["n002"]["gpus"] = [gpu(0, util=1.0, power_w=91.0, **working)]
+    assert scene.play(1800) == []
+
+
 @pytest.mark.parametrize("interval", [10, 60])
 @pytest.mark.parametrize(("power", "expected"), [((90, 92), ["job_gpu_hung"]), ((100, 150), []), ((390, 392), [])])
 def test_only_low_and_flat_power_is_a_hang(power, expected, interval):
@@ -318,3 +326,19 @@ def test_nodes_that_take_turns_differ_in_memory_or_form_two_groups_are_not_odd()
     memory.change("7", "n003", mem=13 * GIB)
     groups.readings["n005"]["gpus"] = groups.readings["n006"]["gpus"] = [gpu(0, util=0.4)]
     assert [scene.play(1800) for scene in scenes] == [[], [], []]
+
+
+@pytest.mark.parametrize(
+    ("threads", "cpus_used", "expected"),
+    [
+        (Threads(count=8, busy=8, busy_cpus=1, waiting=7, program="gmx"), 1, ["job_threads_pinned"]),
+        (Threads(count=8, blocked=1, stuck=1, program="gmx"), 0, ["job_threads_blocked"]),
+        (Threads(count=8, busy=8, busy_cpus=8, waiting=4, blocked=1), 4, []),
+    ],
+    ids=["pinned", "blocked", "a neighbour takes its CPUs"],
+)
+def test_a_fault_of_the_threads_is_one_finding_though_few_samples_show_it(threads, cpus_used, expected):
+    scene, look = Scene(nodes=1), Inside(seconds=60, cpus_used=cpus_used, threads=threads)
+    scene.run("7", cpus_used=cpus_used, inside=lambda s: None if s % 60 else look)
+    assert rules(scene.play(300)) == expected
+    assert scene.play(7200) == scene.updates == []

@@ -10,7 +10,7 @@ from nodetide_schemas.errors import NodetideError
 from tests.history.make import DAY, T0, finding, finished, job, part, sample, snapshot, write
 from tests.history.test_sink import Bench, count
 from tests.services.command import Nodetide
-from tests.services.release import unpack_first_release
+from tests.services.release import first_release_path
 
 
 def add_a_column(url, version=None):
@@ -82,9 +82,8 @@ def test_a_sink_stops_when_the_tables_become_newer(kafka, cluster, nodetide, sto
 @pytest.fixture
 def first_release(tmp_path):
     """Runs the commands of 0.1.0, from git's history."""
-    source = unpack_first_release(tmp_path / "source")
     with Nodetide(tmp_path / "first-release") as command:
-        command.env["PYTHONPATH"] = ":".join(str(source / each) for each in ("", "agent", "consumers", "schemas"))
+        command.env["PYTHONPATH"] = first_release_path(tmp_path / "source")
         yield command
 
 

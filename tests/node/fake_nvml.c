@@ -87,3 +87,58 @@ int nvmlDeviceGetProcessUtilization(device gpu, process_use *list, unsigned *cou
     list[1] = (process_use){201, since + 1, 30};
     return OK;
 }
+
+/* Health and activity. Only the first GPU and the MIG device have any, and the second denies its events. */
+enum { NO_PERMISSION = 4, TIMEOUT = 10 };
+typedef struct { device gpu; u64 type, data; unsigned gpu_instance, compute_instance; } event;
+typedef struct { unsigned id, scope; long long time, latency; int type, result; u64 value; } field;
+typedef struct { unsigned id; int result; double value; char *names[3]; } metric;
+typedef struct { unsigned version, count; long *first, *second; metric metrics[]; } metrics_request;
+
+int nvmlDeviceGetTotalEnergyConsumption(device gpu, u64 *millijoules) {
+    *millijoules = 7200500;
+    return gpu == ALONE ? OK : NOT_SUPPORTED;
+}
+int nvmlEventSetCreate(void **set) { *set = malloc(1); return OK; }
+int nvmlDeviceRegisterEvents(device gpu, u64 types, void *set) { return gpu == ALONE && types == 8 ? OK : NO_PERMISSION; }
+int nvmlEventSetWait_v2(void *set, event *next, unsigned timeout) {
+    static const u64 xids[] = {31, 48, 31};
+    static int sent;
+    if (fault() != 'x' || sent == 3) return TIMEOUT;
+    *next = (event){ALONE, 8, xids[sent++]};
+    return OK;
+}
+int nvmlDeviceGetRemappedRows(device gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+    *corrected = 2, *uncorrected = *pending = fault() == 'x', *failed = 0;
+    return gpu == ALONE ? OK : NOT_SUPPORTED;
+}
+int nvmlDeviceGetFieldValues(device gpu, int count, field *fields) {
+    fields[0].result = gpu == ALONE && fields[0].id == 230 ? OK : NOT_SUPPORTED;
+    fields[0].value = fault() == 'x' ? 4 : 0;
+    return OK;
+}
+int nvmlDeviceGetNvLinkState(device gpu, unsigned link, unsigned *active) {
+    *active = link != 3;
+    return gpu == ALONE && link < 4 ? OK : NOT_SUPPORTED;
+}
+int nvmlDeviceGetNvLinkErrorCounter(device gpu, unsigned link, unsigned counter, u64 *count) {
+    *count = counter == 1 ? link == 3 : 10;
+    return counter < 3 ? OK : NOT_SUPPORTED;
+}
+int nvmlDeviceGetPcieReplayCounter(device gpu, unsigned *count) { *count = 5; return gpu == ALONE ? OK : NO_PERMISSION; }
+int nvmlDeviceGetCurrPcieLinkWidth(device gpu, unsigned *lanes) { *lanes = 8; return gpu == ALONE ? OK : NOT_SUPPORTED; }
+int nvmlDeviceGetMaxPcieLinkWidth(device gpu, unsigned *lanes) { *lanes = 16; return gpu == ALONE ? OK : NOT_SUPPORTED; }
+int nvmlDeviceGetGpuInstanceId(device gpu, unsigned *id) { *id = 5; return OK; }
+int nvmlGpmQueryDeviceSupport(device gpu, unsigned *support) { support[1] = gpu != SHARED; return OK; }
+int nvmlGpmSampleAlloc(long **sample) { *sample = calloc(1, sizeof(long)); return OK; }
+static long samples_taken;
+int nvmlGpmSampleGet(device gpu, long *sample) { *sample = ++samples_taken; return gpu == ALONE ? OK : NOT_SUPPORTED; }
+int nvmlGpmMigSampleGet(device gpu, unsigned instance, long *sample) {
+    *sample = ++samples_taken;
+    return gpu == PARTITIONED && instance == 5 ? OK : NOT_SUPPORTED;
+}
+/* Each metric is five times its id, provided that the older sample comes first. */
+int nvmlGpmMetricsGet(metrics_request *request) {
+    for (unsigned i = 0; i < request->count; i++) request->metrics[i].value = 5.0 * request->metrics[i].id;
+    return 0 < *request->first && *request->first < *request->second ? OK : NOT_FOUND;
+}

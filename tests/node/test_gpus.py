@@ -80,6 +80,34 @@ def test_jobs_that_share_an_idle_gpu_use_none_of_it(machine, fault, state, util)
     assert [values(job.gpus[0], "uuid util") for job in machine.take().jobs] == [("GPU-1", util)] * 2
 
 
+def test_health_and_a_call_that_is_denied_costs_only_its_own_value(machine, fault):
+    first, second, *_ = machine.take().gpus
+    assert values(first.health, "xids recovery rows_remapped remap_pending") == ([], "none", 2, False)
+    assert values(first.health, "nvlinks_up nvlink_errors nvlink_recoveries") == (3, 80, 1)
+    assert values(first.health, "pcie_replays pcie_width pcie_max_width") == (5, 8, 16)
+    assert (first.energy_j, second.energy_j, second.health, second.util) == (7200, None, None, 0.8)
+    fault.write_text("xids")
+    health = machine.take().gpus[0].health
+    assert [(xid.code, xid.count) for xid in health.xids] == [(48, 1), (31, 2)]
+    assert values(health, "recovery rows_remapped remap_pending") == ("drain_and_reset", 3, True)
+
+
+def test_activity_needs_two_readings_and_reaches_the_job_even_under_mig(machine, fault):
+    for job, pid in ((1, 100), (2, 200), (3, 201), (4, 400)):
+        add_process(machine, job, pid)
+    assert machine.take().gpus[0].sm_activity is None
+    for sample in (machine.take(), machine.take()):
+        activity = [values(gpu, "util sm_activity tensor_activity mem_activity") for gpu in sample.gpus]
+        assert activity[::3] == [(0.8, 0.1, 0.25, 0.5), (0.05, 0.1, 0.25, 0.5)]
+    assert sample.gpus[0].nvlink_rate == 605 * 2**20
+    assert {job.id: values(job, "gpu_power_w gpus_sm_active") for job in sample.jobs} == {
+        "1": (250.5, 0.1),
+        "2": (156.56, None),
+        "3": (93.94, None),
+        "4": (None, 0.1),
+    }
+
+
 def test_a_lost_gpu_leaves_the_others(machine, fault):
     fault.write_text("lost")
     sample = machine.take()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import encode
 from nodetide_schemas.findings import Finding
+from nodetide_schemas.inside import Inside, ProgramUse, StepUse, Threads
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import JobSample, Sample
 from nodetide_schemas.scheduler import Allocation, FinishedRun, Job, Node, Queue, Snapshot
@@ -95,10 +96,25 @@ class Site:
             for job, user in (("101", "mallory"), ("102", "ana"))
             if node in USED[job]
         ]
+        for job in jobs:
+            job.inside = _look(job, interval, (now_ms() - self.began) // 1000) if job.id == "102" else None
         use = {"cpu_busy": sum(job.cpus_used for job in jobs) / 16, "mem_total": 64 * GIB, "mem_available": 48 * GIB}
         return Sample(
             v=1, cluster="x", node=node, ts=now_ms(), epoch="e", seq=seq, interval=interval, cpus=16, jobs=jobs, **use
         )
+
+
+def _look(job, interval, age):
+    """Job 102 is healthy but on the node where it uses only 6 CPUs."""
+    threads = Threads(
+        count=9, running=8, busy=8, busy_cpus=int(job.cpus_used), waiting=8 - job.cpus_used, program=NASTY
+    )
+    steps = [
+        StepUse(name="0", age=age // 2, cpu_s=job.cpus_used * age / 2, mem=job.mem),
+        StepUse(name="batch", age=age),
+    ]
+    programs = [ProgramUse(name=NASTY, cpus_used=job.cpus_used, mem=job.mem)]
+    return Inside(seconds=interval, cpus_used=job.cpus_used, threads=threads, steps=steps, programs=programs)
 
 
 def _get(url):

@@ -7,6 +7,9 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect
 
+from nodetide_consumers.store import open_store
+from nodetide_schemas.scheduler import Allocation
+from tests.history.make import DAY, T0, finished
 from tests.live.examples import LOGIN
 from tests.live.serving import example_live, serving
 from tests.people.proxy import proxy
@@ -111,6 +114,37 @@ def test_the_page_gives_the_advice_that_the_command_gives(browser, site):
         advice = [re.compile(re.sub(r"\d+\\ samples", r"\\d+ samples", re.escape(text))) for text in review["advice"]]
         expect(card(page, "Next time").locator("li")).to_have_text(advice)
         expect(card(page, "Next time").locator("pre")).to_have_text(review["command_line"])
+
+
+def test_a_job_opens_with_its_diagnosis_and_shows_its_steps_programs_and_nodes(browser, site):
+    printed = " ".join(site.nodetide.run("job", "102", "--server", site.url, check=True).stdout.split())
+    for words in (
+        f"Diagnosis - 8 threads of `{NASTY_AS_TEXT}",
+        "share 6 of the job's 8 CPUs",
+        "Steps",
+        "Nodes over time",
+    ):
+        assert words in printed
+    with visiting(browser, site.url, "jobs/102") as page:
+        expect(card(page, "Diagnosis")).to_contain_text("share 6 of the job's 8 CPUs, and wait 25% of the time")
+        expect(card(page, "Diagnosis").locator("code").first).to_contain_text(NASTY_AS_TEXT)
+        expect(card(page, "Steps").locator("tbody td:first-child")).to_have_text(["batch", "0"])
+        expect(card(page, "Programs")).to_contain_text(NASTY_AS_TEXT)
+        expect(card(page, "Nodes over time").get_by_role("img").last).to_have_accessible_name("cn4: 6 CPUs on average")
+        expect(page.locator("main img")).to_have_count(0)
+
+
+def test_the_list_of_nodes_leads_to_the_suspects(browser, site):
+    lost = {"state": "node_fail", "cluster": site.publisher.cluster, "allocations": [Allocation(node="cn59")]}
+    fine = lost | {"state": "completed", "allocations": [Allocation(node="cn58")]}
+    with open_store(site.store, site.publisher.cluster) as store:
+        for day in range(2, 22):
+            times = {"submit": T0 - day * DAY, "start": T0 - day * DAY, "end": T0 - day * DAY + 1000, "user": "old"}
+            store.write_runs([finished(f"80{day}", **times, **lost), finished(f"81{day}", **times, **fine)])
+    with visiting(browser, site.url, "nodes") as page:
+        page.get_by_role("link", name="Suspect nodes").click()
+        expect(page.get_by_role("table", name="Suspect nodes").locator("tbody td:first-child")).to_have_text(["cn59"])
+        expect(page.get_by_role("link", name="802", exact=True)).to_be_visible()
 
 
 def test_a_name_with_html_and_escapes_is_text_on_every_page(browser, site):

@@ -16,3 +16,9 @@ def unpack_first_release(folder):
     folder.mkdir(exist_ok=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
+
+
+def first_release_path(folder):
+    """Return the PYTHONPATH that runs release 0.1.0 in place of the checkout."""
+    source = unpack_first_release(folder)
+    return ":".join(str(source / each) for each in ("", "agent", "consumers", "schemas"))

@@ -23,8 +23,9 @@ NEEDED = (
     "usr/sbin/qemu-ga",
     "usr/sbin/slurmd",
 )
+# The second processor is off until a test needs it: on a busy machine, two spend much time waiting for each other.
 KERNEL_OPTIONS = (
-    "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off"
+    "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off maxcpus=1"
     " lsm=yama cryptomgr.notests systemd.getty_auto=no systemd.firstboot=off systemd.service_watchdogs=no"
 )
 
@@ -73,8 +74,7 @@ class Guest(Service):
         # With `cmd:` QEMU makes a connection for each of the guest's. With `tcp:` they would all share one.
         forwards = (f",guestfwd=tcp:10.0.2.100:{n}-cmd:{self._socat} - TCP4:127.0.0.1:{n}" for n in self._ports)
         return [
-            # One processor: on a busy machine, two spend much of their time waiting for each other.
-            *(self._qemu, "-accel", "tcg", "-m", 3072, "-smp", 1, "-nodefaults", "-display", "none", "-no-reboot"),
+            *(self._qemu, "-accel", "tcg", "-m", 3072, "-smp", 2, "-nodefaults", "-display", "none", "-no-reboot"),
             *("-kernel", self._root / "vmlinuz", "-append", KERNEL_OPTIONS, "-serial", "stdio"),
             # Debian's cloud kernel has NVMe and ext4 built in, so it needs no initramfs.
             *("-drive", "file=disk,format=raw,if=none,id=disk,cache=unsafe", "-device", "nvme,drive=disk,serial=lab"),

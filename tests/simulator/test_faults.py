@@ -21,7 +21,7 @@ class Recording:
 
     def __init__(self, kind, seed):
         nodes = {"job_node_lagging": 12, "job_node_odd": 24}.get(kind, 4)
-        is_wide = nodes > 4 or kind == "job_cpus_unused" or (seed % 2 and kind != "job_serial")
+        is_wide = nodes > 4 or kind in ("job_cpus_unused", "job_threads_pinned") or (seed % 2 and kind != "job_serial")
         queue = "gpu" if "gpu" in kind else "mpi" if is_wide else "shared"
         settings = SimulateSettings(nodes=nodes, seed=seed, fault_rate=0, queues=(queue,))
         fleet = Fleet(settings, interval=INTERVAL, poll_interval=240)
@@ -94,6 +94,8 @@ JOB_SIGNS = {
     "job_node_lagging": lambda job: busy(job) < 0.5,
     "job_node_odd": lambda job: busy(job) < 0.78 and job.pressure.io > 0.15,
     "job_cpus_unused": lambda job: busy(job) < 0.3,
+    "job_threads_pinned": lambda job: bool(job.inside) and job.inside.threads.busy_cpus in (1, 2),
+    "job_threads_blocked": lambda job: bool(job.inside and job.inside.threads.stuck),
     "job_serial": lambda job: job.cpus >= 8 and job.cpus_used <= 1.2,
     "job_oversubscribed": lambda job: job.procs >= 1.5 * job.cpus and job.pressure.cpu > 0.4,
     "job_memory_near_limit": lambda job: filled(job) > 0.9,
@@ -151,6 +153,8 @@ NODE_SIGNS = {
     "node_clock_wrong": lambda time, sample: abs(sample.ts - time) > 100_000,
     "node_gpu_missing": lambda time, sample: len(sample.gpus) == 3,
     "node_gpu_throttled": lambda time, sample: any({"thermal", "hardware"} & {*gpu.throttled} for gpu in sample.gpus),
+    "node_gpu_degraded": lambda time, sample: any(gpu.health.xids for gpu in sample.gpus),
+    "node_gpu_app_error": lambda time, sample: any(gpu.health.xids for gpu in sample.gpus),
     "node_gpu_errors": lambda time, sample: any(gpu.errors for gpu in sample.gpus),
 }
 

@@ -104,6 +104,7 @@ def installed(directory):
     settings = f'store = "postgresql://nodetide@127.0.0.1:{postgres.port}/nodetide"\nkafka.brokers = "{kafka.address}"'
     guest.file("/etc/nodetide/nodetide.toml").write_text(f'cluster = "hpc"\n{settings}\n')
     shutil.copy(Path(__file__).with_name("known_use.py"), guest.file("/srv/known_use.py"))
+    shutil.copy(Path(__file__).parents[1] / "services/slow_job.py", guest.file("/srv/slow_job.py"))
     with kafka, postgres:
         guest.prepare("nodetide topics; install -m 600 /dev/null /etc/nodetide/poll.env")
         with guest:

@@ -233,3 +233,30 @@ def test_no_role_has_crashed_or_been_stopped_by_its_sandbox(site):
     assert "sampling node1" in journal
     for sign in ("Traceback", "Read-only file system", "Permission denied", "Operation not permitted"):
         assert sign not in journal
+
+
+@pytest.fixture
+def two_cpus(site):
+    switch = "echo {} >/sys/devices/system/cpu/cpu1/online; systemctl restart slurmd"
+    site.run(switch.format(1))
+    yield
+    site.run(f"scancel -u alice; {switch.format(0)}")
+
+
+def test_pinned_threads_and_a_long_serial_step_are_diagnosed(site, two_cpus):
+    site.poll("slurm")
+
+    def diagnosed(options, script):
+        job = site.run(f"sbatch --parsable --mem=200M {options} --wrap '{script}'", user="alice").strip()
+        site.wait_until(lambda: site.get(f"jobs/{job}")["review"]["diagnosis"], "a diagnosis")
+        review = site.get(f"jobs/{job}")["review"]
+        site.run(f"scancel {job}")
+        return review
+
+    spin = "python3 /srv/slow_job.py spin"
+    (pinned,) = diagnosed("-c8", f"{spin} 4 pinned")["diagnosis"]
+    assert (pinned["cause"], pinned["evidence"]["busy_threads"], pinned["evidence"]["busy_cpus"]) == ("pinned", 4, 1)
+    review = diagnosed("-n8", f"srun -n2 {spin} 1 60; srun -n1 {spin} 1")
+    (serial,) = review["diagnosis"]
+    assert serial["cause"] == "serial" and serial["summary"].startswith("In step 1, `python3` keeps only one")
+    assert [step["name"] for step in review["steps"]] == ["batch", "0", "1"]

@@ -11,6 +11,7 @@ from nodetide_agent.node.collectors.registry import OPTIONAL, Collectors, Option
 from nodetide_agent.node.gpus import amd, nvidia
 from nodetide_agent.node.gpus.other_makes import has_other_makes
 from nodetide_agent.node.gpus.readings import attribute_gpus
+from nodetide_agent.node.inside.looker import Looker
 from nodetide_agent.node.jobs.cgroup_jobs import NodeContext
 from nodetide_agent.node.jobs.tracker import JobTracker
 from nodetide_agent.node.source_health import SourceStates, describe
@@ -55,6 +56,7 @@ class Sampler:
         self._has_unread_gpus = not {"nvidia", "amd"} <= wanted.keys() or has_other_makes(root)
         self._sources = Collectors(root, wanted, self._health, clock)
         self._jobs = JobTracker(settings.node, root, node, state_dir, clock)
+        self._looker = None if "inside" in settings.node.skip else Looker(root)
         self._energy = EnergyShares()
         self._users = UserNames(root)
 
@@ -63,6 +65,8 @@ class Sampler:
         now, ts = self._clock(), now_ms()
         fields = self._sources.start(now)
         jobs = self._read_jobs(now, fields)
+        if self._looker:
+            self._look_inside(self._looker, jobs or [], now, fields.get("cpus"))
         fields.update(self._sources.finish())
         self._add_gpus(fields, jobs or [])
         if jobs and "energy_j" in fields:
@@ -124,6 +128,13 @@ class Sampler:
         # With a fault, an empty list would claim that the node is idle.
         return jobs or (None if self._jobs.fault else jobs)
 
+    def _look_inside(self, looker: Looker, jobs: list[JobSample], now: float, node_cpus: int | None) -> None:
+        looker.add_looks(jobs, self._jobs.newly_listed(), now, node_cpus)
+        if fault := looker.fault:
+            self._health.failed("inside", fault)
+        else:
+            self._health.absent("inside")
+
     def _add_gpus(self, fields: SampleFields, jobs: list[JobSample]) -> None:
         if fault := fields.pop("nvidia_fault", None):
             self._health.failed("nvidia", fault)
@@ -139,7 +150,7 @@ def fit_in_a_message(sample: Sample, jobs: list[JobSample]) -> None:
     if len(jobs) <= MAX_JOBS_PER_NODE and len(encode(sample)) <= _MOST_BYTES:
         return
     for job in jobs:
-        job.pressure = job.io = None
+        job.pressure = job.io = job.inside = None
     ranked = sorted(jobs, key=lambda job: (job.cpus_used or 0, job.mem or 0), reverse=True)
     kept: list[JobSample] = []
     sample.jobs, sample.jobs_omitted = kept, len(jobs)

@@ -24,6 +24,9 @@ class Use:
     iowait: float = 0.0
     threads_per_cpu: float = 1.0
     idle_gpus: int = 0
+    pinned_to: int = 0
+    """If not 0, its threads may run on only this many CPUs."""
+    stuck_threads: int = 0
     gpu_spinning: bool = False
     """The GPUs are mostly in a wait loop, so their readings lose the noise of real work."""
     exchanges: bool = True

@@ -58,6 +58,29 @@ def stalled(job: Submission, rng: Random) -> Plan:
     return Plan(distort, {"cpus_used_per_node": cpus}, onset, end_state="cancelled")
 
 
+def threads_pinned(job: Submission, rng: Random) -> Plan:
+    """The launcher binds a task to one or two CPUs, and all of its threads inherit that."""
+    cpus = rng.choice((1, 1, 2))
+    scale = cpus / job.cpus_per_node / job.behaviour.cpu
+
+    def distort(use: Use, age: float, rank: int) -> None:
+        use.cpu, use.iowait, use.pinned_to = use.cpu * scale, use.iowait * scale, cpus
+
+    return Plan(distort, {"cpus_allowed": cpus})
+
+
+def threads_blocked(job: Submission, rng: Random) -> Plan:
+    """A file server stops answering, and the job's other threads wait for the one that writes."""
+    onset = _busy_start(rng)
+
+    def distort(use: Use, age: float, rank: int) -> None:
+        if age >= onset:
+            _sleep(use, 0.0)
+            use.stuck_threads = 1
+
+    return Plan(distort, {"threads_blocked": 1}, onset, end_state="cancelled")
+
+
 def node_lagging(job: Submission, rng: Random) -> Plan:
     """One node's ranks never start, die, or crawl, while the others spin in their waits."""
     onset, slow_rank = rng.choice((0.0, _busy_start(rng))), rng.randrange(job.nodes)
@@ -203,6 +226,8 @@ class JobFault(NamedTuple):
 JOB_FAULTS = {
     "job_idle": JobFault(idle, lambda job: not job.gpus, in_arrays=True),
     "job_stalled": JobFault(stalled, lambda job: not job.gpus),
+    "job_threads_pinned": JobFault(threads_pinned, lambda job: (job.cpus or 0) >= 8 and not job.gpus),
+    "job_threads_blocked": JobFault(threads_blocked, lambda job: not job.gpus),
     "job_node_lagging": JobFault(node_lagging, lambda job: (job.nodes or 0) > 1 and not job.gpus),
     "job_node_odd": JobFault(node_odd, lambda job: (job.nodes or 0) >= 4),
     "job_cpus_unused": JobFault(cpus_unused, lambda job: (job.cpus or 0) >= 16 and not job.gpus),

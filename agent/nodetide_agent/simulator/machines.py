@@ -31,6 +31,8 @@ class SimGpu:
     missing: bool = False
     throttled: str | None = None
     errors: int = 0
+    xid: tuple[int, float] | None = None
+    """The code and time of its last Xid."""
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +63,8 @@ class SimJobPart:
     mem_peak: int = 0
     charged_peak: int = 0
     oom_kills: int = 0
+    looked_at: float | None = None
+    cpu_s_at_look: float = 0.0
     leftover: bool = False
     """The scheduler has ended the job, and believes these resources free."""
 

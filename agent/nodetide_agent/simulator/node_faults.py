@@ -132,6 +132,13 @@ def gpu_errors(node: SimNode, length: float, scene: Scene) -> Damage:
     return Damage(lambda: None, {"gpu_minor": gpu.minor, "errors": errors})
 
 
+def gpu_xid(codes: tuple[int, ...], node: SimNode, length: float, scene: Scene) -> Damage:
+    """The driver reports an Xid, and the GPU is reset at the fault's end."""
+    gpu, code = _busy_gpu(node, scene.rng), scene.rng.choice(codes)
+    gpu.xid = code, scene.timeline.now
+    return Damage(partial(setattr, gpu, "xid", None), {"gpu_minor": gpu.minor, "xid": code})
+
+
 def _has_busy_gpu(node: SimNode) -> bool:
     return bool(node.gpus and node.parts)
 
@@ -150,4 +157,6 @@ NODE_FAULTS = {
     "node_gpu_missing": NodeFault(gpu_missing, _has_busy_gpu),
     "node_gpu_throttled": NodeFault(gpu_throttled, _has_busy_gpu),
     "node_gpu_errors": NodeFault(gpu_errors, _has_busy_gpu),
+    "node_gpu_degraded": NodeFault(partial(gpu_xid, (63, 92, 94)), _has_busy_gpu),
+    "node_gpu_app_error": NodeFault(partial(gpu_xid, (13, 31, 43)), _has_busy_gpu),
 }

@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from math import exp
 from random import Random
 
+from msgspec.structs import replace
+
 from nodetide_agent.simulator.behaviour import Use
+from nodetide_agent.simulator.looks import look_inside
 from nodetide_agent.simulator.machines import CPUS, GIB, MEM_PER_CPU, MEM_TOTAL, SimGpu, SimJobPart, SimNode
 from nodetide_agent.simulator.timeline import to_ms
+from nodetide_schemas.gpu_health import GpuHealth, Xid
 from nodetide_schemas.sample import SOURCE_OK, Delivery, Gpu, JobGpu, JobSample, Pressure, Sample, Traffic, Uname
 from nodetide_schemas.version import __version__
 
@@ -23,6 +27,10 @@ _PAGE_MASK = ~4095
 
 _UNAME = Uname(sysname="Linux", release="5.14.0-simulated", machine="x86_64")
 _DELIVERY = Delivery()
+_HEALTHY = GpuHealth(
+    xids=[], recovery="none", rows_remapped=0, nvlinks_up=12, nvlink_errors=0, nvlink_recoveries=0, pcie_replays=0,
+    pcie_width=16, pcie_max_width=16,
+)  # fmt: skip
 _BASIC_SOURCES = ("cpu", "load", "memory", "paging", "pressure", "network", "disks", "system", "jobs")
 _SOURCES = dict.fromkeys((*_BASIC_SOURCES, "energy", "infiniband", "lustre", "nfs"), SOURCE_OK)
 _GPU_SOURCES = {**_SOURCES, "nvidia": SOURCE_OK}
@@ -52,11 +60,12 @@ class SimReader:
         self._cluster = cluster
         self._interval = interval
         self._random = rng.random
+        self._now = 0.0
         self._load_rates = [1 - exp(-interval / span) for span in (60, 300, 900)]
 
     def read(self, node: SimNode, now: float) -> Sample:
         interval, noise = self._interval, self._random()
-        totals = _Totals()
+        self._now, totals = now, _Totals()
         jobs = [self._read_job(part, now, totals) for part in node.parts]
         stray_cpus = (node.stray.cpus_used or 0.0) if node.stray else 0.0
         busy_cpus = min(totals.cpu_s / interval + stray_cpus + 0.02 + 0.06 * noise, CPUS)
@@ -181,6 +190,7 @@ class SimReader:
             gpus=self._read_job_gpus(part, use, totals) if part.gpus else None,
             power_w=int(watts * 10) / 10,
             energy_j=int(part.energy_j),
+            inside=look_inside(part, use, mem, now),
         )
 
     def _read_job_gpus(self, part: SimJobPart, use: Use, totals: _Totals) -> list[JobGpu]:
@@ -213,6 +223,7 @@ class SimReader:
             temperature_c=int((88 if gpu.throttled == "thermal" else 28 + 45 * power) + 3 * wobble),
             throttled=throttled,
             errors=gpu.errors,
+            health=_with_xid(*gpu.xid, self._now) if gpu.xid else _HEALTHY,
         )
 
     def _memory_available(self, node: SimNode, totals: _Totals) -> int:
@@ -240,6 +251,10 @@ class SimReader:
             write_rate=int(write_rate),
             errors=errors,
         )
+
+
+def _with_xid(code: int, came: float, now: float) -> GpuHealth:
+    return replace(_HEALTHY, xids=[Xid(code=code, age=max(0, int(now - came)))])
 
 
 def _strain(use: Use, noise: float) -> Pressure:

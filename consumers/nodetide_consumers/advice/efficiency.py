@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from nodetide_consumers.model.arithmetic import ratio, total
 from nodetide_consumers.model.run_use import RunUse
-from nodetide_consumers.wording import amount, counted, duration, size
+from nodetide_consumers.wording import amount, counted, duration, percent, size
 from nodetide_schemas.review import Efficiency
 
 _Value = Callable[[RunUse], float | None]
@@ -76,8 +76,18 @@ def _cpu(used: float | None, held: float | None, note: str) -> Efficiency | None
 def _gpu(runs: Sequence[RunUse], note: str) -> Efficiency | None:
     used, held = _means(runs, lambda run: run.gpus_used, lambda run: run.gpus_alloc)
     when = "on average" if any(run.samples for run in runs) else "now"
-    text = _in_words(used, held, "GPU", when) + note
+    text = _in_words(used, held, "GPU", when) + note + (_gpu_detail(runs[0], held) if len(runs) == 1 and held else "")
     return Efficiency(resource="gpu", share=ratio(used, held), text=text) if held else None
+
+
+def _gpu_detail(run: RunUse, held: float) -> str:
+    """Utilisation says only that some kernel ran. These say how much of the card it used."""
+    units = {"SMs": "gpus_sm_active", "tensor cores": "gpus_tensor_active", "memory bandwidth": "gpus_mem_active"}
+    active = {unit: total(getattr(node, field) for node in run.nodes) for unit, field in units.items()}
+    details = [f"{unit} {percent(value / held)}" for unit, value in active.items() if value is not None]
+    if joules := total(node.gpu_energy_j for node in run.nodes):
+        details.append(f"{joules / 3.6e6:,.2f} kWh")
+    return f"; {', '.join(details)}" if details and run.is_whole else ""
 
 
 def _peak(run: RunUse) -> tuple[float, str] | None:

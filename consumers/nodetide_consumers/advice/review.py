@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nodetide_consumers.advice.efficiency import efficiencies, efficiencies_side_by_side
+from nodetide_consumers.advice.inside_review import Insides, add_inside
 from nodetide_consumers.advice.options import syntax_of
 from nodetide_consumers.advice.outcome import FAILED_STATES, earlier_outcome, outcome
 from nodetide_consumers.advice.request import as_asked
@@ -31,7 +32,12 @@ class ArrayTotals(NamedTuple):
 
 
 def review_job(
-    detail: JobDetail, site: Site, now: int, totals: ArrayTotals | None = None, namesakes: Sequence[Run] = ()
+    detail: JobDetail,
+    site: Site,
+    now: int,
+    totals: ArrayTotals | None = None,
+    namesakes: Sequence[Run] = (),
+    insides: Insides | None = None,
 ) -> JobReview:
     """`namesakes` are its owner's other finished runs of the same name."""
     runs = run_uses(detail, now)
@@ -46,6 +52,8 @@ def review_job(
         before = runs_before(runs[0].job, detail, now)
         review.earlier_runs = [earlier_outcome(run, site, now) for run in before[-_MOST_EARLIER_RUNS:]]
     started = [run for run in runs if run.job.start is not None and run.job.state != "pending"]
+    if started:
+        add_inside(review, detail, started, insides or {}, now)
     if started and are_components:
         review.efficiency = efficiencies_side_by_side(started)
         review.advice = [f"{_shown(run)}: {text}" for run in started for text in _advice_in_words(run, failed, site)]

@@ -110,5 +110,5 @@ def _finding(cluster: str, rule: AnyRule, stem: str, now: int, who: str, symptom
         node_count=len(nodes) or None,
         summary=clean_text(f"{who} {symptom.what}."),
         evidence={name: round(value, 4) for name, value in evidence.items()},
-        advice=rule.advice,
+        advice=symptom.advice or rule.advice,
     )

@@ -29,6 +29,8 @@ class Symptom(NamedTuple):
     """For a node, the user who is responsible."""
     at_most: Severity = "critical"
     """The highest severity that the evidence supports so far. The rule's `severity` setting is a ceiling too."""
+    advice: str | None = None
+    """The default is the rule's own."""
     waste: float | None = None
     """What a job has wasted, where 1 is worth a warning. It is added up over the jobs that share a finding."""
 

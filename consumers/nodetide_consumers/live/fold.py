@@ -1,18 +1,23 @@
 """The fold. It keeps only the newest of everything, and leaves all sums to the views that are asked for."""
 
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
-from nodetide_consumers.model.joined import Reading
+from nodetide_consumers.model.joined import KeptLook, Reading
 from nodetide_consumers.model.name_clash import was_running_at
 from nodetide_consumers.model.timing import taken_at
-from nodetide_schemas.sample import Sample
+from nodetide_schemas.codec import encode
+from nodetide_schemas.sample import JobSample, Sample
 from nodetide_schemas.scheduler import Snapshot, SnapshotPart
 from nodetide_schemas.snapshot_parts import SnapshotAssembler
 
 DEFAULT_MAX_NODES = 200_000
 FORGET_AFTER_MS = 24 * 3_600_000
+
+_inside_of = attrgetter("inside")
 
 
 class ClusterState:
@@ -49,6 +54,9 @@ class ClusterState:
         reading = self._readings[sample.node] = Reading(
             encoded or sample, taken, sample.delivery, sample.epoch, sample.seq, sample.interval, sample.prior_boot
         )
+        reading.looks = held.looks if held else None
+        if sample.jobs and any(map(_inside_of, sample.jobs)):
+            reading.looks = _with_new_looks(sample.jobs, reading, as_bytes=encoded is not None)
         if held is not None and (held.rival is not None or held.epoch != sample.epoch):
             reading.rival = _rival(sample, taken, held)
         return reading
@@ -82,6 +90,16 @@ class ClusterState:
     def view(self, now: int) -> ClusterView:
         """Return the cluster as it is at `now`. Later folding does not change the view."""
         return ClusterView(self._readings.copy(), self.schedule, now)
+
+
+def _with_new_looks(jobs: list[JobSample], reading: Reading, *, as_bytes: bool) -> dict[str, KeptLook]:
+    before, looks = reading.looks or {}, {}
+    for job in jobs:
+        if job.inside is not None:
+            looks[job.id] = KeptLook(encode(job.inside) if as_bytes else job.inside, job.since, reading.taken)
+        elif job.id in before:
+            looks[job.id] = before[job.id]
+    return looks
 
 
 def _rival(sample: Sample, taken: int, held: Reading) -> Reading | None:

@@ -63,6 +63,7 @@ def part_state(part: JobPart, user: str | None) -> PartState:
         gpus_alloc=(part.allocation and part.allocation.gpus) or len(gpus) or None,
         gpus_used=part.gpus.used,
         gpus=gpus,
+        inside=part.inside,
         measured=part.measured,
     )
 

@@ -6,10 +6,24 @@ from msgspec import Struct, json
 
 from nodetide_consumers.model.gpus import NO_GPUS, JobGpus, attribute_gpus
 from nodetide_consumers.model.run_figures import are_all_nodes, node_count
+from nodetide_schemas.inside import Inside
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample, is_session
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node
 
 _decode_sample = json.Decoder(Sample).decode
+_decode_look = json.Decoder(Inside).decode
+
+# A job is looked inside about once a minute, but no more often than it is sampled.
+_LOOK_IS_RECENT_MS = 150_000
+
+
+class KeptLook(Struct, gc=False):
+    """The latest look inside a job, which only some samples have."""
+
+    content: Inside | bytes
+    since: int
+    """The life of the job that it is of."""
+    taken: int
 
 
 class Reading(Struct, gc=False):
@@ -25,6 +39,8 @@ class Reading(Struct, gc=False):
     prior_boot: bool
     rival: "Reading | None" = None
     """The latest reading from another agent that reports under the same name, for as long as that is current."""
+    looks: Mapping[str, KeptLook] | None = None
+    """By job id."""
 
     @property
     def sample(self) -> Sample:
@@ -35,6 +51,17 @@ class Reading(Struct, gc=False):
 
     def is_current(self, now: int) -> bool:
         return not self.prior_boot and now - self.taken <= CURRENT_FOR_INTERVALS * 1000 * self.interval
+
+    def look_inside(self, job: JobSample) -> Inside | None:
+        """Return the latest look inside one of this sample's jobs, if it is recent."""
+        kept = self.looks.get(job.id) if self.looks else None
+        if (
+            kept is None
+            or kept.since != job.since
+            or self.taken - kept.taken > _LOOK_IS_RECENT_MS + 1000 * self.interval
+        ):
+            return None
+        return _decode_look(kept.content) if isinstance(kept.content, bytes) else kept.content
 
     @property
     def clock_skew(self) -> float:
@@ -90,6 +117,10 @@ class JobPart(Struct, gc=False):
     def mem(self) -> int | None:
         """The memory that it holds here."""
         return (self.allocation and self.allocation.mem) or self.measured.mem_limit
+
+    @property
+    def inside(self) -> Inside | None:
+        return self.node.reading.look_inside(self.measured) if self.node.reading else None
 
     @property
     def gpus(self) -> JobGpus:

@@ -109,6 +109,11 @@ MEASURES = (
         "gpu_mem", "bytes", None, live="gpu_mem", metric=Metric("gpu_memory_bytes", "GPU memory held."),
         plot=(_mean("gpu_mem"),), run=(_peak("gpu_mem_peak"),),
     ),
+    Measure("gpu_power_w", "watts", "gpu_power_w", run=(_integral("gpu_energy_j"),)),
+    *(
+        Measure(name, "gpus", name, run=(_mean(name),))
+        for name in ("gpus_sm_active", "gpus_tensor_active", "gpus_mem_active")
+    ),
     Measure(
         "power_w", "watts", "power_w", live="power_w", metric=Metric("power_watts", "The share of the nodes' power."),
         plot=(_mean("power_w"),), run=(_integral("energy_j"),), user="energy_j",

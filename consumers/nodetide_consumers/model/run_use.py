@@ -227,6 +227,10 @@ def _node_use(host: str, usage: Usage, held: Allocation | None, job: Job) -> Nod
         gpus_touched=touched,
         gpus_used=gpus_used,
         gpu_efficiency=ratio(gpus_used, gpus),
+        gpus_sm_active=usage.gpus_sm_active,
+        gpus_tensor_active=usage.gpus_tensor_active,
+        gpus_mem_active=usage.gpus_mem_active,
+        gpu_energy_j=usage.gpu_energy_j,
         oom_kills=usage.oom_kills,
         procs_peak=usage.procs_peak,
     )

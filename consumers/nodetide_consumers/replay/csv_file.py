@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO
 
-from nodetide_consumers.detect.rules import RULE_TABLE
+from nodetide_consumers.detect.rules import RULE_NAMES
 from nodetide_consumers.replay.csv_jobs import outline_jobs
 from nodetide_consumers.replay.csv_rows import read_rows
 from nodetide_consumers.replay.csv_stream import CsvStream
@@ -15,8 +15,8 @@ from nodetide_consumers.replay.playback import Replayed, play
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
 
-# The file says nothing of nodes themselves: a node without rows may simply have no job.
-_RULES = [rule.name for rule in RULE_TABLE if rule.name.startswith("job_")]
+# The file says nothing of threads, or of nodes themselves: a node without rows may simply have no job.
+_RULES = [name for name in RULE_NAMES if name.startswith("job_") and not name.startswith("job_threads_")]
 _EVALUATIONS_TO_RESOLVE = 10
 
 

@@ -7,8 +7,12 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from msgspec import json
+
 from nodetide_consumers.replay.playback import PastMessage
+from nodetide_consumers.store.insides import decode_look
 from nodetide_consumers.store.sample_rows import GPU_COLUMNS, JOB_COLUMNS, NODE_COLUMNS
+from nodetide_schemas.gpu_health import GpuHealth
 from nodetide_schemas.sample import Gpu, JobGpu, JobSample, Pressure, Sample, Traffic
 
 StoredRow = dict[str, Any]
@@ -17,8 +21,10 @@ ReadTable = Callable[[str, tuple[str, ...]], Iterator[StoredRow]]
 
 _TRAFFIC = ("swap", "net", "disk", "infiniband", "lustre", "nfs")
 _NODE_AS_STORED = [name for name in NODE_COLUMNS if name in Sample.__struct_fields__ and name not in ("gpus", "jobs")]
-_JOB_AS_STORED = [name for name in JOB_COLUMNS if name in JobSample.__struct_fields__ and name not in ("gpus", "mem")]
-_GPU_AS_STORED = [name for name in GPU_COLUMNS if name in Gpu.__struct_fields__ and name != "throttled"]
+_JOB_AS_STORED = [
+    name for name in JOB_COLUMNS if name in JobSample.__struct_fields__ and name not in ("gpus", "mem", "inside")
+]
+_GPU_AS_STORED = [name for name in GPU_COLUMNS if name in Gpu.__struct_fields__ and name not in ("throttled", "health")]
 # Utilisation is stored as a sum for each job, and other jobs' processes can be on its GPUs too.
 _UTIL_TOLERANCE = 0.1
 
@@ -61,6 +67,7 @@ def _job(row: StoredRow, uuids: list[str] | None) -> JobSample:
         mem=row["mem"] and row["mem"] - (row["mem_swap"] or 0),  # the stored figure includes swap
         io=_traffic(row, "io"),
         pressure=_pressure(row),
+        inside=row["inside"] and decode_look(row["inside"]),
         gpus=[JobGpu(uuid=uuid) for uuid in uuids] if uuids else None,
         **{name: row[name] for name in _JOB_AS_STORED},
     )
@@ -68,7 +75,8 @@ def _job(row: StoredRow, uuids: list[str] | None) -> JobSample:
 
 def _gpu(row: StoredRow) -> Gpu:
     throttled = None if row["throttled"] is None else list(filter(None, row["throttled"].split(",")))
-    return Gpu(throttled=throttled, **{name: row[name] for name in _GPU_AS_STORED})
+    health = row["health"] and json.decode(row["health"], type=GpuHealth)
+    return Gpu(throttled=throttled, health=health, **{name: row[name] for name in _GPU_AS_STORED})
 
 
 def _traffic(row: StoredRow, kind: str) -> Traffic:

@@ -49,7 +49,7 @@ _STORE_ROUTES: dict[str, Route] = {
     "findings/{name:.+}": history_routes.finding,
 }
 _LONG_ROUTES: dict[str, Route] = {"jobs/{name}/runs": job_route.runs}
-_REPORT_ROUTES: dict[str, Route] = {"report": history_routes.report}
+_REPORT_ROUTES: dict[str, Route] = {"report": history_routes.report, "suspects": history_routes.suspects}
 
 
 def make_app(live: ServerState, gate: AccessControl) -> web.Application:

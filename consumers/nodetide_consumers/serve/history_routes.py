@@ -3,16 +3,20 @@
 from aiohttp import web
 
 from nodetide_consumers.reports.api import answer_report
+from nodetide_consumers.reports.suspects import PERIOD_MS, find_suspects
 from nodetide_consumers.serve.listing import refuse_unknown, whole_number
 from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_consumers.serve.responses import LongList
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History
+from nodetide_schemas.record import now_ms
+from nodetide_schemas.suspects import Suspects
 
 _PERIOD = ("since", "until", "points")
 _REPEATABLE = ("by", "exclude_state")
 _MAX_POINTS = 5000
+_SUSPECTS_KEPT_MS = 60_000
 
 
 def node_history(context: RequestContext) -> History:
@@ -52,6 +56,17 @@ def finding(context: RequestContext) -> Finding:
 def report(context: RequestContext) -> LongList:
     query = {name: ",".join(values) if name in _REPEATABLE else values[-1] for name, values in context.query.items()}
     return LongList(answer_report(context.stores.get(), context.live.settings, query, context.viewer))
+
+
+def suspects(context: RequestContext) -> Suspects:
+    """The page asks again every few seconds, and the answer takes a pass over four weeks of runs."""
+    refuse_unknown(context.query, ())
+    if context.viewer is not None:
+        raise web.HTTPForbidden(text="suspect nodes are for administrators, since the evidence is other users' jobs")
+    live, now = context.live, now_ms()
+    if live.suspects is None or not 0 <= now - live.suspects.until < _SUSPECTS_KEPT_MS:
+        live.suspects = find_suspects(context.stores.get(), now - PERIOD_MS, now)
+    return live.suspects
 
 
 def _period(context: RequestContext) -> dict[str, int]:

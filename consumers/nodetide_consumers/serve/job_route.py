@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from nodetide_consumers.advice.inside_review import runs_to_look_inside
 from nodetide_consumers.advice.review import ArrayTotals, review_job
 from nodetide_consumers.advice.site import Site, site_of
 from nodetide_consumers.live.view import ClusterView
@@ -66,7 +67,8 @@ def job(context: RequestContext) -> JobDetail:
     schedule, record = context.view.schedule, detail.scheduled
     site = site_of(schedule.snapshot, record) if schedule else Site()
     namesakes = context.stores.get().namesakes(record, [task.id for task in ordered]) if record and runs else []
-    detail.review = review_job(detail, site, now, totals, namesakes)
+    insides = context.stores.get().job_insides(runs_to_look_inside(detail)) if runs else {}
+    detail.review = review_job(detail, site, now, totals, namesakes, insides)
     return detail
 
 

@@ -20,7 +20,7 @@ from nodetide_schemas.silences import Silenced
 # they name, which makes a new rule private by default.
 _PUBLIC_RULES = frozenset(
     {"node_silent", "node_memory_exhausted", "node_clock_wrong", "node_name_clash", "node_novelty"}
-    | {"node_gpu_missing", "node_gpu_throttled", "node_gpu_errors"}
+    | {"node_gpu_missing", "node_gpu_throttled", "node_gpu_errors", "node_gpu_degraded"}
 )
 
 

@@ -15,6 +15,7 @@ from nodetide_consumers.streams.silences import Silences
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings import Settings
+from nodetide_schemas.suspects import Suspects
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ class ServerState:
         """All that Kafka held at the start has been folded."""
         self.state_errors = 0
         self.earlier_sums: ViewSums | None = None
+        self.suspects: Suspects | None = None
+        """The last ranking that was asked for."""
         self.requests_under_way = 0
         self._views: dict[bool, tuple[float, ClusterView]] = {}
         self._last_step = self._last_tidied = time.monotonic()

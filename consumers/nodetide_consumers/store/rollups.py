@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import ROLLUP_TABLES, Database
+from nodetide_consumers.store.insides import roll_up_looks
 from nodetide_consumers.store.migrate import write_transaction
 from nodetide_consumers.store.runs import reconcile_runs
 
@@ -66,6 +67,7 @@ def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
         (_merge("job_lives", "job, node, since", m.LIFE_AGGREGATES, lives), (cluster,)),
     ]
     job_ids = [job for (job,) in db.with_rows("rolled", rolled, merges, "SELECT DISTINCT job FROM rolled")]
+    roll_up_looks(db, cluster, batches)
     db.execute(f"DELETE FROM pending_batches WHERE {batches}")
     reconcile_runs(db, cluster, job_ids)
 

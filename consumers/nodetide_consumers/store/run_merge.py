@@ -28,6 +28,7 @@ _GROUPS = {
     "allocations": ("allocations", "node_count", "node_list"),
     "exit_code": ("exit_code", "signal"),
     "failed_step": ("failed_step", "failed_step_state", "failed_step_exit_code", "failed_step_signal"),
+    "steps": ("steps", "steps_omitted"),
 }
 _GROUPED = {column for columns in _GROUPS.values() for column in columns}
 _FACTS = {name: (name,) for name in COLUMNS if name not in _OF_THE_RECORD and name not in _GROUPED} | _GROUPS

@@ -10,7 +10,7 @@ from nodetide_consumers.model.run_figures import node_count
 from nodetide_consumers.store.database import LARGEST_INTEGER, Row, storable
 from nodetide_schemas.codec import encode
 from nodetide_schemas.limits import MAX_NAME_LENGTH
-from nodetide_schemas.scheduler import Allocation, Job
+from nodetide_schemas.scheduler import Allocation, Job, JobStep
 
 KEYS = ("cluster", "job", "submitted", "started")
 
@@ -29,6 +29,7 @@ _JSON: dict[str, Any] = {
     "submit_options": dict[str, str],
     "allocations": list[Allocation],
     "array_ranges": list[tuple[int, int, int]],
+    "steps": list[JobStep],
 }
 _OTHERS = (
     "ended",
@@ -39,6 +40,7 @@ _OTHERS = (
     "queue",
     "node_count",
     "failed_step_exit_code",
+    "steps_omitted",
 )
 
 COLUMNS = (*KEYS, "source", "recorded", "scheduler", "inherited", *_OTHERS, *_AS_IS, *_TEXTS, *_JSON)
@@ -53,7 +55,7 @@ def run_row(cluster: str, job: Job, source: str, recorded: int, scheduler: str) 
         cluster, storable(job.id), job.submit or 0, job.start or 0, source, recorded, storable(scheduler), None,
         job.end, job.count, _storable_code(job.exit_code), job.user and storable(job.user),
         job.display_id and storable(job.display_id[:MAX_NAME_LENGTH]), storable(",".join(job.queues)) or None,
-        node_count(job), _storable_code(job.failed_step_exit_code),
+        node_count(job), _storable_code(job.failed_step_exit_code), job.steps_omitted or None,
         *_as_is(job),
         *[text and storable(text) for text in _texts(job)],
         *[encode(value).decode() if value else None for value in _json(job)],
@@ -74,6 +76,7 @@ def job_from_row(row: Row) -> Job:
         count=column["task_count"],
         exit_code=column["exit_code"],
         failed_step_exit_code=column["failed_step_exit_code"],
+        steps_omitted=column["steps_omitted"] or 0,
         user=column["user_name"],
         display_id=column["display_id"],
         queues=column["queue"].split(",") if column["queue"] else [],

@@ -7,9 +7,11 @@ from nodetide_consumers.model.gpus import UNKNOWN_GPU_USE, GpuUse, whole_gpus
 from nodetide_consumers.model.measures import MEASURES, mem_needed
 from nodetide_consumers.model.unrolled import reading, unrolled
 from nodetide_consumers.store.database import LARGEST_INTEGER, Row, storable
+from nodetide_schemas.codec import encode
 from nodetide_schemas.sample import Pressure, Sample, Traffic
 
 _SHORTEST_INTERVAL_S = 0.001
+_NO_LOOK = (None,)
 _NO_TRAFFIC = Traffic()
 _NO_PRESSURE = Pressure()
 
@@ -27,10 +29,24 @@ NODE_COLUMNS = (
     "net_errors", "infiniband_errors", "energy_j", "power_w",
     "gpus", "gpu_util", "gpu_mem", "gpu_power_w", "jobs", "stray_procs",
 )  # fmt: skip
-JOB_COLUMNS = (*_HEAD, "job", "user_name", "name", "since", "uid", "mem", *_AS_SENT, "gpus", "gpus_used", "gpu_mem")
+JOB_COLUMNS = (
+    *_HEAD,
+    "job",
+    "user_name",
+    "name",
+    "since",
+    "uid",
+    "mem",
+    *_AS_SENT,
+    "gpus",
+    "gpus_used",
+    "gpu_mem",
+    "inside",
+)
 GPU_COLUMNS = (
     *_HEAD[:6], "uuid", "parent", "model", "throttled",
     "minor", "util", "mem_used", "mem_total", "power_w", "power_limit_w", "temperature_c", "errors",
+    "energy_j", "sm_activity", "tensor_activity", "mem_activity", "nvlink_rate", "health",
 )  # fmt: skip
 
 
@@ -64,7 +80,8 @@ def job_rows(head: Row, sample: Sample, gpus: Mapping[str, GpuUse]) -> Iterable[
     for j in sample.jobs or ():
         job = storable(j.id)
         first = job, j.user and storable(j.user), j.name and storable(j.name), j.since, j.uid, mem_needed(j)
-        rows[job, j.since] = head + first + _values_as_sent(j) + gpus.get(j.id, UNKNOWN_GPU_USE)
+        inside = (encode(j.inside).decode(),) if j.inside else _NO_LOOK
+        rows[job, j.since] = head + first + _values_as_sent(j) + gpus.get(j.id, UNKNOWN_GPU_USE) + inside
     return rows.values()
 
 
@@ -76,6 +93,8 @@ def gpu_rows(head: Row, sample: Sample) -> Iterable[Row]:
             *head[:6], uuid, g.parent and storable(g.parent), g.model and storable(g.model),
             None if g.throttled is None else storable(",".join(g.throttled)),
             g.minor, g.util, g.mem_used, g.mem_total, g.power_w, g.power_limit_w, g.temperature_c, g.errors,
+            g.energy_j, g.sm_activity, g.tensor_activity, g.mem_activity, g.nvlink_rate,
+            g.health and encode(g.health).decode(),
         )  # fmt: skip
     return rows.values()
 

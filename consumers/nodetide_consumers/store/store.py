@@ -8,15 +8,17 @@ from typing import Any, Self
 from nodetide_consumers.store import findings, imports, positions, retention, rollups, runs, series, snapshots
 from nodetide_consumers.store.database import LARGEST_INTEGER, RAW_TABLES, Database, Removed, Row, storable
 from nodetide_consumers.store.imports import Import
+from nodetide_consumers.store.insides import read_insides
 from nodetide_consumers.store.migrate import current_version, migrate, prepare_reading, read_identity, write_transaction
 from nodetide_consumers.store.placement import may_have_waited, place_in_time
 from nodetide_consumers.store.positions import Positions, Progress, StoreDeleted, StoreWentBack
 from nodetide_consumers.store.retention_clock import RetentionClock, TrustedTime
-from nodetide_consumers.store.run_reads import began, find_runs, read_namesakes, stored_name
+from nodetide_consumers.store.run_reads import began, find_runs, read_namesakes, read_runs, stored_name
 from nodetide_consumers.store.samples import Written, write_samples
 from nodetide_runtime.transport import Partition
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History, Run
+from nodetide_schemas.inside import InsideSummary
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, Job, Snapshot
@@ -218,6 +220,15 @@ class Store:
         """Return every run of an id, a display id, an array or a heterogeneous job, oldest first."""
         with self.reading() as db:
             return [run for run, _ in find_runs(db, self.cluster, storable(job), whole_array=whole_array)]
+
+    def job_insides(self, runs: Collection[Run]) -> dict[str, dict[str, InsideSummary]]:
+        """Return what was seen inside these runs, each of another job id, by id and then by node."""
+        wanted = {(run.id, began(run)) for run in runs}
+        with self.reading() as db:
+            found = read_runs(db, self.cluster, {run.id for run in runs})
+            return {
+                run.id: read_insides(db, self.cluster, lives) for run, lives in found if (run.id, began(run)) in wanted
+            }
 
     def plain_job_id(self, typed: str) -> str:
         with self.reading() as db:

@@ -11,6 +11,7 @@ from nodetide_consumers.advice.outcome import FAILED_STATES
 from nodetide_consumers.model.arithmetic import highest
 from nodetide_consumers.model.job_totals import all_nodes_report
 from nodetide_consumers.terminal.cells import TableColumn, bar, number, plain, severity, table
+from nodetide_consumers.terminal.job_inside import nodes_over_time, programs_table, steps_table
 from nodetide_consumers.terminal.silences import with_silence
 from nodetide_consumers.terminal.sparkline import sparkline
 from nodetide_consumers.terminal.views import JOB_COLUMNS
@@ -52,11 +53,15 @@ def print_job(detail: JobDetail, review: JobReview, history: History | None, now
     console.print(plain(review.outcome, "bold red" if review.failed else "bold"))
     on_its_nodes = ("Findings on its nodes", _findings(detail.node_findings, now))
     sections = [
+        ("Diagnosis", _diagnosis(review)),
         *([on_its_nodes] if review.failed else []),
         ("", _facts(detail)),
         ("Earlier runs", _bullets(review.earlier_runs)),
         ("Efficiency", _efficiency(review)),
         ("Over time", _plots(detail.job, history, width) if history else ()),
+        ("Steps", steps_table(review, detail.scheduled.steps_omitted if detail.scheduled else 0, now, width)),
+        ("Programs", programs_table(review.programs, width)),
+        ("Nodes over time", nodes_over_time(history, review, width) if history else ()),
         ("By node", _by_node(review.nodes, width)),
         ("Memory", _memory(review.nodes, width)),
         ("Components" if detail.job.het_id else "Tasks", _tasks(detail, now, width)),
@@ -87,6 +92,12 @@ def _title(detail: JobDetail) -> Text:
     whole = f"Heterogeneous job {job.het_id}" if job.het_id else f"Array {job.array_id or job.id}"
     subject = whole if detail.tasks else f"Job {job.display_id or job.id}"
     return Text.assemble(plain(subject, "bold"), "  ", plain(job.name or ""))
+
+
+def _diagnosis(review: JobReview) -> Iterator[RenderableType]:
+    yield from _bullets([diagnosis.summary for diagnosis in review.diagnosis or ()])
+    if review.diagnosis_note:
+        yield plain(review.diagnosis_note)
 
 
 def _moment(time_ms: int | None) -> str | None:

@@ -22,5 +22,5 @@ class NodeSettings(Section, frozen=True):
     """HTCondor's `LOG` folder. When unset, `/var/log/condor` is tried, and then `log` beside `htcondor_execute`."""
     gpu_release_s: Annotated[float, Meta(gt=0)] = 300.0
     """Seconds for which the agent lets go of NVIDIA GPUs when asked to."""
-    skip: list[Literal["nvidia", "amd", "energy", "infiniband", "lustre", "nfs"]] = []
-    """Optional sources that are not to be read."""
+    skip: list[Literal["nvidia", "amd", "energy", "infiniband", "lustre", "nfs", "inside"]] = []
+    """Optional sources that are not to be read. `inside` is the steps, programs and threads of jobs."""

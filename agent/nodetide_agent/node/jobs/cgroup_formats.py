@@ -7,6 +7,7 @@ from nodetide_agent.node.collectors.traffic import Counters
 from nodetide_agent.node.files import number_after, unsigned
 
 _V1_UNLIMITED_FROM = 2**62
+_LAST_CPU = 16_383
 # Some kernels put a device without counters on the same line as the next one.
 _V2_IO_ROW = re.compile(rb"(\d+:\d+) rbytes=(\d+) wbytes=(\d+)")
 _V1_IO_ROWS = re.compile(rb"^(\d+:\d+) Read (\d+)\n\1 Write (\d+)", re.MULTILINE)
@@ -59,6 +60,13 @@ def count_cpus(cpu_list: bytes) -> int:
     """Count a list such as `0-3,8`."""
     ranges = (part.partition(b"-") for part in cpu_list.strip().split(b",") if part)
     return sum(max(unsigned(last or first) - unsigned(first) + 1, 0) for first, _, last in ranges)
+
+
+def parse_cpu_list(cpu_list: bytes) -> set[int]:
+    ranges = (part.partition(b"-") for part in cpu_list.strip().split(b",") if part)
+    return {
+        cpu for first, _, last in ranges for cpu in range(unsigned(first), min(unsigned(last or first), _LAST_CPU) + 1)
+    }
 
 
 def parse_io(content: bytes) -> dict[bytes, Counters]:

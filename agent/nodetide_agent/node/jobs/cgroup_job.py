@@ -4,7 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from nodetide_agent.node.collectors.disks import is_virtual
 from nodetide_agent.node.collectors.pressure import RESOURCES, parse_pressure
@@ -27,6 +27,16 @@ _HUGE_PAGES_EVERY_S = 29.5
 
 class JobEnded(Exception):
     """The cgroup was removed while it was being read."""
+
+
+class CgroupFolders(NamedTuple):
+    """Where each controller has a job."""
+
+    cpu_time: str | None
+    cpu_quota: str | None
+    memory: str | None
+    is_v1_cpu_time: bool
+    is_v1_memory: bool
 
 
 class Subtree:
@@ -105,6 +115,11 @@ class CgroupReader:
         self._hugetlb = self._folder("hugetlb") or self._v2
         names = list_folder(self._hugetlb) if self._hugetlb and self.has_memory else []
         self._huge_page_files = list(filter(_HUGE_PAGE_USE.fullmatch, names))
+
+    @property
+    def folders(self) -> CgroupFolders:
+        cpuacct, quota = self._folder("cpuacct"), self._folder("cpu") or self._v2
+        return CgroupFolders(cpuacct or self._v2, quota, self._memory, bool(cpuacct), bool(self._v1_memory))
 
     @property
     def notices_removal(self) -> bool:

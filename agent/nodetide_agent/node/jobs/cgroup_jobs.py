@@ -57,6 +57,7 @@ class TrackedJob:
         kind = "pod" if reader.cgroup.scheduler == "kubernetes" else "batch"
         self.sample = JobSample(id=identity.id, kind=kind, uid=int(uid) if uid else None, since=life.since)
         self.pids: Pids = {}
+        self.is_newly_listed = False
         self.rate = CpuRate()
         self.detail_reads = 0
         self.details_due = self.listing_due = float("-inf")
@@ -65,7 +66,7 @@ class TrackedJob:
         self._counted_oom_kills: int | None = None
 
     def list_processes(self, root: str) -> None:
-        self.pids = self.reader.subtree.pids()
+        self.pids, self.is_newly_listed = self.reader.subtree.pids(), True
         listed = self.pids or os.access(f"{self.reader.folder}/cgroup.procs", os.R_OK)
         # In another pid namespace every process is listed as 0, and they cannot be counted.
         self.sample.procs = len(self.pids) if listed and 0 not in self.pids else None

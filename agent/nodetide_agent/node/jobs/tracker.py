@@ -2,11 +2,14 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from nodetide_agent.node.background import GuardedReads
 from nodetide_agent.node.collectors.protocol import Clock
 from nodetide_agent.node.files import read_if_possible
 from nodetide_agent.node.jobs import process_trees as trees
+from nodetide_agent.node.jobs.cgroup_job import CgroupReader
 from nodetide_agent.node.jobs.cgroup_jobs import CgroupJobs, NodeContext
 from nodetide_agent.node.jobs.discovery import Discovery
 from nodetide_agent.node.jobs.gridengine import ExecdSpool
@@ -29,6 +32,15 @@ _DAEMON_RESTART_S = 600
 _LONGEST_SESSION_SUFFIX = len(":4194304.4294967295")
 
 
+class Listing(NamedTuple):
+    """A job's processes."""
+
+    id: str
+    sample: JobSample
+    pids: Collection[int]
+    cgroup: CgroupReader | None
+
+
 class JobTracker:
     def __init__(self, settings: NodeSettings, root: str, node: str, state_dir: str | None, clock: Clock) -> None:
         self._settings = settings
@@ -43,6 +55,8 @@ class JobTracker:
         self._table = ProcessTable(root)
         self._process_jobs = ProcessJobs(root, self._lives)
         self._stray_counter = Strays(root, settings.first_user_uid)
+        self._process_groups: Mapping[str, Sequence[Process]] = {}
+        self._process_samples: list[tuple[str, JobSample]] = []
         self._daemons_seen: dict[str, float] = {}
         self._next_survey = float("-inf")
         self._sessions = False
@@ -78,6 +92,18 @@ class JobTracker:
             for job in jobs:
                 job.mem_swap = None
         return merge_parts(jobs)
+
+    def newly_listed(self) -> Iterator[Listing]:
+        """Yield the batch jobs and pods whose processes the last reading listed."""
+        for job in self._cgroups.jobs.values():
+            if job.is_newly_listed:
+                job.is_newly_listed = False
+                if job_id := self._htcondor.public_id(job.sample.id):
+                    yield Listing(job_id, job.sample, job.pids, job.reader)
+        samples, self._process_samples = self._process_samples, []
+        for key, sample in samples:
+            if job_id := self._htcondor.public_id(key):
+                yield Listing(job_id, sample, [process.pid for process in self._process_groups[key]], None)
 
     def job_of(self, pid: int) -> str | None:
         key = self._key_of(pid)
@@ -145,7 +171,9 @@ class JobTracker:
             self.fault = "other users' processes are hidden, as by /proc's hidepid option"
         if survey and groups:
             self._lives.note_change()  # their CPU time is on record only here
-        return self._process_jobs.read(groups, scanned_at, node.cpus, sessions=self._sessions)
+        jobs = self._process_jobs.read(groups, scanned_at, node.cpus, sessions=self._sessions)
+        self._process_groups, self._process_samples = groups, [] if self._sessions else [(job.id, job) for job in jobs]
+        return jobs
 
     def _note_daemons(self, now: float) -> list[Process]:
         first_user_uid = self._settings.first_user_uid

@@ -13,6 +13,7 @@ from nodetide_consumers.detect.rules import (
     job_node_odd,
     job_oom_killed,
     job_oversubscribed,
+    job_threads,
     node_clock_wrong,
     node_gpu_errors,
     node_gpu_missing,
@@ -26,6 +27,8 @@ from nodetide_consumers.detect.rules import (
 )
 
 RULE_TABLE: tuple[type[AnyRule], ...] = (
+    job_threads.JobThreadsBlocked,
+    job_threads.JobThreadsPinned,
     job_idle.JobIdle,
     job_idle.JobStalled,
     job_node_lagging.JobNodeLagging,
@@ -48,6 +51,8 @@ RULE_TABLE: tuple[type[AnyRule], ...] = (
     node_gpu_missing.NodeGpuMissing,
     node_gpu_throttled.NodeGpuThrottled,
     node_gpu_errors.NodeGpuErrors,
+    node_gpu_errors.NodeGpuDegraded,
+    node_gpu_errors.NodeGpuAppError,
     node_novelty.NodeNovelty,
 )
 RULE_NAMES = tuple(rule.name for rule in RULE_TABLE)

@@ -12,6 +12,7 @@ from nodetide_schemas.record import Amount, Share
 from nodetide_schemas.settings.detect import DetectSettings, RuleSettings, Window
 
 _ONE_BUSY_CORE = 0.5
+_BETTER_EXPLAINED = ("job_idle", "job_stalled", "job_threads_blocked", "job_threads_pinned")
 
 
 class JobCpusUnusedSettings(RuleSettings, frozen=True):
@@ -94,7 +95,7 @@ class JobSerial(_UnusedCpus[JobSerialSettings]):
     name = "job_serial"
     advice = "Ask for one CPU, or turn on the program's threads or start it with its MPI launcher."
     defaults = JobSerialSettings()
-    yields_to = ("job_idle", "job_stalled", "job_cpus_unused")
+    yields_to = (*_BETTER_EXPLAINED, "job_cpus_unused")
     remark = ", as serial code does"
 
     def _threshold(self, cpus: float) -> float:
@@ -108,4 +109,4 @@ class JobCpusUnused(_UnusedCpus[JobCpusUnusedSettings]):
     name = "job_cpus_unused"
     advice = "Ask for fewer CPUs, or look for what the program waits for, such as its files or a serial stage."
     defaults = JobCpusUnusedSettings()
-    yields_to = ("job_idle", "job_stalled", "job_node_lagging", "job_serial")
+    yields_to = (*_BETTER_EXPLAINED, "job_node_lagging", "job_serial")

@@ -12,6 +12,8 @@ from nodetide_schemas.record import Amount, Share
 from nodetide_schemas.sample import SOURCE_OK, Gpu
 from nodetide_schemas.settings.detect import DetectSettings, RuleSettings, Window
 
+# A kernel that spins on a flag uses no tensor core, and next to no memory bandwidth.
+_LEAST_ACTIVITY = 0.02
 _TRAFFIC_SOURCES = ("network", "infiniband", "lustre", "nfs")
 
 
@@ -74,6 +76,8 @@ class JobGpuHung(JobRule[JobGpuHungSettings]):
             ethernet = rate(sample.net) if sample else None
             if sample is None or (ethernet is None and rate(sample.infiniband) is None):
                 return False
+            if _is_at_work(part, self.limits):
+                return False
             if sample.sources and any(sample.sources.get(name, SOURCE_OK) != SOURCE_OK for name in _TRAFFIC_SOURCES):
                 return False
             if (
@@ -121,3 +125,17 @@ class JobGpuHung(JobRule[JobGpuHungSettings]):
             if gpu.power_w < self.limits.power * gpu.power_limit_w and not slowed:
                 found.append((part, gpu, gpu.power_w / gpu.power_limit_w))
         return found
+
+
+def _is_at_work(part: JobPart, limits: JobGpuHungSettings) -> bool:
+    """Where the card or the agent can tell, look for work that no counter of the node shows."""
+    look = part.inside
+    if look and (look.file_read_rate or 0) + (look.file_write_rate or 0) >= limits.io_rate:
+        return True
+    return any(
+        (gpu.tensor_activity or 0) >= _LEAST_ACTIVITY
+        or (gpu.mem_activity or 0) >= _LEAST_ACTIVITY
+        or (gpu.nvlink_rate or 0) >= limits.node_rate
+        for held in part.gpus.named
+        if (gpu := held.device)
+    )

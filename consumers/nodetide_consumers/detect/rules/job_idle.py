@@ -67,7 +67,7 @@ class JobIdle(_NotWorking[JobIdleSettings]):
     name = "job_idle"
     advice = "Check that the job's program started, and cancel the job if nobody is using it."
     defaults = JobIdleSettings()
-    yields_to = ("job_stalled",)
+    yields_to = ("job_stalled", "job_threads_blocked")
     by_name = True
 
     def check(self, job: JobFacts) -> bool | None:
@@ -84,7 +84,7 @@ class JobStalled(_NotWorking[JobStalledSettings]):
         "Look at the end of the job's output for a deadlock or a hung file system, and restart it from a checkpoint."
     )
     defaults = JobStalledSettings()
-    yields_to = ("job_idle",)
+    yields_to = ("job_idle", "job_threads_blocked")
 
     def check(self, job: JobFacts) -> bool | None:
         return self._is_idle_having(job, worked=True)

@@ -27,7 +27,7 @@ class NodeGpuThrottled(NodeRule[NodeGpuThrottledSettings]):
         gpus = self._throttled((node.sample and node.sample.gpus) or [])
         reasons = ", ".join(sorted({reason for gpu in gpus for reason in gpu.throttled or ()}))
         evidence = {"gpus_throttled": len(gpus), "temperature_c": gpus[0].temperature_c, "power_w": gpus[0].power_w}
-        return Symptom(f"has {gpu_names(gpus)} throttled ({reasons})", evidence, jobs=jobs_on(node, gpus))
+        return Symptom(f"has {gpu_names(gpus)} throttled ({reasons})", evidence, jobs=jobs_on(node.live, gpus))
 
     def _throttled(self, gpus: list[Gpu]) -> list[Gpu]:
         return [gpu for gpu in gpus if gpu.throttled and any(reason in self.limits.reasons for reason in gpu.throttled)]

@@ -55,6 +55,22 @@ _GPU = (
     Field("power_limit_watts", "power_limit_w", "The GPU's enforced power limit."),
     Field("temperature_celsius", "temperature_c", "The GPU's temperature."),
     Field("errors_total", "errors", "Uncorrected errors since the driver loaded."),
+    Field("energy_joules_total", "energy_j", "The GPU's energy since the driver loaded."),
+    Field("sm_activity_ratio", "sm_activity", "The share of the GPU's multiprocessors that were busy."),
+    Field("tensor_activity_ratio", "tensor_activity", "The share of time in which its tensor cores worked."),
+    Field("memory_activity_ratio", "mem_activity", "The share of its memory bandwidth in use."),
+    Field("nvlink_bytes_per_second", "nvlink_rate", "Its NVLink traffic, in both directions."),
+)
+_GPU_HEALTH = (
+    Field("remapped_rows_total", "rows_remapped", "Rows of its memory that have been replaced."),
+    Field("remap_pending", "remap_pending", "1 if a row will be replaced at the next reset."),
+    Field("remap_failed", "remap_failed", "1 if a row could not be replaced."),
+    Field("nvlinks_up", "nvlinks_up", "Its active NVLinks."),
+    Field("nvlink_errors_total", "nvlink_errors", "NVLink packets that were damaged or sent again."),
+    Field("nvlink_recoveries_total", "nvlink_recoveries", "Times that an NVLink had to be brought back up."),
+    Field("pcie_replays_total", "pcie_replays", "PCIe packets that were sent again."),
+    Field("pcie_lanes", "pcie_width", "PCIe lanes in use."),
+    Field("pcie_max_lanes", "pcie_max_width", "The most PCIe lanes that the card and its slot allow."),
 )
 _DEVICES = {"net": "network", **{name: name for name in ("disk", "swap", "infiniband", "lustre", "nfs")}}
 _CPU_MODES = ("user", "system", "iowait", "steal")
@@ -149,6 +165,18 @@ def _gpu_families(labels: list[str], samples: list[Sample]) -> Iterator[MetricFa
     yield from field_families("nodetide_gpu_", _GPU, list(gpus), list(gpus.values()))
     throttled = ((key, None if gpu.throttled is None else bool(gpu.throttled)) for key, gpu in gpus.items())
     yield family("nodetide_gpu_throttled", "1 if the GPU's clocks are held down.", series(throttled))
+    healths = {key: gpu.health for key, gpu in gpus.items() if gpu.health}
+    yield from field_families("nodetide_gpu_", _GPU_HEALTH, list(healths), list(healths.values()))
+    verdicts = ((key, health.recovery != "none") for key, health in healths.items() if health.recovery)
+    yield family("nodetide_gpu_needs_recovery", "1 if the driver asks for a reset or a reboot.", series(verdicts))
+    xids = {
+        f"{key},{label('xid', str(xid.code))}": xid.count
+        for key, health in healths.items()
+        for xid in health.xids or ()
+    }
+    yield family(
+        "nodetide_gpu_xids_total", "Xid errors, of each code that has come within a day.", series(xids.items())
+    )
     described = (
         (f"{key},{label('model', gpu.model or '')},{label('parent', gpu.parent or '')}", 1) for key, gpu in gpus.items()
     )

@@ -79,3 +79,29 @@ CREATE TABLE poller_gaps (
 );
 
 ALTER TABLE agent_epochs ADD COLUMN clock_seq BIGINT;
+
+ALTER TABLE job_samples ADD COLUMN inside TEXT;
+ALTER TABLE runs ADD COLUMN steps TEXT;
+ALTER TABLE runs ADD COLUMN steps_omitted BIGINT;
+CREATE TABLE job_insides (
+    cluster TEXT NOT NULL, job TEXT NOT NULL, node TEXT NOT NULL, since BIGINT NOT NULL, summary TEXT NOT NULL,
+    PRIMARY KEY (cluster, job, node, since)
+) $often_updated;
+
+ALTER TABLE job_samples ADD COLUMN gpu_power_w DOUBLE PRECISION;
+ALTER TABLE job_samples ADD COLUMN gpus_sm_active DOUBLE PRECISION;
+ALTER TABLE job_samples ADD COLUMN gpus_tensor_active DOUBLE PRECISION;
+ALTER TABLE job_samples ADD COLUMN gpus_mem_active DOUBLE PRECISION;
+ALTER TABLE job_lives ADD COLUMN gpu_energy_j DOUBLE PRECISION;
+ALTER TABLE job_lives ADD COLUMN gpus_sm_active_sum DOUBLE PRECISION;
+ALTER TABLE job_lives ADD COLUMN gpus_sm_active_n INTEGER;
+ALTER TABLE job_lives ADD COLUMN gpus_tensor_active_sum DOUBLE PRECISION;
+ALTER TABLE job_lives ADD COLUMN gpus_tensor_active_n INTEGER;
+ALTER TABLE job_lives ADD COLUMN gpus_mem_active_sum DOUBLE PRECISION;
+ALTER TABLE job_lives ADD COLUMN gpus_mem_active_n INTEGER;
+ALTER TABLE gpu_samples ADD COLUMN energy_j DOUBLE PRECISION;
+ALTER TABLE gpu_samples ADD COLUMN sm_activity DOUBLE PRECISION;
+ALTER TABLE gpu_samples ADD COLUMN tensor_activity DOUBLE PRECISION;
+ALTER TABLE gpu_samples ADD COLUMN mem_activity DOUBLE PRECISION;
+ALTER TABLE gpu_samples ADD COLUMN nvlink_rate DOUBLE PRECISION;
+ALTER TABLE gpu_samples ADD COLUMN health TEXT;

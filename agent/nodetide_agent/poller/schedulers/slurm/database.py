@@ -30,7 +30,7 @@ _JOB_COLUMNS = (
 )
 _STEP_COLUMNS = (
     *("job_db_inx", "id_step", "step_het_comp", "state", "exit_code", "time_start", "time_end", "user_sec"),
-    *("user_usec", "sys_sec", "sys_usec", "tres_usage_in_max", "tres_usage_in_tot", "task_cnt"),
+    *("user_usec", "sys_sec", "sys_usec", "tres_usage_in_max", "tres_usage_in_tot", "task_cnt", "step_name"),
 )
 _STEP_NAMES = {-4: "extern", -5: "batch", -6: "interactive"}
 _FLAG_STATES = {8192: "resized", 1024: "requeued", 2048: "requeued", 4096: "requeued", 524_288: "cancelled"}
@@ -171,6 +171,7 @@ def step_of_row(row: Mapping[str, Any]) -> Step:
         end=values.epoch_ms(row["time_end"]),
         exit=values.exit_of_status(row["exit_code"]),
         tasks=row["task_cnt"],
+        title=row["step_name"],
         cpu_s=row["user_sec"] + row["sys_sec"] + (row["user_usec"] + row["sys_usec"]) / 1e6,
         gathered_cpu_s=(_used(_CPU_TRES_ID, row["tres_usage_in_tot"]) or 0) // 1000,
         mem_total=_used(_MEMORY_TRES_ID, row["tres_usage_in_tot"]),

@@ -57,6 +57,7 @@ class _StepTres(Shape):
 
 class _StepId(Shape):
     id: str | int | dict[str, Any] = ""
+    name: str | None = None
 
 
 class _Tasks(Shape):
@@ -173,6 +174,7 @@ def _step(raw: _Step) -> Step:
         end=values.epoch_ms(whole(raw.time.end)),
         exit=exit_of_json(raw.exit_code),
         tasks=whole(raw.tasks.count),
+        title=raw.step.name,
         cpu_s=sum(part.seconds + part.microseconds / 1e6 for part in (raw.time.user, raw.time.system)),
         gathered_cpu_s=(_used("cpu", raw.tres.requested.total) or 0) // 1000,
         mem_total=_used("mem", raw.tres.requested.total),

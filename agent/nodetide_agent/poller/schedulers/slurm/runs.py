@@ -6,7 +6,9 @@ from typing import NamedTuple
 from nodetide_agent.poller.schedulers.slurm import jobs
 from nodetide_agent.poller.schedulers.slurm.resources import Resources
 from nodetide_agent.poller.schedulers.slurm.values import Exit
-from nodetide_schemas.scheduler import Job
+from nodetide_schemas.limits import MAX_NAME_LENGTH, MAX_STEPS_OF_A_RUN
+from nodetide_schemas.record import clean_text
+from nodetide_schemas.scheduler import Job, JobStep
 
 _STATES = {
     **{state: state for state in (*jobs.BASE_STATES, "requeued", "completing", "configuring")},
@@ -35,6 +37,7 @@ class Step(NamedTuple):
     """The sum of its tasks' peaks."""
     mem_task: int | None = None
     """The peak of its largest task."""
+    title: str | None = None
 
 
 def accounting_state(word: str) -> str:
@@ -98,6 +101,8 @@ def _settle_usage(job: Job, steps: Sequence[Step]) -> None:
     job.mem_peak_task = max((step.mem_task or 0 for step in steps), default=0) or None
     job.mem_peak = max(_peak(steps), job.mem_peak_task or 0) or None
     job.step_tasks = max((step.tasks or 0 for step in steps if step.name[:1].isdecimal()), default=0) or None
+    if any(step.name[:1].isdecimal() for step in steps):
+        _list_steps(job, [step for step in steps if step.name != "extern"])
     if failed := [step for step in steps if step.name != "extern" and _has_failed(step, job)]:
         first = min(failed, key=_blame_order)
         job.failed_step = first.name
@@ -105,6 +110,31 @@ def _settle_usage(job: Job, steps: Sequence[Step]) -> None:
         jobs.set_failed_step(job, ended, first.state if first.state in _FAILED_STEP_STATES else "failed")
     if job.state == "node_fail" and not job.failed_node and len(job.allocations) == 1:
         job.failed_node = job.allocations[0].node
+
+
+def _list_steps(job: Job, steps: Sequence[Step]) -> None:
+    def importance(step: Step) -> tuple[bool, int]:
+        return _has_failed(step, job), (step.end or 0) - (step.start or 0)
+
+    kept = sorted(steps, key=importance, reverse=True)[:MAX_STEPS_OF_A_RUN]
+    job.steps_omitted = len(steps) - len(kept)
+    job.steps = [
+        JobStep(
+            name=clean_text(step.name, MAX_NAME_LENGTH) or "?",
+            title=clean_text(step.title, MAX_NAME_LENGTH) if step.title and step.title != step.name else None,
+            state=step.state,
+            start=step.start,
+            end=step.end,
+            exit_code=step.exit.code,
+            signal=step.exit.signal,
+            tasks=step.tasks,
+            cpu_s=round((step.cpu_s or step.gathered_cpu_s or 0) * 1e6) // 1000 / 1000 or None,
+            mem_peak=step.mem_total,
+        )
+        for step in sorted(
+            kept, key=lambda step: (step.start or 0, step.name[:1].isdecimal(), len(step.name), step.name)
+        )
+    ]
 
 
 def _has_failed(step: Step, job: Job) -> bool:

@@ -168,6 +168,7 @@ class RunCollector:
             gathered_cpu_s=optional("tresusageintot", values.duration, gathered[1]) if gathered else None,
             mem_total=mem_total,
             mem_task=mem_task,
+            title=row.get("jobname"),
         )
 
 

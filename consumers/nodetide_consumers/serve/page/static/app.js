@@ -12,10 +12,11 @@ import { job } from "./page-job.js";
 import { findings, jobs, nodes, unlisted, users } from "./page-lists.js";
 import { node } from "./page-node.js";
 import { overview } from "./page-overview.js";
+import { suspects } from "./page-suspects.js";
 import { user } from "./page-user.js";
 import { empty } from "./widgets.js";
 
-const LISTS = new Map(Object.entries({ "": overview, nodes, jobs, users, findings, unlisted }));
+const LISTS = new Map(Object.entries({ "": overview, nodes, jobs, users, findings, unlisted, suspects }));
 const DETAILS = new Map(Object.entries({ nodes: node, jobs: job, users: user, findings: finding }));
 const REFRESH_MS = 5000;
 const FIRST_REFRESH_MS = 500;

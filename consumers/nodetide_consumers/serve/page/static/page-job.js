@@ -4,6 +4,7 @@ import { get, getHistory } from "./api.js";
 import { clipped, fitting, JOB_COLUMNS, linked, metered, number } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, capital, counted, duration, moment, percent, rate, size } from "./format.js";
+import { diagnosisCard, nodesOverTimeCard, programsCard, stepsCard } from "./job-inside.js";
 import { area, limit, line, plotsCard } from "./plot.js";
 import { localTable, offsetOf, PAGE_SIZE, pagedTable, sorted } from "./table.js";
 import { bar, card, choices, commas, facts, findingsCard, heading, jobLink, jobState, link, note, queueLink, tile } from "./widgets.js";
@@ -48,12 +49,15 @@ export const job = {
       heading(tasks ? (job.het_id ? "Heterogeneous job" : "Array") : job.unlisted ? "Outside the scheduler" : "Job", tasks ? name : (job.display_id ?? job.id), h("span.name", job.name), !tasks && jobState(job.state)),
       about(detail),
       h("p.outcome", { class: review.failed && "bad" }, review.outcome),
+      diagnosisCard(review),
       review.failed && onItsNodes,
       partial(job, tasks),
       review.efficiency && h(".tiles", review.efficiency.map(efficiencyTile)),
       h(".pair", findingsCard("Findings", detail.findings, cluster.now), adviceCard(review)),
       review.earlier_runs && card("Earlier runs", null, h("ul.advice", review.earlier_runs.map((text) => h("li", text)))),
       !review.failed && onItsNodes,
+      stepsCard(review, detail.scheduled?.steps_omitted, cluster.now),
+      h(".pair", programsCard(review), nodesOverTimeCard(history, review.nodes ?? [])),
       history && plotsCard(history, null, (values) => plots(values, history, review.nodes ?? []), omitted(history)),
       review.nodes && nodesCard(review.nodes),
       tasks && tasksCard(detail, query, cluster),

@@ -11,7 +11,7 @@ import { choices, link, note, searchBox } from "./widgets.js";
 const CONTROLS = ["sort", "search", "offset"];
 
 /** Any other option in the URL is a filter on a field, as in the API. `filter` offers the usual one as buttons. */
-function listPage({ route, title = capital(route), columns, sort, filter, whenEmpty, whenUnmatched = () => null }) {
+function listPage({ route, title = capital(route), columns, sort, filter, whenEmpty, whenUnmatched = () => null, tool = () => null }) {
   return {
     title: () => title,
     load: ({ query }) => get(route, { sort, ...query, offset: offsetOf(query), limit: PAGE_SIZE }),
@@ -23,6 +23,7 @@ function listPage({ route, title = capital(route), columns, sort, filter, whenEm
       return h("section.card",
         h("header", h("h1", title, " ", h("span.muted", amount(page.total))),
           h(".tools",
+            tool(cluster),
             filters.filter((name) => name !== filter?.option || !(query[name] in filter.labels)).map(chip),
             filter && choices("Show", filter.option, filter.labels, query, { offset: null }),
             searchBox(`Search ${route}`, query))),
@@ -37,6 +38,7 @@ export const nodes = listPage({
   sort: "name",
   filter: { option: "up", labels: { all: "All", true: "Reporting", false: "Not reporting" } },
   whenEmpty: "No node is known yet.",
+  tool: ({ has_history: hasHistory, viewer }) => hasHistory && !viewer && link("suspects", "", "Suspect nodes"),
 });
 
 export const jobs = listPage({

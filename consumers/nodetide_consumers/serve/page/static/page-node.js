@@ -34,11 +34,13 @@ const GPU_COLUMNS = [
   { title: "PCI", cell: (gpu) => gpu.pci ?? UNKNOWN },
   { title: "Model", cell: (gpu) => clipped(gpu.model) },
   metered("Busy", "util"),
+  number("SMs", "sm_activity", percent),
   number("Memory", "mem_total", size),
   number("Used", "mem_used", size),
   number("Power", "power_w", watts),
   number("°C", "temperature_c"),
   number("Errors", "errors"),
+  { title: "Xids", cell: ({ health }) => (health?.xids ? health.xids.map((xid) => xid.code).join(", ") || "none" : UNKNOWN) },
   { title: "Throttled", cell: (gpu) => (gpu.throttled ? gpu.throttled.map(words).join(", ") || "no" : UNKNOWN) },
 ];
 

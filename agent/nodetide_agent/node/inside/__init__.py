@@ -1,0 +1,1 @@
+"""Looks inside jobs, at their steps, programs and threads."""
