@@ -19,7 +19,11 @@ WITHIN_S = 180
 @pytest.mark.full
 @pytest.mark.timeout(900)
 def test_each_slow_job_gets_its_diagnosis_and_the_healthy_ones_none(nodetide, env, slurm):
-    agents = [slurm.command_prefix(node, user="nodetide") for node in ("node1", "node2")]
+    # Carol runs no job here, so her agents may read no more of the jobs than any user may.
+    agents = [
+        [*slurm.command_prefix(node, "carol"), "env", f"XDG_STATE_HOME={slurm.inside}/home/carol/{node}"]
+        for node in ("node1", "node2")
+    ]
     roles = Roles(nodetide, env, agents, slurm.command_prefix("head"))
     shutil.copy(Path(__file__).parents[1] / "services/slow_job.py", slurm.home("alice"))
 
@@ -43,10 +47,12 @@ def test_each_slow_job_gets_its_diagnosis_and_the_healthy_ones_none(nodetide, en
 
     def all_are_diagnosed():
         assert [causes(job) for job in healthy] == [[], []]
-        return {job: causes(job) for job in expected} == expected
+        found = {job: causes(job) for job in expected}
+        print(f"{time.monotonic() - began:.0f} s: {found}")
+        time.sleep(5)
+        return found == expected
 
     wait_until(all_are_diagnosed, WITHIN_S, "the diagnoses", ignore=(httpx.HTTPError, KeyError))
-    print(f"diagnosed after {time.monotonic() - began:.0f} s")
     for job in expected:
         print(roles.job(job))
     pinned = " ".join(roles.job(next(iter(expected))).split())

@@ -61,7 +61,7 @@ def _sleeping(look: Inside, _: float) -> Words:
     name, count = _program(look), (look.threads or _NO_THREADS).count
     who = "The job's only thread is" if count == 1 else f"All {count:,} threads of the job are"
     return (
-        f"{who} asleep" + (f", `{name}` among its programs" if name else ""),
+        f"{who} asleep" + (f", and its main program is `{name}`" if name else ""),
         "It waits for a lock, a timer, input or another machine. Look at the end of its output for which.",
     )
 

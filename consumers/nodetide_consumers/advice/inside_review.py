@@ -45,7 +45,7 @@ def add_inside(review: JobReview, detail: JobDetail, started: Sequence[RunUse], 
         review.diagnosis = _of_tasks(watched, looks)
         return
     run, nodes = watched[0], looks[0]
-    review.diagnosis, review.steps = diagnose(run, nodes), run.job.steps or _steps(nodes, now)
+    review.diagnosis, review.steps = diagnose(run, nodes), run.job.steps or _steps(nodes)
     review.diagnosis_note = None if review.diagnosis else what_is_not_told(run, nodes)
 
 
@@ -62,7 +62,7 @@ def _of_tasks(runs: Sequence[RunUse], looks: Sequence[Sequence[NodeLooks]]) -> l
     return found
 
 
-def _steps(nodes: Sequence[NodeLooks], now: int) -> list[JobStep]:
+def _steps(nodes: Sequence[NodeLooks]) -> list[JobStep]:
     by_name: dict[str, list[StepSeen]] = defaultdict(list)
     for node in nodes:
         for step in node.summary.steps:
@@ -73,13 +73,13 @@ def _steps(nodes: Sequence[NodeLooks], now: int) -> list[JobStep]:
             name=name,
             state="running" if name in running else None,
             start=min(step.start for step in seen),
-            end=None if name in running else max(step.last_taken for step in seen),
+            end=max(step.last_taken for step in seen),
             cpu_s=storable_total(step.cpu_s for step in seen),
             mem_peak=storable_total(step.mem_peak for step in seen),
         )
         for name, seen in by_name.items()
     ]
-    steps.sort(key=lambda step: (step.start or 0) - (step.end or now))
+    steps.sort(key=lambda step: (step.start or 0) - (step.end or 0))
     return sorted(steps[:MAX_STEPS_OF_A_RUN], key=lambda step: (step.name != "batch", step.start, step.name))
 
 
