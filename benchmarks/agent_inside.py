@@ -57,7 +57,7 @@ def seconds_to_read(bench: Rig, threads: int) -> float:
         times = []
         for _ in range(5):
             began = time.process_time()
-            (process,) = TaskReader("").read([job.pid], THREADS_A_MINUTE).values()
+            (process,) = TaskReader("").read([job.pid], THREADS_A_MINUTE, {}).values()
             times.append(time.process_time() - began)
         assert len(process.threads) <= THREADS_A_MINUTE + 1 and process.stat.threads == threads + 1
     return statistics.median(times)

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.measure import parse_arguments, report
 from nodetide_agent.simulator.fleet import Fleet
-from nodetide_consumers.reports.api import answer_report
+from nodetide_consumers.reports.usage import ReportRequest, usage_report
 from nodetide_consumers.store import Store, open_database, open_store
 from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES
 from nodetide_schemas.record import now_ms
@@ -115,11 +115,16 @@ def measure(name: str, url: str) -> None:
     with open_store(url, CLUSTER) as store:
         ((job,),) = store.query("SELECT job FROM job_lives WHERE job <> 'wide' ORDER BY samples DESC LIMIT 1")
         month = {"since": str(START), "until": str(START + 30 * DAY_MS)}
+
+        def months_report(by: str) -> object:
+            request = ReportRequest(by=[by], since=month["since"], until=month.get("until"))
+            return list(usage_report(store, request, Settings().report).rows)
+
         reads = {
             "a one-node job's history": lambda: store.job_history(job).values,
             "a 32-node job's history": lambda: store.job_history("wide").values,
-            "a month's report by user": lambda: list(answer_report(store, Settings(), month | {"by": "user"}, None)),
-            "a month's report by day": lambda: list(answer_report(store, Settings(), month | {"by": "day"}, None)),
+            "a month's report by user": lambda: months_report("user"),
+            "a month's report by day": lambda: months_report("day"),
         }
         for what, read in reads.items():
             report(f"{name}, {what}", seconds(read), "s", at_most=1)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nodetide_consumers.client.api import NotFound
     from nodetide_schemas.findings import Finding
     from nodetide_schemas.history import History, Run
+    from nodetide_schemas.past import ListedRun
     from nodetide_schemas.sample import JobSample, Sample
     from nodetide_schemas.scheduler import FinishedRun, Job
     from nodetide_schemas.silences import Silence
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Client", "ClusterSummary", "Finding", "FinishedRun", "GroupState", "History", "Job", "JobDetail", "JobSample",
-    "JobState", "NodeDetail", "NodeState", "NodetideError", "NotFound", "Run", "Sample", "Silence", "StateMessage",
-    "Streams", "__version__",
+    "JobState", "ListedRun", "NodeDetail", "NodeState", "NodetideError", "NotFound", "Run", "Sample", "Silence",
+    "StateMessage", "Streams", "__version__",
 ]  # fmt: skip
 
 # The agent imports this package too, and must not pay for an HTTP client. So each name is loaded on first use.
@@ -36,6 +37,7 @@ _HOMES = {
     "nodetide_consumers.client.api": ("NotFound",),
     "nodetide_schemas.findings": ("Finding",),
     "nodetide_schemas.history": ("History", "Run"),
+    "nodetide_schemas.past": ("ListedRun",),
     "nodetide_schemas.sample": ("JobSample", "Sample"),
     "nodetide_schemas.scheduler": ("FinishedRun", "Job"),
     "nodetide_schemas.silences": ("Silence",),

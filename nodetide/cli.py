@@ -1,6 +1,7 @@
 """The `nodetide` command."""
 
 import importlib
+import sys
 from typing import Any
 
 import click
@@ -14,8 +15,11 @@ COMMANDS = {
     "up": ("up", "Run every role on this machine."),
     "top": ("top", "Watch the live cluster."),
     "job": ("job", "Show one job, with advice."),
+    "jobs": ("jobs", "Find running and finished jobs."),
     "silence": ("silence", "Quiet findings for a time."),
-    "report": ("report", "Report usage and cost."),
+    "report": ("report", "Report usage, waste and cost."),
+    "mail": ("mail", "Mail a job's report, as Slurm's MailProg."),
+    "digest": ("digest", "Mail each owner the week's waste."),
     "doctor": ("doctor", "Say why there is no data."),
     "agent": ("agent", "Sample this node and publish to Kafka."),
     "poll": ("poll", "Ask the scheduler and publish to Kafka."),
@@ -30,6 +34,7 @@ COMMANDS = {
     "inspect": ("inspect", "Print what a scheduler's saved output holds."),
     "import": ("import_runs", "Store the jobs in accounting logs."),
     "export": ("export", "Write stored samples as Parquet."),
+    "forget": ("forget", "Take a person out of the history."),
     "simulate": ("simulate", "Publish a made-up fleet."),
     "novelty": ("novelty", "Flag unusual values in a CSV series."),
     "slurm-exporter": ("slurm_exporter", "Stand in for prometheus-slurm-exporter."),
@@ -62,3 +67,7 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__, prog_name="nodetide")
 def main() -> None:
     """What every node, user and job of a cluster is really doing."""
+
+
+def mail_prog() -> None:
+    main(["mail", *sys.argv[1:]], prog_name="nodetide")

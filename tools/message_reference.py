@@ -7,6 +7,7 @@ import msgspec
 from msgspec import inspect as types
 
 from nodetide_schemas.findings import Finding
+from nodetide_schemas.mailed import Mailed
 from nodetide_schemas.rejected import Rejected
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import FinishedRun, SnapshotPart
@@ -22,6 +23,7 @@ MESSAGES: dict[str, Any] = {
     "state": StateMessage,
     "findings": Finding,
     "silences": Silence,
+    "mailed": Mailed,
     "rejected": Rejected,
 }
 

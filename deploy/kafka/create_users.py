@@ -31,6 +31,7 @@ from nodetide_schemas.topics import (
     ALL_TOPICS,
     FINDINGS,
     JOBS,
+    MAILED,
     REJECTED,
     SAMPLES,
     SCHEDULER,
@@ -55,7 +56,9 @@ ROLES = {
     "serve": Needs(
         reads=(SAMPLES, SCHEDULER, STATE, FINDINGS, SILENCES), writes=(STATE, SILENCES, REJECTED), group="serve"
     ),
-    "detect": Needs(reads=(SAMPLES, SCHEDULER, FINDINGS, SILENCES), writes=(FINDINGS, REJECTED), group="detect"),
+    "detect": Needs(
+        reads=(SAMPLES, SCHEDULER, FINDINGS, SILENCES, MAILED), writes=(FINDINGS, MAILED, REJECTED), group="detect"
+    ),
     "sink": Needs(reads=(SAMPLES, SCHEDULER, JOBS, FINDINGS), writes=(REJECTED,), group="sink"),
     "reader": Needs(reads=(SAMPLES, SCHEDULER, JOBS, STATE, FINDINGS), group="client"),
     "operator": Needs(

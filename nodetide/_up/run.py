@@ -23,6 +23,9 @@ from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import FINDINGS
 
 _CONSUMERS = {"sink": roles.sink, "serve": roles.serve, "detect": roles.detect}
+_PAST_SAMPLES = 24_000
+_PAST_INTERVAL_S = 120
+_SHORTEST_PAST_S, _LONGEST_PAST_S = 1800, 4 * 3600
 
 
 def run_up(
@@ -34,7 +37,8 @@ def run_up(
         children = Children(data, stop)
         address = _free_address(settings.serve.listen)
         settings = _settle(settings, data, address, simulate)
-        _prepare(settings)
+        if _prepare(settings) and simulate:
+            settings = _with_a_past(settings)
         try:
             for name, role in (_CONSUMERS | producers).items():
                 children.start(name, role, settings)
@@ -51,8 +55,17 @@ def run_up(
             children.stop("sink")
 
 
-def _prepare(settings: Settings) -> None:
-    """Make the tables and the topics, which some roles read at their start."""
+def _with_a_past(settings: Settings) -> Settings:
+    """Give a new fleet as much history as its roles take in within half a minute, unless the settings say otherwise."""
+    options = settings.simulate
+    past = min(_LONGEST_PAST_S, _PAST_SAMPLES // options.nodes * _PAST_INTERVAL_S)
+    if options.past or options.past_interval or options.duration or past < _SHORTEST_PAST_S:
+        return settings
+    return replace(settings, simulate=replace(options, past=past, past_interval=_PAST_INTERVAL_S))
+
+
+def _prepare(settings: Settings) -> bool:
+    """Make the tables and the topics, which some roles read at their start. Return whether the history is new."""
     transport = transport_for(settings, "up")
     with store_of(settings, read_only=False) as store:
         created = {topic.name for topic in transport.create_topics() if topic.created}
@@ -60,6 +73,7 @@ def _prepare(settings: Settings) -> None:
         if FINDINGS.name(settings.cluster) in created and (findings := store.open_findings()):
             with contextlib.closing(transport.producer()) as producer:
                 producer.deliver(FINDINGS, ((finding.id, encode(finding)) for finding in findings))
+        return store.jobs_seen() is None
 
 
 @contextlib.contextmanager

@@ -12,6 +12,8 @@ class NodeUse(Record, kw_only=True):
 
     node: str
     """The node's name."""
+    silent: bool = False
+    """The job runs, and this node does not report it now. Its figures, if it has any, are from when it did."""
     cpus_alloc: float | None = None
     """CPUs held."""
     cpus_used: float | None = None
@@ -103,7 +105,7 @@ class JobReview(Record, kw_only=True):
     efficiency: list[Efficiency] = []
     """Its use of each resource."""
     nodes: list[NodeUse] = []
-    """Its use of each node that measured it. Empty for an array."""
+    """Its use of each node that measured it, or should be measuring it. Empty for an array."""
     advice: list[str] = []
     """What to change next time and why, or why nothing can be said."""
     options: list[str] = []

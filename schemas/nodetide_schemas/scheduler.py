@@ -10,6 +10,11 @@ from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Rec
 ACTIVE_STATES = frozenset({"running", "suspended", "configuring", "completing"})
 """The states in which a job holds its allocation."""
 
+END_STATES = (
+    "completed", "cancelled", "failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "preempted", "deadline",
+    "requeued", "resized", "unknown",
+)  # fmt: skip
+
 SLURM_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 SLURM_MEMORY_OPTIONS = frozenset({"mem", "mem-per-cpu", "mem-per-gpu"})
 """The keys of `Job.submit_options` by which a Slurm job asks for GPUs, and for memory."""
@@ -266,6 +271,12 @@ class Job(Record, kw_only=True, tag_field="kind", tag="job"):
     """Who cancelled it."""
     admin_comment: Text | None = None
     """The administrators' comment."""
+    work_dir: Text | None = None
+    """Once it has started, its working folder. The API gives this to its owner and administrators alone."""
+    output_file: Text | None = None
+    """The file that takes its standard output, likewise."""
+    mail_user: Text | None = None
+    """Where its owner asked the scheduler to send mail about it, likewise."""
 
 
 class FairShare(Record, kw_only=True, tag_field="kind", tag="share"):

@@ -405,6 +405,10 @@ class ClusterSummary(Record, kw_only=True):
     """It has a store, so the history routes work."""
     viewer: str | None = None
     """In privacy mode, the user to whose jobs every answer is limited. Absent for those who see all."""
+    viewer_accounts: list[str] = []
+    """The accounts that this user leads, and whose jobs the answers hold too."""
+    awaits_samples: bool = False
+    """Samples have only just begun to come, or to come again, so a node that is not `up` may be well."""
     capacity: Capacity
     """Sums over the scheduler's nodes, or with no scheduler over all that have an agent."""
     unlisted: Capacity | None = None

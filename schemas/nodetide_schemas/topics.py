@@ -48,12 +48,13 @@ FINDINGS = _topic(
 SILENCES = _topic(
     "silences", 1, {"cleanup.policy": "compact,delete", "retention.ms": 100 * _DAY_MS, "segment.ms": _DAY_MS}
 )._replace(is_optional=True)
+MAILED = _topic("mailed", 1, {"retention.ms": 100 * _DAY_MS, "segment.ms": _DAY_MS})._replace(is_optional=True)
 # Base64 makes a rejected message a third larger than the original.
 REJECTED = _topic(
     "rejected", 1, {"retention.ms": 7 * _DAY_MS, "segment.ms": _DAY_MS, "max.message.bytes": 2 * MAX_MESSAGE_BYTES}
 )
 
-ALL_TOPICS = (SAMPLES, SCHEDULER, JOBS, STATE, FINDINGS, SILENCES, REJECTED)
+ALL_TOPICS = (SAMPLES, SCHEDULER, JOBS, STATE, FINDINGS, SILENCES, MAILED, REJECTED)
 
 
 def group_id(cluster: str, role: str) -> str:

@@ -64,7 +64,7 @@ def hourly(history):
 def test_allocations_are_unknown_while_the_poller_is_away(store, cause):
     store.write_snapshot(snapshot([job(cpus=4000)], BUSY), T0)
     if cause == "its sources failed":
-        failed = {name: SourceStatus(error="down", read_at=T0) for name in snapshots.SOURCE_TABLES}
+        failed = {name: SourceStatus(error="down", read_at=T0) for name in snapshots.SOURCES.values()}
         for minutes in range(4, 360, 4):
             store.write_snapshot(snapshot([job(cpus=4000)], BUSY, sources=failed), T0 + minutes * MINUTE)
         assert hourly(store.node_history("n1", T0, T0 + 6 * HOUR, 8)) == [4000] + [None] * 6

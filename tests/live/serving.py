@@ -63,6 +63,7 @@ def example_store(directory=None, url=None):
         job = Job(
             id=job_id,
             user=user,
+            work_dir=f"/home/{user}",
             submit=start - 1000,
             start=start,
             end=start + 100_000,

@@ -11,14 +11,16 @@ from msgspec.structs import replace
 
 from nodetide_consumers.serve.access import AccessControl
 from nodetide_consumers.serve.listening import check_exposure
+from nodetide_consumers.store import open_store
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings.serve import ServeSettings
-from tests.live.examples import LOGIN, T0, part
+from tests.live.examples import LOGIN, T0, finding, part
 from tests.live.serving import example_live, example_store, serving
 from tests.services.processes import find_program, open_directory
 
 TOKEN = "a-long-test-token"
 PRIVATE = {"privacy": True, "proxy_addresses": ["127.0.0.1"], "admins": ["boss"], "token": TOKEN}
+PRIVATE["account_leaders"] = {"SecretLab": ["lea"]}
 # bernhard's name, account, job name, job ids, and the CPU use of his finished jobs.
 SECRETS = re.compile(r'bernhard|secretlab|hushhush|"(202|204|205|293)"|\b3\.25\b|Dependency')
 NAMES = ["ana", "bernhard", "secretlab", "gpu", "g1", "n1", "n2", "90", "202", "204", "205", "293", "job_gpu_idle/202"]
@@ -26,6 +28,7 @@ NAMES += ["login1", "login1:9"]
 QUERIES = [
     *("", "?resolved=any", "?node=g1", "?node=login1", "?search=hush", "?columns=name", "?user=bernhard", "?job=202"),
     *("?by=user,account&since=2026-12-01&until=2026-12-31", f"?since={T0 - 3_600_000}&until={T0 + 60_000}"),
+    *(f"?at={T0}", "?sort=waste", "?node=n2", "?account=secretlab", "?name=hush*", "?by=name,job&format=csv"),
 ]
 
 
@@ -40,7 +43,10 @@ def private(tmp_path_factory):
 
     login = replace(LOGIN, jobs=[part("login1:9", "bernhard", name="hushhush")])
     live = example_live(example_store(tmp_path_factory.mktemp("store")), more=[login], job_metrics=10, **PRIVATE)
+    with open_store(live.settings.store, "hpc") as store:
+        store.write_findings([finding("job_idle", "293", job="293", user="bernhard", resolved=T0)])
     with serving(live, lambda app: app.router.add_get("/added-later", careless)) as client:
+        client.store = live.settings.store
         yield client
 
 
@@ -50,7 +56,7 @@ def leaking_routes(client, user):
         template = route.resource.canonical
         paths = {re.sub(r"\{\w+\}", name, template) for name in NAMES}
         for path in paths if route.method != "HEAD" else ():
-            for query in QUERIES if len(paths) == 1 else (QUERIES[0], QUERIES[-1]):
+            for query in QUERIES if len(paths) == 1 else (QUERIES[0], QUERIES[9]):
                 response = client.request(route.method, path + query, headers=as_user(user))
                 assert response.status_code < 500
                 # An error may repeat the name that was asked for.
@@ -67,7 +73,7 @@ def test_no_route_shows_a_user_anything_of_anothers_jobs(private):
 def test_the_same_walk_finds_those_jobs_as_an_administrator(private):
     api = "cluster nodes/{name} users users/{name} accounts accounts/{name} queues queues/{name}"
     api += " jobs jobs/{name} jobs/{name}/history jobs/{name}/runs findings findings/{name} report lrms-info unlisted"
-    api += " silences"
+    api += " silences runs moment"
 
     assert leaking_routes(private, "boss") >= {"/metrics", "/added-later", *(f"/api/v1/{p}" for p in api.split())}
 
@@ -87,6 +93,33 @@ def test_anothers_history_is_refused(private):
     """Its numbers name no one, so the walk cannot see them leak."""
     assert private.get("/api/v1/users/bernhard/history", headers=as_user("ana")).status_code == 403
     assert private.get("/api/v1/users/ana/history", headers=as_user("ana")).status_code == 200
+
+
+def test_load_over_time_counts_only_what_a_user_may_see(private):
+    def core_seconds(user):
+        period = {"since": T0 - 3_600_000, "until": T0}
+        history = private.get("/api/v1/load", params={"account": "secretlab", **period}, headers=as_user(user)).json()
+        return sum(filter(None, history["values"].get("cpus_alloc", ())))
+
+    assert core_seconds("ana") == 0 < core_seconds("lea") == core_seconds("boss")
+
+
+def test_a_leader_sees_the_accounts_jobs_but_not_their_folders(private):
+    def get(path, user="lea"):
+        return private.get(f"/api/v1/{path}", headers=as_user(user))
+
+    assert {run["account"] for run in get("runs").json()} == {"secretlab"} and get("jobs/91").status_code == 404
+    assert [row["user"] for row in get("report").json()] == ["bernhard"]
+    assert {job["account"] for job in get("jobs").json()["items"]} == {"secretlab"}
+    for path in ("runs", "jobs/293", "jobs/293/runs"):
+        shown = [user for user in ("lea", "bernhard", "boss") if "/home/bernhard" in get(path, user).text]
+        assert "hushhush" in get(path).text and shown == ["bernhard", "boss"]
+
+
+def test_a_server_that_lets_anyone_in_shows_no_folders(private):
+    with serving(example_live(private.store, trust_local_users=True)) as client:
+        answers = [client.get(f"/api/v1/{path}").text for path in ("runs", "jobs/293", "jobs/293/runs")]
+    assert all("hushhush" in text and "/home/" not in text for text in answers)
 
 
 def test_metrics_need_an_administrator(private):

@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide_consumers.live.view import UserView
+from nodetide_consumers.model.viewer import Viewer
 from nodetide_schemas.sample import Gpu, JobGpu, StrayUse
 from nodetide_schemas.scheduler import Allocation, Job, Node
 from tests.live.examples import GIB, SAMPLES, SNAPSHOT, T0, folded, part, sample, snapshot
@@ -37,7 +38,7 @@ def test_a_job_that_cannot_be_named_yet_counts_for_its_owner_and_a_stray_does_no
 
     assert (ana.jobs_running, ana.cpus_used, ana.mem_used, ana.cpu_efficiency) == (1, 11, 7 * GIB, 0.75)
     assert view.groups["user"]["bernhard"].cpus_used is None
-    assert UserView(view, "bernhard").groups["cluster"][""].cpus_used is None
+    assert UserView(view, Viewer("bernhard")).groups["cluster"][""].cpus_used is None
 
 
 def test_a_partial_total_says_so_and_gives_no_efficiency():

@@ -31,10 +31,10 @@ USED = {"101": {"cn2": 0.0}, "102": {"cn3": 8.0, "cn4": 6.0}}
 
 
 class Site:
-    def __init__(self, nodetide, kafka, cluster):
+    def __init__(self, nodetide, kafka, cluster, store=None):
         self.nodetide = nodetide
         self.began = now_ms() - 20 * MINUTE
-        self.store = f"sqlite:///{nodetide.directory}/{cluster}.db"
+        self.store = store or f"sqlite:///{nodetide.directory}/{cluster}.db"
         self.env = {"NODETIDE_KAFKA_BROKERS": kafka.address, "NODETIDE_CLUSTER": cluster}
         settings = Settings(cluster=cluster, kafka=KafkaSettings(brokers=kafka.address))
         create_topics(settings)
@@ -126,9 +126,9 @@ def _get(url):
 
 
 @contextmanager
-def running_site(nodetide, kafka, cluster):
+def running_site(nodetide, kafka, cluster, store=None):
     """Yield a Site that keeps publishing, once its server at `.url` knows all about it."""
-    site, stop = Site(nodetide, kafka, cluster), threading.Event()
+    site, stop = Site(nodetide, kafka, cluster, store), threading.Event()
 
     def keep_publishing():
         while not stop.wait(5 if site.url else 1):

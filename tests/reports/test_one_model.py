@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide_consumers.model.job_totals import run_state
+from nodetide_consumers.reports.run_list import RunsRequest, list_runs
 from nodetide_consumers.reports.usage import ReportRequest, usage_report
 from nodetide_consumers.store import open_store
 from nodetide_schemas.sample import Gpu, JobGpu
@@ -191,6 +192,12 @@ def test_the_rules_in_sql_and_in_python_agree(store_url):
         store.roll_up()
         rows = list(usage_report(store, ReportRequest(by=["job"]), ReportSettings()).rows)
         states = [run_state(*store.job_runs(row["job"]), T0) for row in rows]
+        listed = list(list_runs(store, RunsRequest(sort="waste"), ReportSettings()))
+    wasted = {run.id: run.wasted_core_hours for run in listed if run.wasted_core_hours}
+    assert [*wasted.values()] == sorted(wasted.values(), reverse=True)
+    assert wasted == pytest.approx(
+        {row["job"]: hours for row in rows if (hours := row.get("wasted_core_hours"))}, abs=1e-3
+    )
     assert len(rows) == len(runs)
     compared = 0
     for row, state in zip(rows, states, strict=True):

@@ -1,7 +1,8 @@
 """The simulated fleet as a stream of messages in event time. It does no I/O and reads no clock."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from math import inf
 from random import Random
 
@@ -51,6 +52,7 @@ class Fleet:
         self._ready: deque[tuple[int, FleetMessage]] = deque()
         self._ended: list[Job] = []
         self._turn = 0
+        self._elapsed_at_turn_0 = 0.0
 
         # Noise has its own random stream, so that the jobs and faults of a seed do not depend on the intervals.
         rng, self._noise = Random(f"events {settings.seed}"), Random(f"noise {settings.seed}")
@@ -59,14 +61,14 @@ class Fleet:
         self._reader = SimReader(self.cluster, interval, self._noise)
         workload = Workload(len(nodes), settings.job_length, rng)
         self._batch = BatchSystem(nodes, workload, timeline, rng, on_end=self._ended.append)
-        maintenance = Maintenance(self._batch, timeline, rng)
+        maintenance = self._maintenance = Maintenance(self._batch, timeline, rng)
         maintenance.begin()
         self._batch.open()
         self._backdate_readings()
         self._injector = Injector(Scene(self._batch, maintenance, timeline, rng))
         if settings.fault_rate:
             self._injector.keep_injecting(settings.faults or FAULT_KINDS, settings.fault_rate)
-        timeline.every(poll_interval, self._poll)
+        timeline.after(0, partial(self._keep_polling, poll_interval))
 
     @property
     def faults(self) -> list[Fault]:
@@ -76,6 +78,26 @@ class Fleet:
     def inject(self, kind: str) -> Fault | None:
         """Add one fault now, or return None if no job or node suits it. Some kinds have a healthy start first."""
         return self._injector.inject(kind)
+
+    def change_intervals(self, interval: float, poll_interval: float) -> None:
+        """Go on as if every agent had been restarted with another interval. Call it between calls of `messages`."""
+        nodes = self._sampling_order
+        self._elapsed_at_turn_0 += self._turn * self._interval / len(nodes)
+        turn, self._turn = self._turn % len(nodes), 0
+        self._sampling_order = nodes[turn:] + nodes[:turn]
+        if poll_interval != self._poll_interval:
+            self._timeline.after(0, partial(self._keep_polling, poll_interval))
+        self._interval, self._poll_interval = interval, poll_interval
+        for node in nodes:
+            if node.powered:
+                self._reader.read(node, self._timeline.now)  # or its next sample would hold a long interval's use
+            self._maintenance.restart_agent(node)
+        self._reader = SimReader(self.cluster, interval, self._noise)
+
+    def inject_soon(self, kinds: Sequence[str]) -> None:
+        """Add these faults once every node has been sampled twice, so that a rise in a count shows."""
+        for kind in kinds:
+            self._timeline.after(2 * self._interval, partial(self._injector.inject, kind))
 
     def messages(self, seconds: float = inf) -> Iterator[tuple[int, FleetMessage]]:
         """Yield (true time in Unix milliseconds, message) in order, up to `seconds` from the start.
@@ -87,7 +109,7 @@ class Fleet:
         while True:
             while ready:
                 yield ready.popleft()
-            elapsed = self._turn * spacing
+            elapsed = self._elapsed_at_turn_0 + self._turn * spacing
             if elapsed >= seconds:
                 return
             now = timeline.start + elapsed
@@ -109,6 +131,11 @@ class Fleet:
                 if age > before_start:
                     part.read_at -= before_start
                     part.cpu_s *= 1 - before_start / age
+
+    def _keep_polling(self, interval: float) -> None:
+        if interval == self._poll_interval:
+            self._poll()
+            self._timeline.after(interval, partial(self._keep_polling, interval))
 
     def _poll(self) -> None:
         now = self._timeline.now

@@ -3,14 +3,14 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from math import inf
 from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from nodetide_agent.simulator.fleet import Fleet, simulated_name
+from nodetide_agent.simulator.fleet import Fleet, FleetMessage, simulated_name
 from nodetide_agent.simulator.injector import check_kinds
 from nodetide_agent.simulator.publisher import FleetPublisher
 from nodetide_agent.simulator.timeline import to_ms
@@ -23,6 +23,9 @@ log = logging.getLogger("nodetide.simulate")
 
 # Messages are sent a little late, in groups, to spare a wake-up for each. Their `age` says by how much.
 _GATHER_S = 0.05
+# In a coarse past, snapshots are this many samples apart.
+_POLLS_APART = 2
+_FOUND_AT_ONCE = ("node_gpu_errors", "node_gpu_degraded", "node_gpu_app_error")
 
 
 def run_simulator(settings: Settings, stop: threading.Event, pace: Callable[[], None] | None = None) -> None:
@@ -37,16 +40,17 @@ def run_simulator(settings: Settings, stop: threading.Event, pace: Callable[[], 
             return
         began = time.time()
         start = began - options.past
+        coarse = (options.past and options.past_interval) or 0
         fleet = Fleet(
             options,
             cluster=cluster,
             start_ms=to_ms(start),
-            interval=settings.agent.interval,
-            poll_interval=settings.poll.interval,
+            interval=coarse or settings.agent.interval,
+            poll_interval=_POLLS_APART * coarse or settings.poll.interval,
         )
         log.info("simulating %s nodes as cluster %s", f"{options.nodes:,}", cluster)
         told = 0
-        for time_ms, message in fleet.messages(options.duration or inf):
+        for time_ms, message in _messages(fleet, settings, bool(coarse)):
             # A message is never sent before its own time, nor sooner than the speed allows.
             due = max(time_ms / 1000, began + (time_ms / 1000 - start) / (options.speed or inf))
             if due > time.time():
@@ -60,6 +64,16 @@ def run_simulator(settings: Settings, stop: threading.Event, pace: Callable[[], 
                 told = len(fleet.faults)
         publisher.flush()
     log.info("published %s messages, with %s faults", f"{publisher.delivered:,}", f"{len(fleet.faults):,}")
+
+
+def _messages(fleet: Fleet, settings: Settings, has_coarse_past: bool) -> Iterator[tuple[int, FleetMessage]]:
+    options = settings.simulate
+    if has_coarse_past:
+        yield from fleet.messages(min(options.past, options.duration or inf))
+        fleet.change_intervals(settings.agent.interval, settings.poll.interval)
+        if options.fault_rate:
+            fleet.inject_soon([kind for kind in _FOUND_AT_ONCE if kind in (options.faults or _FOUND_AT_ONCE)])
+    yield from fleet.messages(options.duration or inf)
 
 
 def _open_truth(path: str) -> BinaryIO:

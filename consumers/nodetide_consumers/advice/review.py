@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from nodetide_consumers.advice.efficiency import efficiencies, efficiencies_side_by_side
 from nodetide_consumers.advice.inside_review import Insides, add_inside
 from nodetide_consumers.advice.options import syntax_of
@@ -16,7 +18,7 @@ from nodetide_consumers.advice.sizing import resize
 from nodetide_consumers.model.run_use import RunUse, record_of, run_use
 from nodetide_consumers.wording import counted
 from nodetide_schemas.history import Run
-from nodetide_schemas.review import JobReview
+from nodetide_schemas.review import JobReview, NodeUse
 from nodetide_schemas.state import JobDetail
 
 _MOST_EARLIER_RUNS = 20
@@ -49,6 +51,7 @@ def review_job(
         review.task_states = totals.states if totals else _task_states(runs)
         review.outcome = _outcome_of_all(review.task_states, failed, runs, site, now)
     else:
+        review.nodes = _with_silent(review.nodes, detail)
         before = runs_before(runs[0].job, detail, now)
         review.earlier_runs = [earlier_outcome(run, site, now) for run in before[-_MOST_EARLIER_RUNS:]]
     started = [run for run in runs if run.job.start is not None and run.job.state != "pending"]
@@ -63,6 +66,18 @@ def review_job(
         if started[-1].cpus_alloc or started[-1].mem_alloc:
             _add_advice(review, started, [run_use(record_of(run), run, (), now) for run in namesakes], site)
     return review
+
+
+def _with_silent(nodes: list[NodeUse], detail: JobDetail) -> list[NodeUse]:
+    silent = {part.node: part for part in detail.parts if part.measured is None and detail.job.state == "running"}
+    measured = {use.node for use in nodes}
+    return [replace(use, silent=True) if use.node in silent else use for use in nodes] + [
+        NodeUse(
+            node=node, silent=True, cpus_alloc=part.cpus_alloc, mem_alloc=part.mem_alloc, gpus_alloc=part.gpus_alloc
+        )
+        for node, part in silent.items()
+        if node not in measured
+    ]
 
 
 def _add_advice(review: JobReview, runs: Sequence[RunUse], namesakes: Sequence[RunUse], site: Site) -> None:

@@ -14,6 +14,7 @@ from nodetide_runtime.secrets import read_secret, redact
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History, Run
+from nodetide_schemas.past import ListedRun
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.silences import Silence, SilenceRequest
 from nodetide_schemas.state import ClusterSummary, GroupState, JobDetail, JobState, NodeDetail, NodeState, Page
@@ -146,6 +147,13 @@ class ApiClient:
         self, id: str | int, *, since: Moment | None = None, until: Moment | None = None, points: int | None = None
     ) -> History:
         return self._history(_path("jobs", id), since, until, points)
+
+    def runs(
+        self, *, since: Moment | str | None = None, until: Moment | str | None = None, **options: Filter
+    ) -> list[ListedRun]:
+        """Return the records of `nodetide jobs --json`. The options are named as that command's flags."""
+        period = {"since": _as_text(since), "until": _as_text(until)}
+        return self.get("runs", list[ListedRun], **{"limit": _EVERYTHING, **period, **options})
 
     def report(
         self,

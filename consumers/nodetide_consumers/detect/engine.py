@@ -67,6 +67,12 @@ class Engine:
     def rule_errors(self) -> int:
         return self._checker.errors
 
+    def mail_user_of(self, finding: Finding) -> str | None:
+        """Return the address that the scheduler has for a finding's job, while it lists it. Any thread may ask."""
+        schedule = self._state.schedule
+        listed = (schedule.jobs.get(job) for job in (finding.job or "", *finding.jobs)) if schedule else ()
+        return next((job.mail_user for job in listed if job and job.mail_user and job.user == finding.user), None)
+
     def inherit(self, findings: Iterable[Finding], now: int, worst: Mapping[str, Finding] | None = None) -> None:
         """Adopt the findings that were published before this engine started. `worst` has their worst states by id.
 

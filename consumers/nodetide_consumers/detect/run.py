@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from nodetide_consumers.detect.earlier_findings import EarlierFindings
 from nodetide_consumers.detect.engine import Engine
 from nodetide_consumers.notify.alertmanager import Alertmanager
+from nodetide_consumers.notify.owner_mail import OwnerMail
 from nodetide_consumers.notify.published import PublishedFindings
 from nodetide_consumers.notify.receiver import Receiver
 from nodetide_consumers.notify.webhook import Webhook
@@ -59,6 +60,8 @@ class _Detector:
         self._alertmanagers = [Alertmanager(detect, url) for url in detect.alertmanagers]
         webhook = read_secret("detect.webhook", detect.webhook, detect.webhook_file)
         self._receivers: list[Receiver] = [*self._alertmanagers, *([Webhook(settings, webhook)] if webhook else [])]
+        if settings.mail.findings:
+            self._receivers.append(OwnerMail(settings, lambda finding: self._engine.mail_user_of(finding)))
         # Until this replica is given partitions, the feed only finds the topics and joins the group.
         self._feed = Feed(settings, "detect", lookback=0, ordered=True, topics=(SAMPLES, SCHEDULER))
         self._ownership = self._feed.ownership

@@ -1,5 +1,6 @@
 """The fold. It keeps only the newest of everything, and leaves all sums to the views that are asked for."""
 
+import math
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -31,6 +32,9 @@ class ClusterState:
         self._readings: dict[str, Reading] = {}
         self._assembler = SnapshotAssembler()
         self.schedule: Schedule | None = None
+        self.first_heard = math.inf
+        """When the first sample came."""
+        self.shortest_interval = math.inf
         self.samples_refused = 0
         """Samples from new nodes that were left out because `max_nodes` are known."""
 
@@ -46,6 +50,8 @@ class ClusterState:
             if len(self._readings) >= self._max_nodes:
                 self.samples_refused += 1
                 return None
+            self.first_heard = min(self.first_heard, appended)
+            self.shortest_interval = min(self.shortest_interval, sample.interval)
         elif not _is_newer(sample, taken, held):
             # An old sample still tells the spool's state at the time of its sending.
             if sample.delivery is not None:
@@ -59,6 +65,7 @@ class ClusterState:
             reading.looks = _with_new_looks(sample.jobs, reading, as_bytes=encoded is not None)
         if held is not None and (held.rival is not None or held.epoch != sample.epoch):
             reading.rival = _rival(sample, taken, held)
+            self.shortest_interval = min(self.shortest_interval, sample.interval)
         return reading
 
     def add_part(self, part: SnapshotPart, appended: int) -> Schedule | None:

@@ -13,6 +13,7 @@ from nodetide_consumers.live.waiting import Waiting, waiting_by_group
 from nodetide_consumers.model.job_totals import job_state, part_state, unnamed_state, unreported_part_state
 from nodetide_consumers.model.joined import JobPart, LiveJob, LiveNode, Reading
 from nodetide_consumers.model.node_names import short_name
+from nodetide_consumers.model.viewer import Viewer
 from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node
 from nodetide_schemas.state import Capacity, GroupState, JobState, NodeState, PartState, SchedulerHealth, UnlistedUse
 
@@ -221,12 +222,12 @@ def _claim(node: LiveNode) -> tuple[bool, bool, str]:
 
 
 class UserView(ClusterView):
-    """The same moment as if only one user had jobs. All that derives from jobs is thereby that user's alone."""
+    """The same moment as if it had only the jobs that a user may see. All that derives from jobs is thereby theirs."""
 
-    def __init__(self, whole: ClusterView, user: str) -> None:
+    def __init__(self, whole: ClusterView, viewer: Viewer) -> None:
         super().__init__(whole.readings, whole.schedule, whole.now)
         self._whole = whole
-        self._user = user
+        self._viewer = viewer
 
     @cached_property
     def nodes(self) -> dict[str, LiveNode]:
@@ -242,21 +243,30 @@ class UserView(ClusterView):
 
     @cached_property
     def _all_jobs(self) -> dict[str, LiveJob]:
-        return {job_id: job for job_id, job in self._whole._all_jobs.items() if job.user == self._user}
+        return {job_id: job for job_id, job in self._whole._all_jobs.items() if self._sees(job)}
 
     def find_job(self, job_id: str) -> LiveJob | None:
         job = self._whole.find_job(job_id)
-        return job if job is not None and job.user == self._user else None
+        return job if job is not None and self._sees(job) else None
 
     def parts_on(self, node: LiveNode) -> list[PartState]:
-        return [part for part in super().parts_on(node) if part.user == self._user]
+        parts, scheduled = super().parts_on(node), self.schedule.jobs if self.schedule else {}
+        accounts = {part.job: scheduled[part.job].account for part in parts if part.job in scheduled}
+        return [part for part in parts if self._viewer.sees(part.user, accounts.get(part.job))]
+
+    def _sees(self, job: LiveJob) -> bool:
+        return self._viewer.sees(job.user, job.scheduled.account if job.scheduled else None)
 
     def _inactive_states(self) -> dict[str, JobState]:
-        return {job_id: job for job_id, job in super()._inactive_states().items() if job.user == self._user}
+        return {
+            job_id: job
+            for job_id, job in super()._inactive_states().items()
+            if self._viewer.sees(job.user, job.account)
+        }
 
     def _unnamed_states(self) -> list[JobState]:
-        return [state for state in super()._unnamed_states() if state.user == self._user]
+        return [state for state in super()._unnamed_states() if self._viewer.sees(state.user)]
 
     def _waiting(self, schedule: Schedule) -> dict[str, dict[str, Waiting]]:
         snapshot = schedule.snapshot
-        return waiting_by_group((job for job in snapshot.jobs if job.user == self._user), snapshot.ts)
+        return waiting_by_group((job for job in snapshot.jobs if self._viewer.sees(job.user, job.account)), snapshot.ts)

@@ -1,18 +1,23 @@
 """A job's summary: its present while nodes report it, and its whole run once it is stored."""
 
+from msgspec.structs import asdict
+
 from nodetide_consumers.model.arithmetic import ratio, total
 from nodetide_consumers.model.job_runs import waiting_since
 from nodetide_consumers.model.joined import JobPart, LiveJob
 from nodetide_consumers.model.measures import MEASURES
 from nodetide_consumers.model.present_use import whole_use
-from nodetide_consumers.model.run_figures import MeasuredRun, are_all_nodes, elapsed, mean_cpus, node_count
+from nodetide_consumers.model.run_figures import MeasuredRun, are_all_nodes, elapsed, mean_cpus, node_count, wasted
 from nodetide_consumers.model.run_use import record_of, run_use
 from nodetide_consumers.model.unrolled import reading, unrolled
 from nodetide_schemas.history import Run
+from nodetide_schemas.past import ListedRun
 from nodetide_schemas.sample import StrayUse
 from nodetide_schemas.scheduler import Allocation, Job
 from nodetide_schemas.state import JobState, PartState
 
+_HOUR_S = 3600
+_LISTED_AS_RECORDED = ("qos", "exit_code", "signal", "work_dir", "output_file", "mail_user")
 _LIVE = {each.live: reading("sample", each.field) for each in MEASURES if each.live and each.field}
 _copy_measures = unrolled("state, sample", (f"state.{name} = {value}" for name, value in _LIVE.items()))
 _sum_measures = unrolled(
@@ -30,6 +35,17 @@ def job_state(job: LiveJob) -> JobState:
     return state
 
 
+def listed_run(run: Run, now: int) -> ListedRun:
+    job, state = record_of(run), run_state(run, now)
+    listed = ListedRun(**asdict(state), **{name: getattr(job, name) for name in _LISTED_AS_RECORDED})
+    listed.node_list = job.node_list or ",".join(held.node for held in job.allocations) or None
+    if job.start is not None:
+        seconds = listed.elapsed = elapsed(job, now)
+        listed.wasted_core_hours = ratio(wasted(job.cpus, state.cpus_used, seconds), _HOUR_S)
+        listed.wasted_gpu_hours = ratio(wasted(job.gpus, state.gpus_used, seconds), _HOUR_S)
+    return listed
+
+
 def run_state(run: Run, now: int) -> JobState:
     """Summarise a stored run by the same figures as its review and the reports."""
     job = record_of(run)
@@ -45,6 +61,12 @@ def run_state(run: Run, now: int) -> JobState:
     if (usage := run.usage) is not None:
         state.gpu_mem, state.energy_j, state.oom_kills = usage.gpu_mem_peak, usage.energy_j, usage.oom_kills
     return state
+
+
+def time_so_far(job: JobState, now: int) -> float | None:
+    """Return the seconds that a job has run for, or while it is pending has waited for."""
+    began = job.waiting_since if job.state == "pending" else job.start
+    return None if began is None else max(0, ((job.end or now) - began) / 1000 - (job.time_suspended or 0))
 
 
 def all_nodes_report(state: JobState) -> bool:

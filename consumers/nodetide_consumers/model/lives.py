@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from nodetide_consumers.model.arithmetic import highest, storable_total
+from nodetide_consumers.model.arithmetic import highest, ratio, storable_total
 from nodetide_consumers.model.measures import MEASURES, columns_of
 from nodetide_consumers.model.run_figures import MeasuredPart, MeasuredRun, measured_run
 from nodetide_schemas.history import Usage
@@ -14,6 +14,8 @@ Span = tuple[int, int | None]
 """A run's start, which is 0 if it never ran, and its end, which is None while it runs."""
 
 JOIN_TOLERANCE_MS = 300_000
+# GPU use is unknown mostly while a device is busy, so the mean of only a part of the samples would be too low.
+_LEAST_GPU_COVERAGE = 0.9
 
 _SUMMARIES = [(summary, columns_of(measure, summary)) for measure in MEASURES for summary in measure.run]
 VALUE_COLUMNS = [column for _, columns in _SUMMARIES for column in columns]
@@ -73,8 +75,28 @@ def split_unjoined(lives: Iterable[Life]) -> list[list[Life]]:
     return groups
 
 
-def measured_in(lives: Iterable[Life]) -> MeasuredRun:
-    return measured_run([MeasuredPart(life.node, life.last_taken, *_run_figures(life.values)) for life in lives])
+def measured_in(lives: Sequence[Life]) -> MeasuredRun:
+    run = measured_run([MeasuredPart(life.node, life.last_taken, *_run_figures(life.values)) for life in lives])
+    since = min((max(0, life.first_taken - int(life.interval_s * 1000)) for life in lives), default=None)
+    run = run._replace(since=since)
+    if run.gpu_s is None:
+        return run
+    means = [gpu_figures(usage)[1] for usage in usage_by_node(lives).values()]
+    return run if None in means else run._replace(gpus_used=storable_total(means))
+
+
+def sampled_span(usage: Usage) -> float:
+    # Each sample stands for the interval before it, so the first and last span one interval too few.
+    return (usage.last_taken - usage.first_taken) / 1000 * usage.samples / max(1, usage.samples - 1)
+
+
+def gpu_figures(usage: Usage) -> tuple[int | None, float | None]:
+    """Return how many GPUs a run had processes on, and the mean of their summed utilisation."""
+    if usage.gpu_samples is None:  # 0.1.0 stored only the GPU time
+        return usage.gpus, ratio(usage.gpu_s, sampled_span(usage))
+    if usage.gpu_samples < usage.samples * _LEAST_GPU_COVERAGE:
+        return usage.gpus or None, None
+    return usage.gpus, usage.gpus_used
 
 
 def usage_by_node(lives: Iterable[Life]) -> dict[str, Usage]:

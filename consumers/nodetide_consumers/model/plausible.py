@@ -9,6 +9,7 @@ _LONGEST_S = 5 * 365 * 86_400
 _MOST_UNITS = 100_000_000
 _MOST_CPU_S = 1e13
 _MOST_BYTES = 2**56
+_MOST_JOULES = 1e16
 _SHORTEST_S = 1e-6
 
 
@@ -25,9 +26,10 @@ _BOUNDED = {
     "time_used": f"CASE WHEN time_used < {_SHORTEST_S} THEN 0 ELSE time_used END",
     **{name: _seconds(name, _MOST_CPU_S) for name in ("cpu_s", "measured_cpu_s")},
     "mem": size_sql("mem"),
+    "measured_gpus_used": _seconds("measured_gpus_used", _MOST_UNITS),
 }
 _AS_STORED = """started, ended, state, failed_step_state, time_suspended, task_count, cpus, gpus, nodes, node_count,
-    measured_until, measured_nodes, measured_oom_kills,
+    measured_since, measured_until, measured_nodes, measured_oom_kills,
     mem_peak, mem_peak_task, measured_mem_peak, measured_mem_kernel_peak, measured_mem_cache_peak"""
 
 FIGURE_COLUMNS_SQL = ", ".join([_AS_STORED, *(f"{sql} AS {name}" for name, sql in _BOUNDED.items())])
@@ -35,6 +37,11 @@ FIGURE_COLUMNS_SQL = ", ".join([_AS_STORED, *(f"{sql} AS {name}" for name, sql i
 
 The peaks of memory are as stored, since checking only the one that is chosen, with `size_sql`, costs far less.
 """
+
+ENERGY_SQL = _seconds(
+    "COALESCE(measured_energy_j + measured_gpu_energy_j, measured_energy_j, measured_gpu_energy_j)", _MOST_JOULES
+)
+
 
 WAITED_SQL = f"""COALESCE(CASE WHEN time_waited <= {_LONGEST_S} THEN time_waited END,
     CASE WHEN submitted > 0 AND started - submitted BETWEEN 0 AND {_LONGEST_S * 1000}

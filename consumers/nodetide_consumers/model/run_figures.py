@@ -23,6 +23,7 @@ class MeasuredPart(NamedTuple):
     mem_kernel_peak: int | None
     mem_cache_peak: int | None
     oom_kills: int | None
+    gpu_energy_j: float | None
 
 
 class MeasuredRun(NamedTuple):
@@ -37,6 +38,11 @@ class MeasuredRun(NamedTuple):
     mem_kernel_peak: int | None = None
     mem_cache_peak: int | None = None
     oom_kills: int | None = None
+    gpu_energy_j: float | None = None
+    since: int | None = None
+    """When its first sample's interval began. Only the store has this."""
+    gpus_used: float | None = None
+    """The sum of its GPUs' mean utilisation. Only the store has this, and only if it is known of every node."""
 
 
 def measured_run(parts: Sequence[MeasuredPart]) -> MeasuredRun:
@@ -52,6 +58,7 @@ def measured_run(parts: Sequence[MeasuredPart]) -> MeasuredRun:
         _summed_peaks((part.node, part.mem_kernel_peak) for part in parts),
         _summed_peaks((part.node, part.mem_cache_peak) for part in parts),
         storable_total(part.oom_kills for part in parts),
+        storable_total(part.gpu_energy_j for part in parts),
     )
 
 
@@ -132,6 +139,37 @@ def mean_cpus_sql(seconds: str) -> str:
         WHEN measured_cpu_s IS NOT NULL AND started > 0 AND {_ALL_NODES_SQL} AND {span} > 0
             THEN measured_cpu_s / ({span})
         WHEN {is_believed} THEN {accounted} END"""
+
+
+MEAN_GPUS_SQL = f"CASE WHEN {_ALL_NODES_SQL} THEN measured_gpus_used END"
+
+
+def sampled_share_sql(stopped: str) -> str:
+    """Return SQL for the share of a run's nodes and time that agents measured."""
+    first = "CASE WHEN measured_since > started THEN measured_since ELSE started END"
+    last = f"CASE WHEN measured_until < {stopped} THEN measured_until ELSE {stopped} END"
+    nodes = f"CASE WHEN {_ALL_NODES_SQL} THEN 1.0 ELSE measured_nodes * 1.0 / COALESCE(node_count, nodes) END"
+    return f"CASE WHEN {last} > {first} THEN ({last} - {first}) * {nodes} / ({stopped} - started) END"
+
+
+def wasted(held: float | None, used: float | None, seconds: float) -> float | None:
+    """Return the CPU or GPU seconds that a run held and did not use, given its mean use and its `elapsed`."""
+    return max(0.0, held - used) * seconds if held and used is not None else None
+
+
+def wasted_sql(held: str, used: str, seconds: str) -> str:
+    return f"CASE WHEN {held} > {used} THEN ({held} - {used}) * {seconds} WHEN {held} > 0 AND {used} >= 0 THEN 0 END"
+
+
+def wasted_cpu_s_sql(seconds: str) -> str:
+    """The same from `mean_cpus_sql` is too long for PostgreSQL to index. This is below 0 for a run that overran."""
+    is_believed = "cpu_s * 2 >= COALESCE(measured_cpu_s, 0)"
+    span = _seconds_run_sql("CASE WHEN measured_until > ended THEN ended ELSE measured_until END")
+    # Adding a little keeps the quotient from being too small for a float, which PostgreSQL calls an error.
+    return f"""cpus * {seconds} - CASE
+        WHEN (ended IS NULL OR cpu_s IS NULL OR NOT {is_believed}) AND measured_cpu_s >= 0 AND {_ALL_NODES_SQL}
+            AND {span} > 0.001 THEN (measured_cpu_s + 1e-9) / ({span}) * ({seconds} + 1e-9)
+        WHEN {is_believed} THEN {CPU_TIME_SQL} END"""
 
 
 def is_wholly_measured(job: Job, measured: MeasuredRun) -> bool:

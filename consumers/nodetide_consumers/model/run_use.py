@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from nodetide_consumers.model import run_figures
 from nodetide_consumers.model.arithmetic import highest, ratio, total
+from nodetide_consumers.model.lives import gpu_figures, sampled_span
 from nodetide_consumers.model.measures import mem_needed
 from nodetide_consumers.model.node_names import NodeNames
 from nodetide_consumers.model.run_figures import MeasuredPart, MeasuredRun, Peak, measured_run, node_count
@@ -14,8 +15,6 @@ from nodetide_schemas.review import NodeUse
 from nodetide_schemas.scheduler import Allocation, Job
 from nodetide_schemas.state import PartState
 
-# GPU use is unknown mostly while a device is busy, so the mean of only a part of the samples would be too low.
-_LEAST_GPU_COVERAGE = 0.9
 _figures = attrgetter(*MeasuredPart._fields[2:])
 
 
@@ -127,7 +126,7 @@ def run_use(job: Job, run: Run | None, parts: Sequence[PartState], now: int) -> 
         list(nodes.values()),
         gpu_nodes,
         samples=min((usage.samples for usage in by_node.values()), default=0),
-        sampled_for=min(map(_span, by_node.values()), default=0),
+        sampled_for=min(map(sampled_span, by_node.values()), default=0),
         start_is_known=start_is_known,
     )
 
@@ -154,11 +153,6 @@ def _allocations_by_host(
 
 def _may_hold_gpus(held: Allocation | None) -> bool:
     return held is None or held.gpus is None
-
-
-def _span(usage: Usage) -> float:
-    # Each sample stands for the interval before it, so the first and last span one interval too few.
-    return (usage.last_taken - usage.first_taken) / 1000 * usage.samples / max(1, usage.samples - 1)
 
 
 def _present_usage(part: PartState, elapsed: float, now: int) -> Usage | None:
@@ -188,21 +182,12 @@ def _present_usage(part: PartState, elapsed: float, now: int) -> Usage | None:
     )
 
 
-def _gpu_use(usage: Usage) -> tuple[int | None, float | None]:
-    """Return how many GPUs a run had processes on, and the mean of their summed utilisation."""
-    if usage.gpu_samples is None:  # 0.1.0 stored only the GPU time
-        return usage.gpus, ratio(usage.gpu_s, _span(usage))
-    if usage.gpu_samples < usage.samples * _LEAST_GPU_COVERAGE:
-        return usage.gpus or None, None
-    return usage.gpus, usage.gpus_used
-
-
 def _node_use(host: str, usage: Usage, held: Allocation | None, job: Job) -> NodeUse:
     # A job's totals say what it holds on a node only if it has just one. They need not be split evenly.
     alone = job if (node_count(job) or 1) == 1 else None
     cpus = (held and held.cpus) or (alone and alone.cpus) or usage.cpus
     mem = (held and held.mem) or (alone and alone.mem) or usage.mem_limit
-    touched, gpus_used = _gpu_use(usage)
+    touched, gpus_used = gpu_figures(usage)
     if held and held.gpus is not None:
         gpus = held.gpus or None
     else:

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from nodetide_consumers.notify.receiver import Outcome, Receiver
+from nodetide_consumers.notify.http_receiver import HttpReceiver
+from nodetide_consumers.notify.receiver import Outcome
 from nodetide_schemas.codec import encode
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms
@@ -23,7 +24,7 @@ _API_PATH = "/api/v2/alerts"
 _Labels = tuple[tuple[str, str], ...]
 
 
-class Alertmanager(Receiver):
+class Alertmanager(HttpReceiver):
     def __init__(self, settings: DetectSettings, url: str, resend_every: float = RESEND_EVERY_S) -> None:
         super().__init__(settings, "detect.alertmanagers", url)
         self._url = self._url.copy_with(path=self._url.path.rstrip("/").removesuffix(_API_PATH) + _API_PATH)

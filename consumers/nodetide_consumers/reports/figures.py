@@ -1,22 +1,32 @@
 """The figures of one row of a report."""
 
+import re
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
 import orjson
 
 from nodetide_consumers.model.arithmetic import highest, storable_total
+from nodetide_consumers.reports.carbon import JOULES_A_KWH, CarbonFactors
 from nodetide_consumers.reports.prices import Charged, Cost, Hours, PriceList
 from nodetide_consumers.reports.query import RunSums, Summed
+
+ReportRow = dict[str, str | int | float]
 
 FIGURES = (
     "jobs", "jobs_not_started", "core_hours", "cpu_hours_used", "gpu_hours", "wait_mean_s", "wait_max_s",
     "cpu_efficiency", "mem_efficiency", "wasted_core_hours", "cost", "unpriced_hours", "jobs_left_out",
     "eligible_wait_mean_s", "eligible_wait_max_s", "mem_gib_hours", "billing_hours", "jobs_cpus_unknown",
-    "jobs_gpus_unknown", "jobs_partly_priced", "uncovered_hours",
+    "jobs_gpus_unknown", "jobs_partly_priced", "uncovered_hours", "gpu_efficiency", "wasted_gpu_hours", "energy_kwh",
+    "energy_coverage", "co2_kg", "wait_p50_s", "wait_p95_s", "eligible_wait_p50_s", "eligible_wait_p95_s",
 )  # fmt: skip
 
 _HOUR_S = 3600
 _GIB = 2**30
+_PERCENTILES = (50, 95)
+_WAITS_AT_ONCE = re.compile(r"[^,].{0,65000}[^,]*")
 
 
 def priced_by(prices: PriceList) -> tuple[str, ...]:
@@ -55,7 +65,7 @@ def _added(parts: Sequence[RunSums]) -> RunSums:
     )
 
 
-def figures(parts: Sequence[Summed], prices: PriceList) -> dict[str, float | None]:
+def figures(parts: Sequence[Summed], prices: PriceList, carbon: CarbonFactors) -> dict[str, float | None]:
     sums = _added([part.sums for part in parts])
     return {
         "jobs": int(sums.jobs or 0),
@@ -75,7 +85,31 @@ def figures(parts: Sequence[Summed], prices: PriceList) -> dict[str, float | Non
         "mem_gib_hours": _ratio(sums.byte_s, _GIB * _HOUR_S) if sums.byte_s else None,
         "jobs_cpus_unknown": int(sums.jobs_cpus_unknown or 0) or None,
         "jobs_gpus_unknown": int(sums.jobs_gpus_unknown or 0) or None,
+        "gpu_efficiency": _ratio(sums.busy_gpu_s, sums.measured_gpu_s),
+        "wasted_gpu_hours": _ratio(sums.wasted_gpu_s, _HOUR_S) if sums.measured_gpu_s else None,
+        **({} if sums.energy_j is None else _energy(parts, sums, carbon)),
+        **(_percentiles("wait", [part.waits for part in parts]) if sums.waits else {}),
+        **(_percentiles("eligible_wait", [part.eligible_waits for part in parts]) if sums.eligible_waits else {}),
     }
+
+
+def _energy(parts: Sequence[Summed], sums: RunSums, carbon: CarbonFactors) -> dict[str, float | None]:
+    emitted = carbon.kilograms((part.since, part.sums.energy_j) for part in parts if part.sums.energy_j is not None)
+    return {
+        "energy_kwh": _ratio(sums.energy_j, JOULES_A_KWH),
+        "energy_coverage": _ratio(sums.metered_core_s, sums.core_s),
+        "co2_kg": None if emitted is None else _ratio(emitted, 1),
+    }
+
+
+def _percentiles(name: str, lists: Sequence[str | None]) -> dict[str, float | None]:
+    """Each is the shortest wait that this share of the runs did not exceed."""
+    counts = Counter[str]()
+    for piece in (piece for text in lists for piece in _WAITS_AT_ONCE.finditer(text or "")):
+        counts.update(piece[0].rstrip(",").split(","))
+    waits = sorted(counts, key=int)
+    ranks = list(accumulate(map(counts.__getitem__, waits)))
+    return {f"{name}_p{each}_s": float(waits[bisect_left(ranks, ranks[-1] * each / 100)]) for each in _PERCENTILES}
 
 
 def _costs(parts: Sequence[Summed], prices: PriceList) -> dict[str, float | None]:

@@ -1,9 +1,10 @@
 """A report as a table, CSV, JSON or Parquet, each made a piece at a time."""
 
-import codecs
 import csv
+import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from typing import IO, Any
 
 import orjson
@@ -11,9 +12,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from nodetide_consumers.reports.figures import FIGURES
+from nodetide_consumers.reports.figures import FIGURES, ReportRow
 from nodetide_consumers.reports.parquet import import_pyarrow
-from nodetide_consumers.reports.usage import Report, ReportRow
+from nodetide_consumers.reports.usage import Report
 from nodetide_consumers.wording import duration, percent, printable
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
@@ -27,14 +28,19 @@ _TABLE_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "cpu_hours_used": ("CPU-h used", "{:,.2f}".format),
     "gpu_hours": ("GPU-hours", "{:,.2f}".format),
     "wait_mean_s": ("Mean wait", duration),
+    "wait_p95_s": ("95% within", duration),
     "cpu_efficiency": ("CPU eff.", percent),
     "mem_efficiency": ("Mem. eff.", percent),
     "wasted_core_hours": ("Wasted core-h", "{:,.2f}".format),
+    "gpu_efficiency": ("GPU eff.", percent),
+    "wasted_gpu_hours": ("Wasted GPU-h", "{:,.2f}".format),
+    "energy_kwh": ("kWh", "{:,.1f}".format),
+    "co2_kg": ("kg CO2", "{:,.1f}".format),
     "cost": ("Cost", "{:,.2f}".format),
     "unpriced_hours": ("Unpriced h", "{:,.2f}".format),
     "jobs_left_out": ("Left out", "{:,}".format),
 }
-_SHOWN_ONLY_IF_USED = ("gpu_hours", "wasted_core_hours", "cost", "unpriced_hours", "jobs_left_out")
+_ALWAYS_SHOWN = ("jobs", "core_hours", "cpu_hours_used", "wait_mean_s", "cpu_efficiency", "mem_efficiency")
 
 
 def _batches(report: Report) -> Iterator[list[ReportRow]]:
@@ -48,11 +54,13 @@ def as_tables(report: Report, total: ReportRow) -> Iterator[Table]:
 
 
 def _table(keys: list[str], rows: list[ReportRow], total: ReportRow, with_total: bool) -> Table:
-    shown = [name for name in _TABLE_COLUMNS if name not in _SHOWN_ONLY_IF_USED or total.get(name)]
+    shown = [name for name in _TABLE_COLUMNS if name in _ALWAYS_SHOWN or total.get(name)]
+    if "gpu_efficiency" not in shown and "wasted_gpu_hours" in shown:  # an efficiency of 0 is worth seeing
+        shown.insert(shown.index("wasted_gpu_hours"), "gpu_efficiency")
 
     def cell(row: ReportRow, name: str) -> str:
         # The wait that a user chose is no fault of the queue's, so people are shown the rest, where that is known.
-        value = row.get("eligible_wait_mean_s", row.get(name)) if name == "wait_mean_s" else row.get(name)
+        value = row.get(f"eligible_{name}", row.get(name))
         return "-" if value is None else _TABLE_COLUMNS[name][1](value)
 
     table = Table(box=box.SIMPLE, show_edge=False, pad_edge=False, collapse_padding=True, show_footer=with_total)
@@ -66,10 +74,20 @@ def _table(keys: list[str], rows: list[ReportRow], total: ReportRow, with_total:
     return table
 
 
-def write_csv(report: Report, file: IO[bytes]) -> None:
-    writer = csv.DictWriter(codecs.getwriter("utf-8")(file), [*report.keys, *FIGURES])
+def csv_pieces(report: Report) -> Generator[bytes, None, None]:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*report.keys, *FIGURES], extrasaction="ignore")
     writer.writeheader()
-    writer.writerows({name: _csv_cell(value) for name, value in row.items()} for row in report.rows)
+    with closing(report.rows):
+        for rows in itertools.chain(_batches(report), [[]]):
+            writer.writerows({name: _csv_cell(value) for name, value in row.items()} for row in rows)
+            yield text.getvalue().encode()
+            text.seek(0)
+            text.truncate()
+
+
+def write_csv(report: Report, file: IO[bytes]) -> None:
+    file.writelines(csv_pieces(report))
 
 
 def _csv_cell(value: object) -> object:

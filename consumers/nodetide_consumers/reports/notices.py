@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 
+from nodetide_consumers.reports.figures import ReportRow
 from nodetide_consumers.reports.prices import conditions_of
-from nodetide_consumers.reports.usage import Report, ReportRow
+from nodetide_consumers.reports.usage import Report
 from nodetide_consumers.wording import utc_time
 
 _GAPS_NAMED = 10
@@ -22,6 +23,7 @@ _BY_COLUMN = {
 def counting(rows: Iterable[ReportRow], seen: Counter[str]) -> Generator[ReportRow, None, None]:
     for row in rows:
         seen["rows"] += 1
+        seen["uncovered_hours"] |= "uncovered_hours" in row
         for column in _BY_COLUMN.keys() & row.keys():
             seen[column] += int(row[column])
         yield row
@@ -32,6 +34,8 @@ def notices(report: Report, seen: Counter[str]) -> Iterator[str]:
     for column, words in _BY_COLUMN.items():
         if seen[column]:
             yield f"{words}: {seen[column]:,}. `--by job --json` shows which, under {column}."
+    if seen["uncovered_hours"] and not report.gaps:  # a server's rows come without the gaps themselves
+        yield "The store does not cover all of the period. `--json` says how much it lacks, under uncovered_hours."
     for cluster, gaps in report.gaps.items():
         for since, until in gaps[:_GAPS_NAMED]:
             period = f"from {utc_time(since)} to {utc_time(until)}" if since else f"before {utc_time(until)}"

@@ -10,38 +10,48 @@ from operator import attrgetter
 
 import orjson
 
-from nodetide_consumers.reports.calendar import END_OF_TIME, Period, day_of, days_or_months, parse_time
+from nodetide_consumers.model.viewer import Viewer
+from nodetide_consumers.reports.calendar import DATE_UNITS, Period, calendar_periods, date_names, day_of, parse_period
+from nodetide_consumers.reports.carbon import CarbonFactors
+from nodetide_consumers.reports.choices import states_in, words_in
 from nodetide_consumers.reports.coverage import uncovered
-from nodetide_consumers.reports.figures import figures, priced_by
+from nodetide_consumers.reports.figures import ReportRow, figures, priced_by
 from nodetide_consumers.reports.prices import Charged, PriceList
 from nodetide_consumers.reports.query import ReportQuery, Slice, Summed
+from nodetide_consumers.reports.row_order import RowOrder
 from nodetide_consumers.store import Store
-from nodetide_consumers.store.database import DAY_MS, Database, storable
+from nodetide_consumers.store.database import DAY_MS, Database
+from nodetide_consumers.store.run_choice import RunChoice
+from nodetide_consumers.store.run_keys import OWNER
 from nodetide_runtime.zones import find_zone
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import now_ms
+from nodetide_schemas.scheduler import END_STATES
 from nodetide_schemas.settings.report import Rate, ReportSettings
 
-ReportRow = dict[str, str | int | float]
-
-_USER = "COALESCE(user_name, CAST(uid AS TEXT))"
-# What each way of grouping adds to a row, with its SQL. Days and months come from the slices instead.
+_SIZE_CLASSES = (1, 4, 16, 64, 256, 1024, 4096, 16_384)
+_SIZE = "CASE WHEN cpus = 1 THEN '1' {} WHEN cpus > {} THEN '{}+' END".format(
+    " ".join(
+        f"WHEN cpus BETWEEN {below + 1} AND {most} THEN '{below + 1}..{most}'"
+        for below, most in itertools.pairwise(_SIZE_CLASSES)
+    ),
+    _SIZE_CLASSES[-1],
+    _SIZE_CLASSES[-1] + 1,
+)
+# What each way of grouping adds to a row, with its SQL. Dates come from the slices instead.
 GROUPS: dict[str, dict[str, str]] = {
-    "user": {"user": _USER},
+    "user": {"user": OWNER},
     "account": {"account": "account"},
     "partition": {"partition": "queue"},
     "queue": {"queue": "queue"},
     "qos": {"qos": "qos"},
     "job": {"job": "COALESCE(display_id, job)", "name": "name"},
+    "name": {"name": "name"},
+    "state": {"state": "state"},
+    "size": {"size": _SIZE},
     "cluster": {"cluster": "cluster"},
-    "day": {},
-    "month": {},
+    **{unit: {} for unit in DATE_UNITS},
 }
-_FILTERS = {"user": _USER, "account": "account", "partition": "queue", "qos": "qos"}
-_END_STATES = (
-    "completed", "cancelled", "failed", "timeout", "out_of_memory", "node_fail", "boot_fail", "preempted", "deadline",
-    "requeued", "resized", "unknown",
-)  # fmt: skip
 _MOST_RANKED = 100_000
 _SLICES_AT_ONCE = 32
 # In a longer period, a query first finds the days that have runs.
@@ -63,6 +73,7 @@ class ReportRequest:
     qos: str | None = None
     exclude_state: Sequence[str] = ()
     """In place of `report.exclude_states`."""
+    sort: str | None = None
 
 
 @dataclass
@@ -86,29 +97,31 @@ def usage_report(
     settings: ReportSettings,
     needed: int | None = None,
     clusters: Sequence[str] = (),
+    viewer: Viewer | None = None,
 ) -> Report:
     """Raises NodetideError, naming the cause, for a request that makes no sense.
 
     With `needed`, only that many of the first rows are sure to be there. The rows of `clusters` come one cluster after
     another, and the default is the store's own.
     """
-    summing = _Summing(store, request, settings, clusters or [store.cluster])
-    names = [name for group in summing.groups for name in GROUPS[group] or [group]]
+    summing = _Summing(store, request, settings, clusters or [store.cluster], viewer)
+    names = key_columns(request.by)
+    order = RowOrder.parse(request.sort, names) if request.sort else None
 
     def rows() -> Generator[ReportRow, None, None]:
-        with closing(summing.parts(needed)) as found:
+        with closing(summing.parts(None if order else needed)) as found:
             for named, parts, uncovered_hours in found:
-                row = {name: named[name] for name in names} | figures(parts, summing.prices)
+                row = {name: named[name] for name in names} | figures(parts, summing.prices, summing.carbon)
                 yield _known(row | {"uncovered_hours": uncovered_hours})
 
-    return Report(names, rows(), summing.gaps, summing.unmatched_rates)
+    return Report(names, order.sorted(rows(), needed) if order else rows(), summing.gaps, summing.unmatched_rates)
 
 
 def usage_total(store: Store, request: ReportRequest, settings: ReportSettings, clusters: Sequence[str]) -> ReportRow:
     """Return the figures of all of a report's rows together, or nothing if it has none."""
     summing = _Summing(store, replace(request, by=["cluster"]), settings, clusters)
     parts = [part for _, of_cluster, _ in summing.parts(None) for part in of_cluster]
-    return _known(figures(parts, summing.prices)) if parts else {}
+    return _known(figures(parts, summing.prices, summing.carbon)) if parts else {}
 
 
 def _known(row: Mapping[str, str | float | None]) -> ReportRow:
@@ -120,25 +133,35 @@ _RowParts = tuple[dict[str, str | None], list[Summed], float | None]
 
 
 class _Summing:
-    def __init__(self, store: Store, request: ReportRequest, settings: ReportSettings, clusters: Sequence[str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        request: ReportRequest,
+        settings: ReportSettings,
+        clusters: Sequence[str],
+        viewer: Viewer | None = None,
+    ) -> None:
         self._store, self._request, self._clusters = store, request, clusters
         self.groups = groups_in(request.by)
         self._zone = find_zone(request.timezone or settings.timezone)
         self.prices = PriceList(settings.rates, find_zone(settings.timezone))
-        self._period = _period(request, self._zone)
-        self._excluded = _states(request.exclude_state or settings.exclude_states)
+        self.carbon = CarbonFactors(settings.carbon, find_zone(settings.timezone))
+        self._period = parse_period(request.since, request.until, self._zone)
+        self._units = [group for group in self.groups if group in DATE_UNITS]
+        excluded = states_in(request.exclude_state or settings.exclude_states, END_STATES)
         # SQL needs something to group by, even when a row is only a day.
         self._keys = {name: sql for group in self.groups for name, sql in GROUPS[group].items()} or GROUPS["cluster"]
-        given = {sql: getattr(request, name) for name, sql in _FILTERS.items()}
-        self._filters = {sql: storable(value) for sql, value in given.items() if value is not None}
+        self._choice = RunChoice(
+            request.user, request.account, request.partition, request.qos, excluded_states=excluded, viewer=viewer
+        )
         self.gaps: dict[str, list[Period]] = {}
 
     def parts(self, needed: int | None) -> Generator[_RowParts, None, None]:
         with self._store.reading() as db:
             for cluster in self._clusters:
                 self.gaps[cluster] = self._find_gaps(db, cluster)
-                query = ReportQuery(db, cluster, self._filters, self._excluded, self._request.whole_jobs)
-                if "job" in self._keys and (needed or inf) <= _MOST_RANKED and not {"day", "month"} & {*self.groups}:
+                query = ReportQuery(db, cluster, self._choice, self._request.whole_jobs)
+                if "job" in self._keys and (needed or inf) <= _MOST_RANKED and not self._units:
                     query.keep_largest(self._period, list(self._keys.values()), self._keys["job"], needed or 0)
                 yield from self._parts_of(query, self.gaps[cluster] if self._request.since else [])
 
@@ -152,16 +175,17 @@ class _Summing:
 
     def _parts_of(self, query: ReportQuery, gaps: Sequence[Period]) -> Generator[_RowParts, None, None]:
         keys = self._keys
-        for slices in _slices(_row_periods(query, self._period, self.groups, self._zone), self.prices.changes):
-            days = {each.row_since: day_of(each.row_since, self._zone).isoformat() for each in slices}
+        changes = self.prices.changes | {*self.carbon.changes}
+        for slices in _slices(_row_periods(query, self._period, self._units, self._zone), changes):
+            days = {each.row_since: date_names(day_of(each.row_since, self._zone)) for each in slices}
             missed = {
                 since: _hours_within(gaps, since, until)
                 for since, until in {s.row_since: s.until for s in slices}.items()
             }
-            are_few = "job" not in keys and (len(keys) == 1 or len(days) == 1)
+            are_few = "name" not in keys and (len(keys) == 1 or len(days) == 1)
             with closing(query.sums(slices, list(keys.values()), priced_by(self.prices), are_few=are_few)) as sums:
                 for (since, values), parts in itertools.groupby(sums, attrgetter("row_since", "keys")):
-                    named = dict(zip(keys, values, strict=True), day=days[since], month=days[since][:7])
+                    named = dict(zip(keys, values, strict=True), **days[since])
                     yield named, list(parts), missed[since]
 
     def unmatched_rates(self) -> list[Rate]:
@@ -176,42 +200,27 @@ def _hours_within(gaps: Iterable[Period], since: int, until: int) -> float | Non
     return round(sum(max(0, min(end, until) - max(start, since)) for start, end in gaps) / 3_600_000, 3) or None
 
 
-def _listed(items: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(name.strip().lower() for item in items for name in item.split(",")))
-
-
-def _states(given: Iterable[str]) -> list[str]:
-    states = [state for state in _listed(given) if state]
-    for state in states:
-        if state not in _END_STATES:
-            raise NodetideError(f"cannot leave out the state {state!r}: choose from {', '.join(_END_STATES)}")
-    return states
-
-
 def groups_in(by: Iterable[str]) -> list[str]:
-    groups = _listed(by) or ["user"]
+    groups = words_in(by) or ["user"]
     for group in groups:
         if group not in GROUPS:
             raise NodetideError(f"cannot group by {group!r}: choose from {', '.join(GROUPS)}")
     return groups
 
 
-def _period(request: ReportRequest, zone: tzinfo | None) -> tuple[int, int]:
-    since = parse_time(request.since, zone, now_ms()) if request.since else 0
-    until = parse_time(request.until, zone, now_ms()) if request.until else END_OF_TIME
-    if since >= until:
-        raise NodetideError(f"the period is empty: since ({request.since}) must come before until ({request.until})")
-    return since, until
+def key_columns(by: Iterable[str]) -> list[str]:
+    """Return the columns that name a report's rows."""
+    return list(dict.fromkeys(name for group in groups_in(by) for name in GROUPS[group] or [group]))
 
 
 def _row_periods(
-    query: ReportQuery, period: tuple[int, int], groups: list[str], zone: tzinfo | None
+    query: ReportQuery, period: tuple[int, int], units: list[str], zone: tzinfo | None
 ) -> list[tuple[int, int]]:
-    if "day" not in groups and "month" not in groups:
+    if not units:
         return [period]
     since, until = period
     stretches = query.stretches(since, until) if until - since > _LONG_PERIOD_MS else [period]
-    found = {each for stretch in stretches for each in days_or_months(*stretch, zone, months="day" not in groups)}
+    found = {each for stretch in stretches for each in calendar_periods(*stretch, zone, units)}
     return [(max(since, start), min(until, end)) for start, end in sorted(found) if start < end]
 
 
@@ -226,3 +235,11 @@ def _slices(periods: Iterable[tuple[int, int]], price_changes: set[int]) -> Iter
             slices = []
     if slices:
         yield slices
+
+
+def paged(report: Report, offset: int, limit: int | None) -> Report:
+    def rows() -> Generator[ReportRow, None, None]:
+        with closing(report.rows):
+            yield from itertools.islice(report.rows, offset, None if limit is None else offset + limit)
+
+    return replace(report, rows=rows())

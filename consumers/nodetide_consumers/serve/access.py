@@ -25,6 +25,8 @@ class Caller(NamedTuple):
     name: str | None
     """None for someone who came with the token or the password, or whom the server does not ask."""
     role: Literal["administrator", "user", "scraper"]
+    is_known: bool = True
+    """False where the server lets in anyone. Such a caller sees every job, but nobody's folders or address."""
 
 
 _UNNAMED_ADMINISTRATOR = Caller(None, "administrator")
@@ -111,7 +113,7 @@ class AccessControl:
 
     async def _identify(self, request: web.Request) -> Caller:
         if self._is_open:
-            return _UNNAMED_ADMINISTRATOR
+            return Caller(None, "administrator", is_known=False)
         settings, on_socket = self._settings, is_on_unix_socket(request)
         is_proxy = self._is_from_proxy_address(request)
         may_be_local = (on_socket and settings.privacy) or (self._identifies_local_users and not is_proxy)

@@ -2,17 +2,17 @@
 
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from nodetide_consumers.prometheus_text import CONTENT_TYPE
-from nodetide_consumers.serve import history_routes, job_route, live_routes, lrms_route
-from nodetide_consumers.serve.access import AccessControl, for_anyone, for_scrapers, for_users, viewer
+from nodetide_consumers.serve import history_routes, job_route, live_routes, lrms_route, report_routes
+from nodetide_consumers.serve.access import AccessControl, caller, for_anyone, for_scrapers, for_users
 from nodetide_consumers.serve.exposition import metrics_text
-from nodetide_consumers.serve.listing import DEFAULT_LIMIT, whole_number
+from nodetide_consumers.serve.listing import DEFAULT_LIMIT, QueryString, whole_number
 from nodetide_consumers.serve.page.routes import add_web_routes
 from nodetide_consumers.serve.request_context import RequestContext
 from nodetide_consumers.serve.responses import as_json, explain_errors, respond
@@ -46,10 +46,17 @@ _STORE_ROUTES: dict[str, Route] = {
     "users/{name}/history": history_routes.user_history,
     "jobs/{name}/history": history_routes.job_history,
     "jobs/{name}/tasks": job_route.tasks,
+    "nodes/{name}/drains": history_routes.drains,
+    "runs": report_routes.runs,
     "findings/{name:.+}": history_routes.finding,
 }
 _LONG_ROUTES: dict[str, Route] = {"jobs/{name}/runs": job_route.runs}
-_REPORT_ROUTES: dict[str, Route] = {"report": history_routes.report, "suspects": history_routes.suspects}
+_REPORT_ROUTES: dict[str, Route] = {
+    "report": report_routes.report,
+    "suspects": report_routes.suspects,
+    "load": report_routes.load,
+    "moment": history_routes.moment,
+}
 
 
 def make_app(live: ServerState, gate: AccessControl) -> web.Application:
@@ -81,9 +88,8 @@ def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     pools = {"live": _LIVE_ROUTES, "store": _STORE_ROUTES, "long": _LONG_ROUTES, "report": _REPORT_ROUTES}
     for pool, routes in pools.items():
         for path, answer in routes.items():
-            long = workers["long"] if pool == "store" else None
-            app.router.add_get(f"/api/v1/{path}", for_users(_handler(answer, live, stores, workers[pool], long)))
-    lrms_info = _handler(lrms_route.lrms_info, live, stores, workers["live"])
+            app.router.add_get(f"/api/v1/{path}", for_users(_handler(answer, live, stores, workers, pool)))
+    lrms_info = _handler(lrms_route.lrms_info, live, stores, workers, "live")
     app.router.add_get("/api/v1/lrms-info", lrms_info)
     app.router.add_post("/api/v1/lrms-info", lrms_info)
     add_silence_routes(app, live, workers["live"], asks_for_credentials=gate.authenticates)
@@ -99,17 +105,19 @@ def probe(is_well: Callable[[], bool], complaint: str) -> Handler:
     return handle
 
 
-def _handler(
-    answer: Route, live: ServerState, stores: Stores, workers: Workers, long: Workers | None = None
-) -> Handler:
-    """`long` answers instead of `workers` where the `limit` is over that of a page."""
+def _pool_for(query: QueryString, answer: Route, usual: str) -> str:
+    if answer is live_routes.findings and "resolved" in query:
+        return "store"
+    return "long" if usual == "store" and (whole_number(query, "limit") or 0) > DEFAULT_LIMIT else usual
 
+
+def _handler(answer: Route, live: ServerState, stores: Stores, workers: Mapping[str, Workers], usual: str) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         query = {name: request.query.getall(name) for name in request.query}
         stale = _MAX_STALE.search(request.headers.get("Cache-Control", ""))
         name, body = request.match_info.get("name", ""), await request.read()
-        context = RequestContext(live, stores, viewer(request), name, query, body, int(stale[1]) if stale else 0)
-        pool = long if long and (whole_number(query, "limit") or 0) > DEFAULT_LIMIT else workers
+        context = RequestContext(live, stores, caller(request), name, query, body, int(stale[1]) if stale else 0)
+        pool = workers[_pool_for(query, answer, usual)]
         live.requests_under_way += 1
         try:
             return await respond(request, pool, lambda: as_json(answer(context)))

@@ -2,21 +2,20 @@
 
 from aiohttp import web
 
-from nodetide_consumers.reports.api import answer_report
-from nodetide_consumers.reports.suspects import PERIOD_MS, find_suspects
+from nodetide_consumers.live.node_totals import capacity
+from nodetide_consumers.reports.calendar import END_OF_TIME, parse_time
 from nodetide_consumers.serve.listing import refuse_unknown, whole_number
 from nodetide_consumers.serve.request_context import RequestContext
-from nodetide_consumers.serve.responses import LongList
+from nodetide_consumers.store.past_nodes import drains_of, nodes_at
+from nodetide_runtime.zones import find_zone
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import History
+from nodetide_schemas.past import ClusterMoment, Drain
 from nodetide_schemas.record import now_ms
-from nodetide_schemas.suspects import Suspects
 
 _PERIOD = ("since", "until", "points")
-_REPEATABLE = ("by", "exclude_state")
 _MAX_POINTS = 5000
-_SUSPECTS_KEPT_MS = 60_000
 
 
 def node_history(context: RequestContext) -> History:
@@ -27,7 +26,7 @@ def node_history(context: RequestContext) -> History:
 
 
 def user_history(context: RequestContext) -> History:
-    if not context.may_see(context.name):
+    if context.viewer not in (None, context.name):
         raise web.HTTPForbidden(text="you may see only your own history")
     return context.stores.get().user_history(context.name, **_period(context))
 
@@ -36,7 +35,7 @@ def job_history(context: RequestContext) -> History:
     store, period = context.stores.get(), _period(context)
     if context.viewer is not None:
         runs = [run for run in store.job_runs(context.name, whole_array=False) if run.usage]
-        own = [run.usage for run in runs if run.usage and context.may_see(run.user)]
+        own = [run.usage for run in runs if run.usage and context.may_see(run)]
         if not own:
             return History(step=0, times=[], values={})
         if len(own) < len(runs):  # another user's job has had this id too, so show only the viewer's time
@@ -53,20 +52,26 @@ def finding(context: RequestContext) -> Finding:
     raise web.HTTPNotFound(text=f"no finding has the id {context.name!r}")
 
 
-def report(context: RequestContext) -> LongList:
-    query = {name: ",".join(values) if name in _REPEATABLE else values[-1] for name, values in context.query.items()}
-    return LongList(answer_report(context.stores.get(), context.live.settings, query, context.viewer))
+def drains(context: RequestContext) -> list[Drain]:
+    node, period = context.live.view(for_one_node=True).find_node(context.name), _period(context)
+    store = context.stores.get()
+    with store.reading() as db:
+        name = node.name if node else context.name
+        return drains_of(db, store.cluster, name, period.get("since", 0), period.get("until", END_OF_TIME))
 
 
-def suspects(context: RequestContext) -> Suspects:
-    """The page asks again every few seconds, and the answer takes a pass over four weeks of runs."""
-    refuse_unknown(context.query, ())
-    if context.viewer is not None:
-        raise web.HTTPForbidden(text="suspect nodes are for administrators, since the evidence is other users' jobs")
-    live, now = context.live, now_ms()
-    if live.suspects is None or not 0 <= now - live.suspects.until < _SUSPECTS_KEPT_MS:
-        live.suspects = find_suspects(context.stores.get(), now - PERIOD_MS, now)
-    return live.suspects
+def moment(context: RequestContext) -> ClusterMoment:
+    refuse_unknown(context.query, ("at",))
+    if "at" not in context.query:
+        raise NodetideError("give the moment, as in at=2026-03-31T14:00")
+    at = parse_time(context.query["at"][-1], find_zone(context.live.settings.report.timezone), now_ms())
+    store, present = context.stores.get(), context.sums.node_states
+    with store.reading() as db:
+        nodes = nodes_at(db, store.cluster, at)
+    for node in nodes:
+        node.queues = present[node.name].queues if node.name in present else []
+    findings = context.visible(store.findings(since=at, until=at))
+    return ClusterMoment(at=at, capacity=capacity(nodes), nodes=nodes, findings=findings)
 
 
 def _period(context: RequestContext) -> dict[str, int]:

@@ -67,8 +67,10 @@ def job(context: RequestContext) -> JobDetail:
     schedule, record = context.view.schedule, detail.scheduled
     site = site_of(schedule.snapshot, record) if schedule else Site()
     namesakes = context.stores.get().namesakes(record, [task.id for task in ordered]) if record and runs else []
+    namesakes = [run for run in namesakes if context.may_see(run)]
     insides = context.stores.get().job_insides(runs_to_look_inside(detail)) if runs else {}
     detail.review = review_job(detail, site, now, totals, namesakes, insides)
+    detail.scheduled, detail.runs = record and context.discreet(record), [*map(context.discreet_run, detail.runs)]
     return detail
 
 
@@ -97,11 +99,11 @@ def runs(context: RequestContext) -> list[Run] | LongList:
 
     def of_large_array() -> Generator[object, None, None]:
         with context.stored_array(name) as array, closing(array.all_runs()) as every:
-            yield from every
+            yield from map(context.discreet_run, every)
 
     with context.stored_array(name) as array:
         is_large = array.has_more_runs_than(MOST_TASKS)
-    return LongList(of_large_array()) if is_large else context.runs(name)
+    return LongList(of_large_array()) if is_large else [*map(context.discreet_run, context.runs(name))]
 
 
 def _find(context: RequestContext) -> _Found | None:

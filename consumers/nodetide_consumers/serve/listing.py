@@ -24,6 +24,10 @@ class Listing(NamedTuple):
     searched: tuple[str, ...]
     order: tuple[str, ...]
     """The default order, which also breaks ties, so that pages never overlap."""
+    shown_as: Callable[[Any], str] = lambda _: ""
+    """Further words that people see of a record, and so search for."""
+    ranks: Mapping[str, Callable[[Any], Any]] = {}
+    """What it can be sorted by, beside its fields."""
 
     def answer(self, records: Iterable[Any], query: QueryString) -> object:
         """Return a Page, or with `columns` just those fields, each as one list."""
@@ -34,7 +38,7 @@ class Listing(NamedTuple):
         matching = self._matching(list(records), query)
         if limit != 0:
             for key in reversed(dict.fromkeys([*sort, *self.order])):
-                matching = _sorted(matching, key)
+                matching = _sorted(matching, key, self.ranks.get(key.removeprefix("-")))
         page = matching[offset:][: DEFAULT_LIMIT if limit is None and not columns else limit]
         if columns:
             return {"total": len(matching), "columns": {name: list(map(attrgetter(name), page)) for name in columns}}
@@ -43,7 +47,10 @@ class Listing(NamedTuple):
     def _field_names(self, query: QueryString, parameter: str) -> list[str]:
         names = [name for value in query.get(parameter, ()) for name in value.split(",") if name]
         for name in names:
-            self._check(name.removeprefix("-") if parameter == "sort" else name, f"field in {parameter}")
+            if parameter != "sort":
+                self._check(name, f"field in {parameter}")
+            elif name.removeprefix("-") not in self.ranks:
+                self._check(name.removeprefix("-"), "field in sort")
         return names
 
     def _check(self, name: str, what: str) -> None:
@@ -58,7 +65,7 @@ class Listing(NamedTuple):
                 records = [record for record in records if matches(value_of(record))]
         for word in " ".join(query.get("search", ())).casefold().split():
             texts_of = attrgetter(*self.searched, self.searched[0])  # twice, so that even one field gives a tuple
-            records = [record for record in records if word in _searchable(texts_of(record))]
+            records = [record for record in records if word in _searchable((*texts_of(record), self.shown_as(record)))]
         return records
 
 
@@ -92,10 +99,10 @@ def _searchable(values: tuple[str | list[str] | None, ...]) -> str:
     return " ".join([value if isinstance(value, str) else " ".join(value) for value in values if value]).casefold()
 
 
-def _sorted(records: list[Any], key: str) -> list[Any]:
+def _sorted(records: list[Any], key: str, derived: Callable[[Any], Any] | None) -> list[Any]:
     """Sort stably by one field, with unknown values last in either direction."""
     name = key.removeprefix("-")
-    value_of = attrgetter(name)
+    value_of = derived or attrgetter(name)
     known = [record for record in records if value_of(record) is not None]
     example = value_of(known[0]) if known else 0
     rank: Callable[[Any], Any] = value_of

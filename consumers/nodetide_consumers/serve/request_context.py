@@ -4,17 +4,24 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from nodetide_consumers.live.view import ClusterView, UserView, ViewSums
+from nodetide_consumers.model.viewer import Viewer
+from nodetide_consumers.serve.access import Caller
 from nodetide_consumers.serve.listing import QueryString
 from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.serve.stores import Stores
 from nodetide_consumers.store.arrays import StoredArray
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.history import Run
+from nodetide_schemas.past import ListedRun
+from nodetide_schemas.scheduler import Job
 from nodetide_schemas.silences import Silenced
+
+RecordT = TypeVar("RecordT", Job, ListedRun)
 
 # These rules are about hardware, so every user may see their findings. Other findings are shown only to the user whom
 # they name, which makes a new rule private by default.
@@ -29,7 +36,7 @@ class RequestContext:
         self,
         live: ServerState,
         stores: Stores,
-        viewer: str | None,
+        caller: Caller,
         name: str,
         query: QueryString,
         body: bytes,
@@ -37,8 +44,11 @@ class RequestContext:
     ) -> None:
         self.live = live
         self.stores = stores
-        self.viewer = viewer
+        self._caller = caller
+        self.viewer = caller.name if caller.role == "user" else None
         """The user to whose jobs the answer is limited, or None."""
+        self.scope = None if self.viewer is None else Viewer.named(self.viewer, live.settings.serve.account_leaders)
+        """That user, with the accounts that they lead."""
         self.name = name
         """The NAME or ID in the path."""
         self.query = query
@@ -62,19 +72,28 @@ class RequestContext:
         return self.view
 
     def limited(self, view: ClusterView) -> ClusterView:
-        return view if self.viewer is None else UserView(view, self.viewer)
+        return view if self.scope is None else UserView(view, self.scope)
 
-    def may_see(self, user: str | None) -> bool:
-        return self.viewer is None or user == self.viewer
+    def may_see(self, run: Run) -> bool:
+        return self.scope is None or self.scope.sees(run.user, run.job.account if run.job else None)
 
     def runs(self, job: str) -> list[Run]:
-        return [run for run in self.stores.get().job_runs(job) if self.may_see(run.user)]
+        return [run for run in self.stores.get().job_runs(job) if self.may_see(run)]
+
+    def discreet(self, record: RecordT) -> RecordT:
+        """Return a job's record without its folders and address, unless its owner or an administrator asks."""
+        if self._caller.is_known and self.viewer in (None, record.user):
+            return record
+        return replace(record, work_dir=None, output_file=None, mail_user=None)
+
+    def discreet_run(self, run: Run) -> Run:
+        return replace(run, job=self.discreet(run.job)) if run.job else run
 
     @contextmanager
     def stored_array(self, array_id: str) -> Iterator[StoredArray]:
         store = self.stores.get()
         with store.reading() as db:
-            yield StoredArray(db, store.cluster, array_id, self.viewer)
+            yield StoredArray(db, store.cluster, array_id, self.scope)
 
     def visible(self, findings: Iterable[Finding]) -> list[Finding]:
         if self.viewer is None:

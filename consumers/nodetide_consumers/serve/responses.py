@@ -39,29 +39,42 @@ class LongList(NamedTuple):
     """The rest of the JSON around it."""
 
 
+class Download(NamedTuple):
+    """A file that is sent while it is being made."""
+
+    pieces: Generator[bytes, None, None]
+    content_type: str
+
+
+Body = bytes | LongList | Download
+
+
 def long_page(total_and_items: Generator[object, None, None]) -> LongList:
     """Return a Page. The generator gives its total first, so that both can come from one snapshot of the store."""
     return LongList(total_and_items, b'{"total":%b,"items":' % encode(next(total_and_items)), b"}")
 
 
-def as_json(answer: object) -> bytes | LongList:
-    return answer if isinstance(answer, LongList) else encode(answer)
+def as_json(answer: object) -> Body:
+    return answer if isinstance(answer, LongList | Download) else encode(answer)
 
 
 class _Piece(NamedTuple):
     data: bytes
     is_last: bool
+    content_type: str | None = None
     is_compressed: bool = False
 
 
 async def respond(
-    request: web.Request, workers: Workers, make_body: Callable[[], bytes | LongList], content_type: str = JSON
+    request: web.Request, workers: Workers, make_body: Callable[[], Body], content_type: str = JSON
 ) -> web.StreamResponse:
     may_compress = "gzip" in request.headers.get("Accept-Encoding", "")
     async with aclosing(workers.run(lambda: _compressed(_pieces(make_body()), may_compress))) as pieces:
         first = await anext(pieces)
         headers = (
-            _HEADERS | {"Content-Type": content_type} | ({"Content-Encoding": "gzip"} if first.is_compressed else {})
+            _HEADERS
+            | {"Content-Type": first.content_type or content_type}
+            | ({"Content-Encoding": "gzip"} if first.is_compressed else {})
         )
         if first.is_last:
             await anext(pieces, None)  # or the thread's last steps would pass for abandoned work
@@ -89,9 +102,14 @@ async def _stream(
             request.transport.abort()
 
 
-def _pieces(body: bytes | LongList) -> Generator[_Piece, None, None]:
+def _pieces(body: Body) -> Generator[_Piece, None, None]:
     if isinstance(body, bytes):
         yield _Piece(body, is_last=True)
+        return
+    if isinstance(body, Download):
+        with closing(body.pieces) as pieces:
+            for data, later in itertools.pairwise(itertools.chain(pieces, [None])):
+                yield _Piece(data or b"", later is None, body.content_type)
         return
     with closing(body.items) as items:
         before, batch = body.before + b"[", list(itertools.islice(items, _ITEMS_AT_ONCE))
@@ -108,9 +126,9 @@ def _compressed(pieces: Generator[_Piece, None, None], may_compress: bool) -> Ge
             yield from itertools.chain([first], pieces)
             return
         gzip = zlib.compressobj(1, wbits=_GZIP_FORMAT)
-        for data, is_last, _ in itertools.chain([first], pieces):
+        for data, is_last, content_type, _ in itertools.chain([first], pieces):
             packed = gzip.compress(data) + gzip.flush(zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH)
-            yield _Piece(packed, is_last, is_compressed=True)
+            yield _Piece(packed, is_last, content_type, is_compressed=True)
 
 
 @web.middleware

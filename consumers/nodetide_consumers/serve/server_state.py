@@ -1,6 +1,7 @@
 """What the server knows, kept up to date by one thread and read by the others."""
 
 import logging
+import math
 import os
 import socket
 import time
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 _TIDY_EVERY_S = 30.0
 _STUCK_AFTER_S = 300.0
 _FAR_FUTURE_MS = 600_000
+_ROUND_OF_INTERVALS = 1.5
+_AGENTS_RECONNECT_MS = 45_000
 # Summing a larger cluster costs more, so requests share its view for longer: one second for this many nodes.
 _NODES_A_SECOND = 10_000
 # Below this many nodes, summing is so quick that earlier sums are not worth keeping.
@@ -45,11 +48,17 @@ class ServerState:
         self.requests_under_way = 0
         self._views: dict[bool, tuple[float, ClusterView]] = {}
         self._last_step = self._last_tidied = time.monotonic()
-        self._refusals_logged = 0
+        self._refusals_logged = self._last_cut_off = 0
 
     @property
     def is_turning(self) -> bool:
         return time.monotonic() - self._last_step < _STUCK_AFTER_S
+
+    def awaits_samples(self, now: int) -> bool:
+        """Tell whether some agents may not have had their turn since the stream began, or came back."""
+        state = self.state
+        first_round = now < state.first_heard + _ROUND_OF_INTERVALS * 1000 * state.shortest_interval < math.inf
+        return first_round or now < self._last_cut_off + _AGENTS_RECONNECT_MS
 
     def step(self) -> None:
         """Fold the next messages, waiting a moment if there are none."""
@@ -63,6 +72,8 @@ class ServerState:
                 self.state.add_part(message, appended)
         self._last_step = time.monotonic()
         self._drop_expired_views()
+        if self.ready and not self.feed.connected:
+            self._last_cut_off = self.feed.now()
         if self.feed.caught_up and not self.ready:
             self._tidy()
             self._views = {}

@@ -8,6 +8,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from nodetide_consumers.live.view import ClusterView, UserView
+from nodetide_consumers.model.viewer import Viewer
 from nodetide_consumers.serve.access import Caller, caller, for_users, viewer
 from nodetide_consumers.serve.job_route import find_live
 from nodetide_consumers.serve.listing import Listing, QueryString
@@ -158,7 +159,7 @@ def _user_of_finding(live: ServerState, user: str | None, name: str) -> str | No
 
 def _jobs_and_owner(live: ServerState, user: str | None, name: str) -> tuple[list[str], str | None]:
     """Return the ids by which findings name this job. Another user's job is answered as if there were none."""
-    view: ClusterView = live.view() if user is None else UserView(live.view(), user)
+    view: ClusterView = live.view() if user is None else UserView(live.view(), Viewer(user))
     if jobs := find_live(view, name):
         arrays = {job.scheduled.array_id if job.scheduled else None for job in jobs}
         array = arrays.pop() if len(arrays) == 1 else None

@@ -1,5 +1,6 @@
 """nodetide's own tables as a sink's target, with their roll-ups and retention."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -84,6 +85,9 @@ class StoreTarget:
         if after_outage:
             self._upkeep.retry_failed()
         return self._upkeep.do_due()
+
+    def forget(self, user: str) -> Counter[str]:
+        return self._store.forget(user)[1]
 
     def close(self) -> None:
         if "_store" in vars(self):

@@ -89,9 +89,6 @@ LIFE_AGGREGATES = [
 """They are in the order of the fields and values of `Life`."""
 USER_AGGREGATES = _over_time(**{measure.user: measure.name for measure in MEASURES if measure.user})
 
-OWNER = "COALESCE(user_name, CAST(uid AS TEXT))"
-"""The user that a job sample counts for."""
-
 
 def counts_for_owner(db: Database, cluster: str) -> str:
     """Return the condition that a job sample is in its user's totals.

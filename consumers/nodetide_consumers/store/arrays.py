@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nodetide_consumers.model.plausible import FIGURE_COLUMNS_SQL, is_billable_sql
 from nodetide_consumers.model.run_figures import elapsed_sql, mean_cpus_sql, peak_memory_sql
+from nodetide_consumers.model.viewer import Viewer
 from nodetide_consumers.store.database import LARGEST_INTEGER, Database, Row, storable
 from nodetide_consumers.store.run_reads import read_runs
 from nodetide_schemas.history import Run
@@ -71,15 +72,19 @@ class ArraySummary(NamedTuple):
 
 
 class StoredArray:
-    """Each task is taken by its latest run. With `user`, only that user's runs exist."""
+    """Each task is taken by its latest run. With `viewer`, only the runs that they may see exist."""
 
-    def __init__(self, db: Database, cluster: str, array_id: str, user: str | None) -> None:
+    def __init__(self, db: Database, cluster: str, array_id: str, viewer: Viewer | None) -> None:
         self._db = db
         self._cluster = cluster
         self._array_id = storable(array_id)
-        self._user = user
-        self._chosen = "cluster = ? AND array_id = ?" + ("" if user is None else " AND user_name || '' = ?")
-        self._parameters = (cluster, self._array_id, *([] if user is None else [storable(user)]))
+        self._viewer = viewer
+        self._owner: str | None = None
+        names = [storable(name) for name in (viewer.name, *viewer.accounts)] if viewer else []
+        in_accounts = " OR account || '' = ?" * len(names[1:])
+        self._visible = f" AND (user_name || '' = ?{in_accounts})" if viewer else ""
+        self._chosen = f"cluster = ? AND array_id = ?{self._visible}"
+        self._parameters = (cluster, self._array_id, *names)
         self._in_order = _IN_ORDER.format(bytewise=db.bytewise)
 
     def has_more_runs_than(self, number: int) -> bool:
@@ -87,12 +92,12 @@ class StoredArray:
 
     def keep_to_latest_job(self) -> bool:
         """Leave out the tasks of another user's earlier array of this id. Return whether the latest job is an array."""
-        own = "" if self._user is None else " AND user_name || '' = ?"
-        select = f"SELECT submitted, array_id, user_name FROM runs WHERE cluster = ? AND {{}} = ?{own}"
+        select = f"SELECT submitted, array_id, user_name FROM runs WHERE cluster = ? AND {{}} = ?{self._visible}"
         sql = f"{select.format('array_id')} UNION ALL {select.format('job')} AND array_id IS NULL"
         for _, array_id, owner in self._db.query(f"{sql} ORDER BY 1 DESC LIMIT 1", self._parameters * 2):
-            if self._user is None and owner is not None:
-                self._user, self._parameters = owner, (*self._parameters, owner)
+            if self._owner is None and owner is not None:
+                self._owner, self._parameters = owner, (*self._parameters, owner)
+                self._visible += " AND user_name || '' = ?"
                 self._chosen += " AND user_name || '' = ?"
             return array_id is not None
         return False
@@ -156,7 +161,9 @@ class StoredArray:
         return [
             run
             for run, _ in read_runs(self._db, self._cluster, [storable(each) for each in ids])
-            if (run.job is None or run.job.array_id == self._array_id) and self._user in (None, run.user)
+            if (run.job is None or run.job.array_id == self._array_id)
+            and self._owner in (None, run.user)
+            and (self._viewer is None or self._viewer.sees(run.user, run.job.account if run.job else None))
         ]
 
     def all_runs(self) -> Generator[Run, None, None]:

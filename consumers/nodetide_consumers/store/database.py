@@ -58,8 +58,15 @@ class Database(ABC):
     """What follows a text to order it by its bytes, whatever the database's locale."""
     greatest: ClassVar[str]
     """The function that gives the largest of its arguments, none of which may be NULL."""
+    concatenation: ClassVar[str]
+    """The aggregate that joins texts with a separator."""
     lacking_columns: Mapping[str, Mapping[str, str]] = {}
     """By table, the columns and their types that a reader's older store does not have yet."""
+
+    @property
+    def is_version_1(self) -> bool:
+        """A reader's store lacks the tables that the second migration makes."""
+        return "nodes_seen" in self.lacking_columns.get("clusters", ())
 
     def table(self, name: str) -> str:
         """Return what follows FROM to read a table. Any column that an older store lacks is NULL in it."""
@@ -111,6 +118,18 @@ class Database(ABC):
     @abstractmethod
     def one_of(self, values: Collection[str]) -> tuple[str, Any]:
         """Return SQL that follows a column and tests it against any number of values, and its one parameter."""
+
+    @abstractmethod
+    def like(self, pieces: Sequence[str]) -> tuple[str, Any]:
+        """Return SQL that follows a column and tests for these pieces with any text between, and its one parameter."""
+
+    @abstractmethod
+    def ran_on(self, node: str) -> tuple[str, Any]:
+        """Return the condition that a row of `runs` held a node, and its one parameter."""
+
+    @abstractmethod
+    def erase_deleted(self) -> None:
+        """Clear what deleted rows have left in the files, as far as that can be done. Call it outside a transaction."""
 
     @abstractmethod
     def lock(self, name: str, *, wait: bool = True, shared: bool = False) -> bool:

@@ -79,13 +79,18 @@ def write_transaction(db: Database) -> Iterator[None]:
         yield
 
 
+def exclude_writers(db: Database) -> None:
+    """Wait for every `write_transaction` to end, and keep new ones out until this transaction has."""
+    db.lock(_LOCK)
+
+
 def read_script(name: str) -> str:
     return _FOLDER.joinpath(name).read_text()
 
 
 def migrate(db: Database) -> StoreIdentity:
     with db.transaction():
-        db.lock(_LOCK)
+        exclude_writers(db)
         found = read_identity(db)
         identity = found or StoreIdentity(0, secrets.token_hex(6), now_ms())
         for name in MIGRATIONS[identity.version :]:

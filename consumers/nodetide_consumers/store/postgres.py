@@ -15,6 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from nodetide_consumers.store.database import Database, DataRefused, Removed, Row, StoreUnavailable, json_parameter
 from nodetide_consumers.store.postgres_time import Hypertables, Partitions, expired_pieces, holds_other_clusters
+from nodetide_consumers.store.run_keys import NODE_NAMES, index_terms
 from nodetide_runtime.secrets import redact, remember_secret
 from nodetide_schemas.errors import NodetideError
 
@@ -59,6 +60,7 @@ class PostgresDatabase(Database):
     row_lock = "FOR UPDATE"
     bytewise = 'COLLATE "C"'
     greatest = "GREATEST"
+    concatenation = "string_agg"
 
     def __init__(self, url: str, read_only: bool, password: str | None) -> None:
         try:
@@ -188,6 +190,15 @@ class PostgresDatabase(Database):
         quoted = (value.replace("\\", "\\\\").replace('"', '\\"') for value in values)
         return "= ANY(?::text[])", "{" + ",".join(f'"{value}"' for value in quoted) + "}"
 
+    def like(self, pieces: Sequence[str]) -> tuple[str, Any]:
+        return "LIKE ?", "%".join(re.sub(r"[%_\\]", r"\\\g<0>", piece) for piece in pieces)
+
+    def ran_on(self, node: str) -> tuple[str, Any]:
+        return f"{NODE_NAMES} @> CAST(? AS jsonb)", json_parameter([node])
+
+    def erase_deleted(self) -> None:
+        pass  # to rewrite a table would lock out its readers, and the server's own log and backups would still hold it
+
     def lock(self, name: str, *, wait: bool = True, shared: bool = False) -> bool:
         function = f"pg_{'' if wait else 'try_'}advisory_xact_lock{'_shared' if shared else ''}"
         return self.query(f"SELECT {function}(hashtextextended(?, 0))", (f"nodetide {name}",))[0][0] is not False
@@ -203,7 +214,9 @@ class PostgresDatabase(Database):
 
     def run_migration(self, script: str) -> None:
         layout = self._time_layout()
-        self._db.execute(Template(script).substitute(_DIALECT, by_time=layout.table_clause))
+        self._db.execute(
+            Template(script).substitute(_DIALECT | index_terms(self.bytewise), by_time=layout.table_clause)
+        )
         layout.adopt_tables()
         self._types = {}
         for table in re.findall(r"^CREATE TABLE (\w+)", script, re.MULTILINE):

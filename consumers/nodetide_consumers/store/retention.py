@@ -4,6 +4,7 @@ from collections import Counter
 
 from nodetide_consumers.store.database import DAY_MS, RAW_TABLES, ROLLUP_TABLES, Database, Removed
 from nodetide_consumers.store.migrate import write_transaction
+from nodetide_consumers.store.snapshots import SOURCES
 
 
 def expire(db: Database, cluster: str, raw_before: int, rollups_before: int) -> Removed:
@@ -19,7 +20,7 @@ def expire(db: Database, cluster: str, raw_before: int, rollups_before: int) -> 
     with write_transaction(db):
         sql = "UPDATE clusters SET raw_since = ? WHERE cluster = ? AND COALESCE(raw_since, 0) < ?"
         db.execute(sql, (raw_before, cluster, raw_before))
-        for table in ("node_states", "user_allocations", "poller_gaps"):
+        for table in (*SOURCES, "poller_gaps"):
             sql = f"DELETE FROM {table} WHERE cluster = ? AND until < ?"
             counts[f"rows of {table}"] = db.execute(sql, (cluster, rollups_before))
         # Summaries are kept for ever, so `agent_epochs` must outlast any message that could be read again.

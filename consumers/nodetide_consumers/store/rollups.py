@@ -10,6 +10,7 @@ from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import ROLLUP_TABLES, Database
 from nodetide_consumers.store.insides import roll_up_looks
 from nodetide_consumers.store.migrate import write_transaction
+from nodetide_consumers.store.run_keys import OWNER
 from nodetide_consumers.store.runs import reconcile_runs
 
 _ROWS_AT_ONCE = 3_000_000
@@ -53,8 +54,8 @@ def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
     five_minutes, minute = m.floor_to(m.ROLLUP_MS), m.floor_to(m.USER_ROLLUP_MS)
     nodes = f"SELECT ?, node, {five_minutes}, {m.of_raw(m.NODE_AGGREGATES)} FROM node_samples WHERE {batches}"
     db.execute(_merge("node_rollups", "node, taken", m.NODE_AGGREGATES, f"{nodes} GROUP BY 2, 3"), (cluster,))
-    users = f"SELECT ?, {m.OWNER}, {minute}, {m.of_raw(m.USER_AGGREGATES)} FROM job_samples WHERE {batches}"
-    users += f" AND {m.OWNER} IS NOT NULL AND {m.counts_for_owner(db, cluster)} GROUP BY 2, 3"
+    users = f"SELECT ?, {OWNER}, {minute}, {m.of_raw(m.USER_AGGREGATES)} FROM job_samples WHERE {batches}"
+    users += f" AND {OWNER} IS NOT NULL AND {m.counts_for_owner(db, cluster)} GROUP BY 2, 3"
     db.execute(_merge("user_rollups", "user_name, taken", m.USER_AGGREGATES, users), (cluster,))
 
     # One pass over the job samples serves both of their tables.

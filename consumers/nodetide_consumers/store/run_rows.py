@@ -21,7 +21,7 @@ _AS_IS = (
 )  # fmt: skip
 _TEXTS = (
     "state", "array_id", "het_id", "name", "account", "qos", "reason", "failed_step", "failed_node", "cancelled_by",
-    "admin_comment", "node_list", "failed_step_state",
+    "admin_comment", "node_list", "failed_step_state", "work_dir", "output_file", "mail_user",
 )  # fmt: skip
 _JSON: dict[str, Any] = {
     "gpu_models": dict[str, int],

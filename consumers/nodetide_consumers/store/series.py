@@ -11,7 +11,8 @@ from nodetide_consumers.model.measures import MEASURES
 from nodetide_consumers.model.timing import not_in_the_future
 from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import DAY_MS, Database, Row
-from nodetide_consumers.store.snapshots import SOURCE_TABLES, USER_COLUMNS, last_seen, read_gaps
+from nodetide_consumers.store.run_keys import OWNER
+from nodetide_consumers.store.snapshots import SOURCES, USER_COLUMNS, last_seen, read_gaps
 from nodetide_schemas.history import Columns, History, Run
 from nodetide_schemas.record import now_ms
 
@@ -60,10 +61,10 @@ def node_history(
     sql = "SELECT MAX(interval_s) FROM agent_epochs WHERE cluster = ? AND node = ? AND last_taken >= ?"
     interval_ms = (db.query(sql, (cluster, node, since))[0][0] or 0) * 1000
     steps = Steps.covering(since, until, points, max(interval_ms, _shortest_step(db, cluster, since)))
-    rows = _read_steps(db, cluster, "node", "node = ?", (node,), m.NODE_AGGREGATES, steps)
-    values = _columns(rows, m.NODE_AGGREGATES, steps)
+    rows = read_steps(db, cluster, "node", "node = ?", (node,), m.NODE_AGGREGATES, steps)
+    values = columns_by_step(rows, m.NODE_AGGREGATES, steps)
     allocated = ("available", "cpus_alloc", "mem_alloc", "gpus_alloc")
-    scheduled = _scheduler_values(db, cluster, "nodes", "node", scheduled_as, allocated, steps)
+    scheduled = scheduler_values(db, cluster, "node_states", "node", scheduled_as, allocated, steps)
     return steps.history(values | scheduled)
 
 
@@ -81,9 +82,9 @@ def job_history(
     steps = Steps.covering(since, until, min(points, max(30, _MAX_CELLS // nodes)), shortest)
     where = f"job = ? AND since IN ({', '.join({str(life.since) for life in lives})})"
     rows: dict[str, list[Row]] = defaultdict(list)
-    for row in _read_steps(db, cluster, "job", where, (lives[0].job,), m.JOB_AGGREGATES, steps):
+    for row in read_steps(db, cluster, "job", where, (lives[0].job,), m.JOB_AGGREGATES, steps):
         rows[row[0]].append(row)
-    by_node = {node: _columns(rows[node], m.JOB_AGGREGATES, steps) for node in sorted(rows)}
+    by_node = {node: columns_by_step(rows[node], m.JOB_AGGREGATES, steps) for node in sorted(rows)}
     if not (run.job and run.job.gpus):
         _drop_idle_gpus(by_node.values())
     values: Columns = {
@@ -102,7 +103,10 @@ def job_history(
 
 
 def user_history(db: Database, cluster: str, user: str, since: int, until: int, points: int, now: int) -> History:
-    steps = Steps.covering(since, until, points, m.USER_ROLLUP_MS)
+    # A sample counts in the minute that it was taken in, so a step that is shorter than the interval would zigzag.
+    sql = "SELECT MAX(interval_s) FROM agent_epochs WHERE cluster = ? AND last_taken >= ?"
+    interval_ms = (db.query(sql, (cluster, since))[0][0] or 0) * 1000
+    steps = Steps.covering(since, until, points, max(m.USER_ROLLUP_MS, interval_ms))
     # A minute counts once all nodes have had time to report on it. Before that its total would be too low.
     settled = min(steps.end, (now - _SETTLING_MS) // m.USER_ROLLUP_MS * m.USER_ROLLUP_MS)
     index, period = _step_index(steps), f"taken >= {steps.first} AND taken < {settled}"
@@ -115,7 +119,7 @@ def user_history(db: Database, cluster: str, user: str, since: int, until: int, 
         f"SELECT {index} AS step, {m.names(m.USER_AGGREGATES)} FROM {db.table('user_rollups')}"
         f" WHERE cluster = ? AND user_name = ? AND {period}"
         f" UNION ALL SELECT {index}, {m.of_raw(m.USER_AGGREGATES)} FROM {db.table('job_samples')}"
-        f" WHERE {pending} AND cluster || '' = ? AND {m.OWNER} = ? AND {m.counts_for_owner(db, cluster)}"
+        f" WHERE {pending} AND cluster || '' = ? AND {OWNER} = ? AND {m.counts_for_owner(db, cluster)}"
         f" AND {period} GROUP BY 1"
         ") AS parts GROUP BY step",
         (cluster, user) * 2,
@@ -126,7 +130,9 @@ def user_history(db: Database, cluster: str, user: str, since: int, until: int, 
         for aggregate, amount in zip(m.USER_AGGREGATES, amounts, strict=True):
             if amount is not None:
                 values[_USER_RATES[aggregate.column]][step] = amount / seconds
-    allocated = _scheduler_values(db, cluster, "jobs", "user_name", user, USER_COLUMNS, steps, no_row_is_zero=True)
+    allocated = scheduler_values(
+        db, cluster, "user_allocations", "user_name", user, USER_COLUMNS, steps, no_row_is_zero=True
+    )
     if not any(allocated.get("gpus_alloc", ())):
         _drop_idle_gpus([values])
     return steps.history(dict(values) | allocated)
@@ -148,7 +154,7 @@ def _step_index(steps: Steps) -> str:
     return f"(taken - {steps.first}) / {steps.length}"
 
 
-def _read_steps(
+def read_steps(
     db: Database, cluster: str, kind: str, where: str, parameters: Row, aggregates: list[m.Aggregate], steps: Steps
 ) -> list[Row]:
     """Return the node, the step's index and the aggregates, for each node and step that has samples."""
@@ -168,7 +174,7 @@ def _read_steps(
     )
 
 
-def _columns(rows: Sequence[Row], aggregates: list[m.Aggregate], steps: Steps) -> Columns:
+def columns_by_step(rows: Sequence[Row], aggregates: list[m.Aggregate], steps: Steps) -> Columns:
     columns: Columns = {}
     for position, aggregate in enumerate(aggregates, 2):
         if aggregate.column == "samples" or aggregate.column.endswith("_n"):
@@ -183,10 +189,10 @@ def _columns(rows: Sequence[Row], aggregates: list[m.Aggregate], steps: Steps) -
     return columns
 
 
-def _scheduler_values(
+def scheduler_values(
     db: Database,
     cluster: str,
-    source: str,
+    table: str,
     key: str,
     name: str,
     columns: Sequence[str],
@@ -199,19 +205,20 @@ def _scheduler_values(
     A user with no jobs has no row. That time counts as zero, as it does in the mean of what the user used, unless the
     poller was away.
     """
+    source = SOURCES[table]
     seen = not_in_the_future(last_seen(db, cluster, source), now_ms())
     rows = db.query(
-        f"SELECT since, until, {', '.join(columns)} FROM {SOURCE_TABLES[source]}"
+        f"SELECT since, until, {', '.join(columns)} FROM {table}"
         f" WHERE cluster = ? AND {key} = ? AND since < ? AND COALESCE(until, ?) >= ?",
         (cluster, name, steps.end, seen, steps.first),
     )
     sums: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0.0, 0.0])
-    rowless = dict(_overlaps(steps.first, seen + 1, steps))
+    rowless = dict(overlaps(steps.first, seen + 1, steps))
     for since, until in read_gaps(db, cluster, source, steps.first, steps.end) if no_row_is_zero else ():
-        for step, overlap in _overlaps(since, min(until, seen + 1), steps):
+        for step, overlap in overlaps(since, min(until, seen + 1), steps):
             rowless[step] -= overlap
     for since, until, *row in rows:
-        for step, overlap in _overlaps(since, seen + 1 if until is None else min(until, seen + 1), steps):
+        for step, overlap in overlaps(since, seen + 1 if until is None else min(until, seen + 1), steps):
             rowless[step] -= overlap
             for column, value in zip(columns, row, strict=True):
                 if value is not None:
@@ -224,7 +231,7 @@ def _scheduler_values(
     return dict(values)
 
 
-def _overlaps(since: int, until: int, steps: Steps) -> Iterable[tuple[int, int]]:
+def overlaps(since: int, until: int, steps: Steps) -> Iterable[tuple[int, int]]:
     since, until = max(since, steps.first) - steps.first, min(until, steps.end) - steps.first
     for step in range(since // steps.length, -(-until // steps.length)):
         if (overlap := min(until, (step + 1) * steps.length) - max(since, step * steps.length)) > 0:

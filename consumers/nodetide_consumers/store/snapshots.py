@@ -1,4 +1,4 @@
-"""Stores what the scheduler's snapshots say: runs, node states and users' allocations."""
+"""Stores what the scheduler's snapshots say: runs, node states, capacities and users' allocations."""
 
 import logging
 from collections import defaultdict
@@ -15,12 +15,16 @@ from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node, Snapshot
 
 log = logging.getLogger(__name__)
 
-SOURCE_TABLES = {"nodes": "node_states", "jobs": "user_allocations"}
+SOURCES = {"node_states": "nodes", "capacities": "nodes", "user_allocations": "jobs"}
+"""The poller's source for each table whose rows hold from `since` to `until`."""
 _GAP_INTERVALS = 3
 _SHORTEST_GAP_MS = 300_000
 _NODE_COLUMNS = (
     "available", "state", "flags", "reason", "cpus", "cpus_alloc", "mem", "mem_alloc", "gpus", "gpus_alloc",
 )  # fmt: skip
+CAPACITY_COLUMNS = ("nodes", "cpus", "gpus", "cpus_available", "gpus_available")
+ALL_QUEUES = ""
+"""The `queue` of the whole cluster's rows in `capacities`."""
 USER_COLUMNS = ("jobs_running", "jobs_pending", "cpus_alloc", "mem_alloc", "gpus_alloc")
 # A suspended job's CPUs are lent to another, so counting both would count them twice.
 _RUNNING_STATES = ACTIVE_STATES - {"suspended"}
@@ -52,6 +56,7 @@ def write_snapshot(db: Database, cluster: str, snapshot: Snapshot, taken: int) -
         _note_gap(db, cluster, "nodes", nodes_before, taken, snapshot.interval)
         states = {storable(node.name): _node_state(node) for node in snapshot.nodes}
         _write_changes(db, cluster, "node_states", "node", _NODE_COLUMNS, states, taken)
+        _write_changes(db, cluster, "capacities", "queue", CAPACITY_COLUMNS, _capacities(snapshot.nodes), taken)
         write_hosts(db, cluster, snapshot.nodes)
     if is_fresh(snapshot, "jobs"):
         _note_gap(db, cluster, "jobs", jobs_before, taken, snapshot.interval)
@@ -69,7 +74,7 @@ def last_seen(db: Database, cluster: str, source: str) -> int:
 
 def read_gaps(db: Database, cluster: str, source: str, since: int, until: int) -> list[Row]:
     """Return the start and end of each time within a period for which nothing is known of a source."""
-    if "nodes_seen" in db.lacking_columns.get("clusters", ()):  # version 1 has no such table
+    if db.is_version_1:
         return []
     sql = "SELECT since, until FROM poller_gaps WHERE cluster = ? AND source = ? AND since < ? AND until > ?"
     return db.query(sql, (cluster, source, until, since))
@@ -79,16 +84,15 @@ def _note_gap(db: Database, cluster: str, source: str, seen_before: int, taken: 
     """If the source has gone unread for long, end its rows at the first poll that was missed."""
     if seen_before and taken - seen_before > max(_GAP_INTERVALS * interval * 1000, _SHORTEST_GAP_MS):
         missed = seen_before + max(1, int(interval * 1000))
-        db.execute(
-            f"UPDATE {SOURCE_TABLES[source]} SET until = ? WHERE cluster = ? AND until IS NULL", (missed, cluster)
-        )
+        for table in (table for table, its_source in SOURCES.items() if its_source == source):
+            db.execute(f"UPDATE {table} SET until = ? WHERE cluster = ? AND until IS NULL", (missed, cluster))
         db.insert("poller_gaps", ("cluster", "source", "since", "until"), [(cluster, source, missed, taken)])
 
 
 def _forget_the_future(db: Database, cluster: str, taken: int) -> None:
     """Undo what a wrong clock dated after a snapshot that is right. It would block every snapshot until that date."""
     log.warning("the store holds a snapshot from the future; undoing what is dated after %s", utc_time(taken))
-    for table in (*SOURCE_TABLES.values(), "poller_gaps"):
+    for table in (*SOURCES, "poller_gaps"):
         db.execute(f"DELETE FROM {table} WHERE cluster = ? AND since >= ?", (cluster, taken))
         db.execute(f"UPDATE {table} SET until = ? WHERE cluster = ? AND until > ?", (taken, cluster, taken))
     listed = "cluster = ? AND source = 'snapshot'"
@@ -102,6 +106,24 @@ def _forget_the_future(db: Database, cluster: str, taken: int) -> None:
 def _node_state(node: Node) -> Row:
     texts = [text and storable(text) for text in (node.state, ",".join(node.flags) or None, node.reason)]
     return node.available, *texts, node.cpus, node.cpus_alloc, node.mem, node.mem_alloc, node.gpus, node.gpus_alloc
+
+
+def _capacities(nodes: Iterable[Node]) -> dict[str, Row]:
+    members: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for queue in (ALL_QUEUES, *node.queues):
+            members[queue].append(node)
+    return {storable(queue): _capacity(its_nodes) for queue, its_nodes in members.items()}
+
+
+def _capacity(nodes: list[Node]) -> Row:
+    cpus, gpus = storable_total(node.cpus for node in nodes), storable_total(node.gpus for node in nodes)
+    usable = [node for node in nodes if node.available]
+    cpus_usable, gpus_usable = (
+        storable_total(node.cpus for node in usable),
+        storable_total(node.gpus for node in usable),
+    )
+    return len(nodes), cpus, gpus, cpus and (cpus_usable or 0), gpus and (gpus_usable or 0)
 
 
 def _by_user(jobs: Iterable[Job]) -> dict[str, Row]:

@@ -1,6 +1,7 @@
 """SQLite: one file, one writer at a time, and readers in any process."""
 
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
@@ -9,7 +10,10 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+import orjson
+
 from nodetide_consumers.store.database import Database, DataRefused, Removed, Row, StoreUnavailable, json_parameter
+from nodetide_consumers.store.run_keys import index_terms
 from nodetide_consumers.store.sqlite_expiry import expire_rows
 from nodetide_consumers.store.sqlite_reserve import DISK_IS_FULL, SpaceReserve
 from nodetide_runtime.private_files import make_private_database
@@ -33,6 +37,7 @@ class SqliteDatabase(Database):
     row_lock = ""
     bytewise = ""
     greatest = "MAX"
+    concatenation = "group_concat"
 
     def __init__(self, url: str, read_only: bool) -> None:
         path = url.partition(":///")[2]
@@ -198,6 +203,19 @@ class SqliteDatabase(Database):
     def one_of(self, values: Collection[str]) -> tuple[str, Any]:
         return "IN (SELECT value FROM json_each(?))", json_parameter(list(values))
 
+    def like(self, pieces: Sequence[str]) -> tuple[str, Any]:
+        return "GLOB ?", "*".join(re.sub(r"[*?[]", r"[\g<0>]", piece) for piece in pieces)
+
+    def ran_on(self, node: str) -> tuple[str, Any]:
+        return "instr(allocations, ?) > 0", f'"node":{orjson.dumps(node).decode()}'
+
+    def erase_deleted(self) -> None:
+        try:
+            self._db.execute("VACUUM")
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.Error as error:
+            raise StoreUnavailable(f"cannot rewrite {self._path}: {error}") from error
+
     def lock(self, name: str, *, wait: bool = True, shared: bool = False) -> bool:
         return True  # the transaction already excludes every other writer
 
@@ -206,7 +224,7 @@ class SqliteDatabase(Database):
 
     def run_migration(self, script: str) -> None:
         # executescript would commit first, and a migration must be all or nothing.
-        for statement in Template(script).substitute(_DIALECT).split(";\n"):
+        for statement in Template(script).substitute(_DIALECT | index_terms(self.bytewise)).split(";\n"):
             self._db.execute(statement)
 
     def make_room(self, tables: Sequence[str], times: Iterable[int]) -> None:

@@ -1,12 +1,15 @@
 """One cluster's history in one database."""
 
 import threading
+from collections import Counter
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
 from nodetide_consumers.store import findings, imports, positions, retention, rollups, runs, series, snapshots
 from nodetide_consumers.store.database import LARGEST_INTEGER, RAW_TABLES, Database, Removed, Row, storable
+from nodetide_consumers.store.forget import forget
+from nodetide_consumers.store.forgetting import Forgotten
 from nodetide_consumers.store.imports import Import
 from nodetide_consumers.store.insides import read_insides
 from nodetide_consumers.store.migrate import current_version, migrate, prepare_reading, read_identity, write_transaction
@@ -113,16 +116,18 @@ class Store:
             own_times = [sample.ts for sample, taken in placed if may_have_waited(sample, taken)]
             self._db.make_room(RAW_TABLES, [taken for _, taken in placed] + own_times)
             with self._writing(progress) as db:
+                if forgotten := Forgotten.read(db, self.cluster):
+                    placed = [(forgotten.sample(sample), taken) for sample, taken in placed]
                 return write_samples(db, self.cluster, placed, self._created)
 
     def write_snapshot(self, snapshot: Snapshot, taken: int, progress: Progress | None = None) -> None:
         with self._writing(progress) as db:
-            snapshots.write_snapshot(db, self.cluster, snapshot, taken)
+            snapshots.write_snapshot(db, self.cluster, Forgotten.read(db, self.cluster).snapshot(snapshot), taken)
 
     def write_runs(self, finished: Iterable[FinishedRun], progress: Progress | None = None) -> int:
         """Store finished runs, and return how many are new. Of two records of a run, that with the later `ts` wins."""
         with self._writing(progress) as db:
-            return runs.write_finished(db, self.cluster, finished)
+            return runs.write_finished(db, self.cluster, Forgotten.read(db, self.cluster).runs(finished))
 
     def begin_import(self, file: str) -> int:
         """Return the number under which a file's runs are written, and can be taken back."""
@@ -131,7 +136,7 @@ class Store:
 
     def write_imported(self, number: int, finished: Sequence[FinishedRun]) -> int:
         with self._writing() as db:
-            return imports.write_imported(db, self.cluster, number, finished)
+            return imports.write_imported(db, self.cluster, number, Forgotten.read(db, self.cluster).runs(finished))
 
     def imports(self) -> list[Import]:
         with self.reading() as db:
@@ -147,7 +152,13 @@ class Store:
 
     def write_findings(self, found: Iterable[Finding], progress: Progress | None = None) -> None:
         with self._writing(progress) as db:
-            findings.write_findings(db, self.cluster, found)
+            forgotten = Forgotten.read(db, self.cluster)
+            findings.write_findings(db, self.cluster, (each for each in found if not forgotten.is_named_in(each)))
+
+    def forget(self, user: str) -> tuple[str, Counter[str]]:
+        """Put a person's usage under an alias, for good. Return that, and how many rows of each table changed."""
+        with self._lock:
+            return forget(self._db, self.cluster, storable(user))
 
     def roll_up(self, before: int = LARGEST_INTEGER) -> bool:
         """Add pending samples to the roll-ups and to the runs' measured columns. Return whether more are due."""

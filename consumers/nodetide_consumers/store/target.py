@@ -1,6 +1,7 @@
 """What a sink writes to."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -39,6 +40,9 @@ class Target(Protocol):
 
         What failed while the database was away is due at once `after_outage`.
         """
+
+    def forget(self, user: str) -> Counter[str]:
+        """Take a person out of what is stored, and out of any replay of it. Return the rows changed, by table."""
 
     def close(self) -> None: ...
 

@@ -67,10 +67,10 @@ class TopicFollower:
 
     def _refresh(self) -> None:
         """Find new topics and partitions, which also shows whether the brokers answer."""
-        self.connected = True
         try:
             for topic in self._topics:
                 self._follow(topic)
+            self.connected = True
         except TransportError as error:
             self.connected = False
             self._on_error(error)

@@ -1,5 +1,6 @@
 """Values as terminal text. Unknown is a dash, never zero."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,6 +25,14 @@ def plain(text: str | None, style: str = "") -> Text:
 
 def known(write: Callable[[float], str], value: float | None) -> str:
     return UNKNOWN if value is None else write(value)
+
+
+def local_time(time_ms: int | None) -> str | None:
+    """The year is left out while it is this one."""
+    if time_ms is None:
+        return None
+    moment = time.localtime(time_ms / 1000)
+    return time.strftime("%b %d %H:%M:%S" if moment.tm_year == time.localtime().tm_year else "%Y-%m-%d %H:%M", moment)
 
 
 def bar(used: float | None, allocated: float | None = None, width: int = 20) -> Text:

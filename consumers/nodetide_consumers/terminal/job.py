@@ -1,6 +1,5 @@
 """One job or array, as `nodetide job` prints it."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console, RenderableType
@@ -10,7 +9,7 @@ from rich.text import Text
 from nodetide_consumers.advice.outcome import FAILED_STATES
 from nodetide_consumers.model.arithmetic import highest
 from nodetide_consumers.model.job_totals import all_nodes_report
-from nodetide_consumers.terminal.cells import TableColumn, bar, number, plain, severity, table
+from nodetide_consumers.terminal.cells import TableColumn, bar, local_time, number, plain, severity, table
 from nodetide_consumers.terminal.job_inside import nodes_over_time, programs_table, steps_table
 from nodetide_consumers.terminal.silences import with_silence
 from nodetide_consumers.terminal.sparkline import sparkline
@@ -24,7 +23,12 @@ from nodetide_schemas.state import JobDetail, JobState
 _MOST_ROWS = 12
 _INDENT = 2
 _RESOURCES = {"cpu": "CPU", "memory": "Memory", "gpu": "GPU", "time": "Time"}
-_NODE = TableColumn("NODE", "node", lambda node, _: node.node, is_flexible=True)
+_NODE = TableColumn(
+    "NODE",
+    "node",
+    lambda node, _: plain(f"{node.node} (silent)", "yellow") if node.silent else node.node,
+    is_flexible=True,
+)
 _USE_COLUMNS = [
     _NODE,
     number("CPUS", "cpus_alloc", amount),
@@ -55,7 +59,7 @@ def print_job(detail: JobDetail, review: JobReview, history: History | None, now
     sections = [
         ("Diagnosis", _diagnosis(review)),
         *([on_its_nodes] if review.failed else []),
-        ("", _facts(detail)),
+        ("", _facts(detail, review)),
         ("Earlier runs", _bullets(review.earlier_runs)),
         ("Efficiency", _efficiency(review)),
         ("Over time", _plots(detail.job, history, width) if history else ()),
@@ -100,30 +104,30 @@ def _diagnosis(review: JobReview) -> Iterator[RenderableType]:
         yield plain(review.diagnosis_note)
 
 
-def _moment(time_ms: int | None) -> str | None:
-    return None if time_ms is None else time.strftime("%b %d %H:%M:%S", time.localtime(time_ms / 1000))
-
-
-def _facts(detail: JobDetail) -> Iterator[RenderableType]:
+def _facts(detail: JobDetail, review: JobReview) -> Iterator[RenderableType]:
     job, is_single = detail.job, not detail.tasks
     nodes = detail.scheduled.node_list if detail.scheduled and is_single else None
     lines = [
         {"user": job.user, "account": job.account, "queue": ",".join(job.queues), "nodes": nodes},
         {
-            "submitted": _moment(job.submit),
+            "submitted": local_time(job.submit),
             "waited": duration(max(0, job.start - job.waiting_since) / 1000)
             if job.start and job.waiting_since
             else None,
-            "started": _moment(job.start),
-            "ended": _moment(job.end if is_single else None),
+            "started": local_time(job.start),
+            "ended": local_time(job.end if is_single else None),
         },
         {"asks for": _request(job) if job.state == "pending" else None},
+        {"folder": detail.scheduled.work_dir if detail.scheduled else None},
+        {"output": detail.scheduled.output_file if detail.scheduled and is_single else None},
     ]
     for line in lines:
         if facts := [Text.assemble((f"{name} ", "dim"), plain(value)) for name, value in line.items() if value]:
             yield Text("  ").join(facts)
     if is_single and job.state == "running" and job.nodes and not all_nodes_report(job):
-        yield Text(f"{job.nodes_reporting} of its {counted(job.nodes, 'node')} report it now.", "yellow")
+        silent = [node.node for node in review.nodes if node.silent]
+        named = f" Silent: {', '.join(silent[:_MOST_ROWS])}{'…' * (len(silent) > _MOST_ROWS)}" if silent else ""
+        yield plain(f"{job.nodes_reporting} of its {counted(job.nodes, 'node')} report it now.{named}", "yellow")
 
 
 def _request(job: JobState) -> str:
@@ -166,7 +170,7 @@ def _some_rows(
 
 def _by_node(nodes: Sequence[NodeUse], width: int) -> Iterator[RenderableType]:
     columns = _USE_COLUMNS + (_GPU_COLUMNS if any(node.gpus_alloc for node in nodes) else [])
-    least_busy_first = sorted(nodes, key=lambda node: node.cpu_efficiency or 0)
+    least_busy_first = sorted(nodes, key=lambda node: (not node.silent, node.cpu_efficiency or 0))
     return _some_rows(columns, least_busy_first if len(nodes) > _MOST_ROWS else nodes, 0, width)
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from rich.text import Text
 
 from nodetide_consumers.advice.outcome import FAILED_STATES
-from nodetide_consumers.terminal.cells import TableColumn, number, plain, severity
+from nodetide_consumers.model.job_totals import time_so_far
+from nodetide_consumers.terminal.cells import TableColumn, known, number, plain, severity
 from nodetide_consumers.terminal.silences import with_silence
 from nodetide_consumers.wording import amount, duration, percent, size
 from nodetide_schemas.findings import Finding
@@ -36,8 +37,7 @@ def _job_state(job: JobState, _: int) -> Text:
 
 
 def _job_time(job: JobState, now: int) -> str | None:
-    began = job.waiting_since if job.state == "pending" else job.start
-    return None if began is None else duration(max(0, ((job.end or now) - began) / 1000 - (job.time_suspended or 0)))
+    return known(duration, time_so_far(job, now))
 
 
 _QUEUES = TableColumn("QUEUE", "queues", lambda record, _: ",".join(record.queues) or None, drop=5)

@@ -10,6 +10,7 @@ from nodetide_schemas.settings.client import ClientSettings
 from nodetide_schemas.settings.detect import DetectSettings
 from nodetide_schemas.settings.kafka import KafkaSettings
 from nodetide_schemas.settings.local_log import LocalLogSettings
+from nodetide_schemas.settings.mail import MailSettings
 from nodetide_schemas.settings.node import NodeSettings
 from nodetide_schemas.settings.poll import PollSettings
 from nodetide_schemas.settings.report import ReportSettings
@@ -47,5 +48,6 @@ class Settings(Section, frozen=True):
     sink: SinkSettings = field(default_factory=SinkSettings)
     report: ReportSettings = field(default_factory=ReportSettings)
     detect: DetectSettings = field(default_factory=DetectSettings)
+    mail: MailSettings = field(default_factory=MailSettings)
     client: ClientSettings = field(default_factory=ClientSettings)
     simulate: SimulateSettings = field(default_factory=SimulateSettings)

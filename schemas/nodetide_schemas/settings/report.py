@@ -38,6 +38,15 @@ class Rate(Section, frozen=True):
             raise ValueError(f"a rate with gpu_model prices only GPUs: give {others[0]} a rate of its own")
 
 
+class CarbonFactor(Section, frozen=True):
+    """What the site's electricity emits. The newest factor in force applies."""
+
+    grams_per_kwh: Annotated[float, Meta(ge=0, le=100_000)]
+    """Grams of CO2 for a measured kWh. To count cooling too, multiply the grid's figure by the site's PUE."""
+    since: datetime.date | None = None
+    """The day on which it takes effect, in `report.timezone`. The default is that it always has."""
+
+
 class ReportSettings(Section, frozen=True):
     """Usage reports and their prices."""
 
@@ -45,5 +54,7 @@ class ReportSettings(Section, frozen=True):
     """The zone in which days begin, such as `Europe/Oslo`. The default is this machine's."""
     rates: list[Rate] = []
     """The prices."""
+    carbon: list[CarbonFactor] = []
+    """The factors that turn energy into CO2."""
     exclude_states: list[str] = []
     """Reports leave out the runs that ended in these states, such as `node_fail`."""

@@ -32,6 +32,8 @@ class ServeSettings(Section, frozen=True):
     """Let in the users whom `socket` or a proxy identifies, and show each only their own jobs."""
     admins: list[str] = []
     """Users who see everyone's jobs, as root does."""
+    account_leaders: dict[str, list[str]] = {}
+    """By account, the users who see its jobs and reports beside their own, as in `{physics = ["ana"]}`."""
     scrapers: tuple[str, ...] = ("prometheus",)
     """Local accounts that may read /metrics, and nothing else, where there is no token or password."""
     trust_local_users: bool = False

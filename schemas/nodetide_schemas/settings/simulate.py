@@ -24,6 +24,8 @@ class SimulateSettings(Section, frozen=True):
     """The kinds of fault to inject, named as the rules that find them. The default is all."""
     past: Annotated[float, Meta(ge=0, le=_TEN_YEARS_S)] = 0.0
     """Start this many seconds ago, and catch up with the present."""
+    past_interval: Annotated[float, Meta(ge=1, le=3600)] | None = None
+    """Sample and poll that past only this often, and end it with a few faults that are found at once."""
     speed: Annotated[float, Meta(ge=1)] | None = None
     """Catch up at this many times real time. The default is as fast as possible."""
     duration: Annotated[float, Meta(gt=0, le=_TEN_YEARS_S)] | None = None

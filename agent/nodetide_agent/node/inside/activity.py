@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from nodetide_agent.node.files import read_if_possible
+from nodetide_agent.node.inside.rounding import short
 from nodetide_agent.node.inside.tasks import ProcessReading, Thread
 from nodetide_agent.node.jobs.cgroup_formats import parse_cpu_list
 from nodetide_schemas.inside import Inside, ProgramUse, Threads
@@ -50,7 +51,7 @@ def add_activity(look: Inside, processes: Processes, interval: Interval, weight:
         pairs = [(now, old) for pid, now in processes.items() if (old := _earlier(pid, now, interval))]
         per_second = weight / interval.seconds
         faults = sum(max(0, now.stat.major_faults - old.stat.major_faults) for now, old in pairs)
-        look.major_faults = round(faults * per_second, 1)
+        look.major_faults = short(faults * per_second, 1)
         # What a child has moved is added to its parent's count when it exits, so only the job's total can be compared.
         if (moved := _file_bytes(processes)) and (moved_before := _file_bytes(interval.before)):
             rates = [round(max(0, now - old) * per_second) for now, old in zip(moved, moved_before, strict=True)]
@@ -80,7 +81,7 @@ def _programs(processes: Processes, interval: Interval, weight: float) -> list[P
         ProgramUse(
             name=_as_name(name),
             procs=round(procs),
-            cpus_used=round(cpu_s / interval.seconds, 2) if interval.seconds else None,
+            cpus_used=short(cpu_s / interval.seconds, 2) if interval.seconds else None,
             mem=round(mem),
         )
         for name, (procs, cpu_s, mem) in sorted(totals.items(), key=lambda item: item[1][1:], reverse=True)
@@ -118,7 +119,7 @@ def _threads(work: list[_Work], busy: list[_Work], interval: Interval) -> Thread
     if threads.count > len(work):
         threads.read = len(work)
     if interval.seconds and any(each.thread.waited_s is not None for each in work):
-        threads.waiting = round(sum(each.weight * each.waited_s for each in work) / interval.seconds, 2)
+        threads.waiting = short(sum(each.weight * each.waited_s for each in work) / interval.seconds, 2)
     if telling := stuck or busy or blocked:
         threads.program = _as_name(Counter(each.program for each in telling).most_common(1)[0][0])
     threads.busy_cpus = _count_allowed_cpus(busy, is_part=threads.read is not None)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from nodetide_agent.node.files import list_folder, number_after, read_file, read_if_possible
+from nodetide_agent.node.inside.rounding import short
 from nodetide_agent.node.jobs import cgroup_formats as formats
 from nodetide_agent.node.jobs.cgroup_job import CgroupFolders
 from nodetide_agent.node.jobs.cgroup_jobs import estimate_birth_ms
@@ -33,8 +34,8 @@ def add_steps(look: Inside, folders: CgroupFolders, before: Mapping[str, float])
         step = StepUse(name=clean_text(os.fsencode(name.removeprefix(_STEP)), MAX_NAME_LENGTH) or name)
         cpu_s = _value(folders.cpu_time, f"{name}/{cpu_file}", formats.parse_cpu_seconds)
         if cpu_s is not None:
-            times[name], step.cpu_s = cpu_s, round(cpu_s, 1)
-            step.cpus_used = round(max(0.0, cpu_s - before.get(name, 0)) / look.seconds, 2) if look.seconds else None
+            times[name], step.cpu_s = cpu_s, short(cpu_s, 1)
+            step.cpus_used = short(max(0.0, cpu_s - before.get(name, 0)) / look.seconds, 2) if look.seconds else None
         if step.name != "extern" or (cpu_s or 0) >= _IDLE_EXTERN_S:
             steps.append((name, step))
     steps.sort(key=lambda pair: (pair[1].cpus_used or 0, pair[1].cpu_s or 0), reverse=True)
@@ -75,7 +76,7 @@ def remote_share(folders: CgroupFolders, numa_nodes: Mapping[int, set[int]], cpu
     rows = _value(folders.memory, "memory.numa_stat", _ANONYMOUS_ROW.findall)
     sizes = {int(node): int(size) for node, size in _NUMA_COUNT.findall(rows[-1])} if rows else {}
     remote = sum(size for node, size in sizes.items() if numa_nodes.get(node) and cpus.isdisjoint(numa_nodes[node]))
-    return round(remote / sum(sizes.values()), 2) if any(sizes.values()) else None
+    return short(remote / sum(sizes.values()), 2) if any(sizes.values()) else None
 
 
 def _value(folder: str | None, name: str, parse: Callable[[bytes], T]) -> T | None:

@@ -85,7 +85,7 @@ class Looker:
         work = []
         for job_id, sample, pids, cgroup in listed:
             looks = self._jobs.get((job_id, sample.since)) or self._jobs.setdefault((job_id, sample.since), JobLooks())
-            if now >= looks.due:
+            if looks.is_due(sample, now):
                 looks.plan_next(now)
                 as_now = replace(sample, id=job_id, cpus=sample.cpus or node_cpus)
                 readable = set(pids) - {each.reader.reading or 0 for each in self._hung} - {0}

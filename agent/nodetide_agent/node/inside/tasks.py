@@ -1,7 +1,7 @@
 """Reads a job's processes and threads from /proc, within a budget."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
@@ -66,11 +66,14 @@ class TaskReader:
         self._proc = f"{root}/proc"
         self.reading: int | None = None
 
-    def read(self, pids: Collection[int], budget: int) -> dict[int, ProcessReading]:
+    def read(
+        self, pids: Collection[int], budget: int, before: Mapping[int, ProcessReading]
+    ) -> dict[int, ProcessReading]:
         """Read at most `budget` of these processes, and about as many threads. Each process gets at least one."""
-        stats = dict(self._stats(pids))
-        share = min(1.0, budget / max(1, sum(stat.threads for stat in stats.values())))
-        processes, may_read_files = {}, True
+        processes = {pid: before[pid] for pid in pids if pid in before and self._has_slept_on(pid, before[pid])}
+        stats = dict(self._stats([pid for pid in pids if pid not in processes]))
+        share = min(1.0, budget / max(1, len(processes) + sum(stat.threads for stat in stats.values())))
+        may_read_files = True
         for pid, stat in stats.items():
             self.reading = pid
             process = processes[pid] = ProcessReading(stat, dict(self._threads(pid, stat, ceil(share * stat.threads))))
@@ -81,6 +84,14 @@ class TaskReader:
                     may_read_files = False
         self.reading = None
         return processes
+
+    def _has_slept_on(self, pid: int, old: ProcessReading) -> bool:
+        """A process that has not run at all is as it was, and one small file shows that in place of three."""
+        thread = old.threads.get(pid)
+        if old.stat.threads > 1 or thread is None or thread.state != b"S" or thread.waited_s is None:
+            return False
+        self.reading = pid
+        return _thread(thread.folder, old.stat) == thread
 
     def _stats(self, pids: Collection[int]) -> Iterator[tuple[int, TaskStat]]:
         for pid in pids:

@@ -67,6 +67,8 @@ def _notes(node: NodeFacts) -> _Notes | None:
 
 class _GpuRule(NodeRule[LimitsT]):
     grade: ClassVar[Grade]
+    worse: ClassVar[tuple[Grade, ...]] = ()
+    """A trouble of these grades explains a lesser one on the same card, but not on the node's others."""
     stands_s: ClassVar[float] = _DAY_S
     """For how long after an error the finding stands, unless the GPU is reset."""
 
@@ -105,10 +107,14 @@ class _GpuRule(NodeRule[LimitsT]):
     def _news(self, node: NodeFacts, notes: _Notes) -> list[tuple[Gpu, Trouble]]:
         """An older error would open the finding again each time that the node came back."""
         late_s = (node.now - notes.read_at) / 1000 - self.wait - 2 * self.settings.interval
+        explained = {
+            gpu.uuid for gpu, each in notes.troubles if each.grade in self.worse and (each.age_s or 0) < _DAY_S
+        }
         return [
             (gpu, trouble)
             for gpu, trouble in notes.troubles
             if trouble.grade == self.grade
+            and gpu.uuid not in explained
             and (trouble.age_s is None or trouble.age_s + late_s < (0 if trouble.xid is None else _XID_IS_NEWS_S))
         ]
 
@@ -129,7 +135,7 @@ class NodeGpuDegraded(_GpuRule[NodeGpuDegradedSettings]):
     name = "node_gpu_degraded"
     advice = "Reset the GPU once its jobs have ended."
     defaults = NodeGpuDegradedSettings()
-    yields_to = ("node_gpu_errors",)
+    worse = ("broken",)
     grade = "degraded"
 
 
@@ -137,6 +143,6 @@ class NodeGpuAppError(_GpuRule[NodeGpuAppErrorSettings]):
     name = "node_gpu_app_error"
     advice = "Debug the program. The GPU needs no repair."
     defaults = NodeGpuAppErrorSettings()
-    yields_to = ("node_gpu_errors", "node_gpu_degraded")
+    worse = ("broken", "degraded")
     grade = "application"
     stands_s = 2 * _XID_IS_NEWS_S

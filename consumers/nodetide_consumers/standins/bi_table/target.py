@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from collections import Counter
 from collections.abc import Sequence
 
 from pymysql.cursors import Cursor
@@ -9,6 +10,7 @@ from pymysql.cursors import Cursor
 from nodetide_consumers.standins.bi_table.mysql import MysqlConnection
 from nodetide_consumers.standins.bi_table.rows import DEFINITION, BiRow, TextColumn, bi_row
 from nodetide_consumers.store.database import Row
+from nodetide_consumers.store.forgetting import Forgotten
 from nodetide_consumers.store.samples import Written
 from nodetide_consumers.store.target import Received
 from nodetide_runtime.secrets import read_secret
@@ -22,6 +24,9 @@ log = logging.getLogger(__name__)
 
 _COLUMNS = ", ".join(f"`{name}`" for name in BiRow._fields)
 _SINKS = "nodetide_sinks (bi_table VARCHAR(64) PRIMARY KEY, id VARCHAR(32) NOT NULL, version INT NOT NULL)"
+_FORGOTTEN = """nodetide_forgotten (
+    cluster VARCHAR(200), digest CHAR(64), alias VARCHAR(32), until BIGINT, PRIMARY KEY (cluster, digest)
+) DEFAULT CHARSET=ascii"""
 
 
 class BiTableTarget:
@@ -53,9 +58,11 @@ class BiTableTarget:
 
     def write(self, records: Sequence[Received]) -> Written:
         """The table has no key for a run, and may hold duplicates already, so each run is looked for first."""
-        if not (rows := self._rows(records)):
+        if not records:
             return Written()
         with self._db.exclusive_transaction() as cursor:
+            if not (rows := self._rows(records, self._forgotten(cursor))):
+                return Written()
             cursor.execute(
                 f"SELECT bi_job_index, {_COLUMNS} FROM `{self._table}` WHERE time_start IN %s AND cluster = %s",
                 ([*{row.time_start for row in rows.values()}], self._texts["cluster"].fit(self._cluster)),
@@ -72,12 +79,31 @@ class BiTableTarget:
             cursor.executemany(f"INSERT INTO `{self._table}` ({_COLUMNS}) VALUES ({values})", new)
         return Written()
 
-    def _rows(self, records: Sequence[Received]) -> dict[Row, BiRow]:
+    def _forgotten(self, cursor: Cursor) -> Forgotten:
+        """The table is made only when someone is first forgotten, since a sink's account may not create any."""
+        if not _columns(cursor, "nodetide_forgotten"):
+            return Forgotten(self._cluster, ())
+        cursor.execute("SELECT digest, alias, until FROM nodetide_forgotten WHERE cluster = %s", (self._cluster,))
+        return Forgotten(self._cluster, cursor.fetchall())
+
+    def forget(self, user: str) -> Counter[str]:
+        with self._db.exclusive_transaction() as cursor:
+            cursor.execute(f"CREATE TABLE IF NOT EXISTS {_FORGOTTEN}")
+            alias, rows = self._forgotten(cursor).add([user])
+            cursor.executemany("REPLACE INTO nodetide_forgotten VALUES (%s, %s, %s, %s)", rows)
+            changed = cursor.execute(
+                f"UPDATE `{self._table}` SET account = IF(account = `user`, %s, account), `user` = %s, job_name = ''"
+                " WHERE `user` = BINARY %s AND cluster = %s",
+                (alias, alias, self._texts["user"].fit(user), self._texts["cluster"].fit(self._cluster)),
+            )
+        return +Counter({self._table: changed})
+
+    def _rows(self, records: Sequence[Received], forgotten: Forgotten) -> dict[Row, BiRow]:
         rows: dict[Row, BiRow] = {}
         for run, _ in records:
             if not isinstance(run, FinishedRun) or not run.job.start:
                 continue
-            if row := bi_row(run.job, self._cluster, self._zone, self._texts):
+            if row := bi_row(forgotten.job(run.job), self._cluster, self._zone, self._texts):
                 rows[row[:3]] = _keeping_gpus(row, rows.get(row[:3], row))
             elif not self._warned_of_ids:
                 self._warned_of_ids = True

@@ -1,7 +1,7 @@
 """Fills MonSTer's tables in PostgreSQL from the scheduler's snapshots, a row a minute."""
 
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
@@ -11,6 +11,7 @@ from nodetide_consumers.model.timing import is_in_the_future
 from nodetide_consumers.standins.monster.nodes import KnownNode, labels, match_nodes
 from nodetide_consumers.standins.monster.rows import JOB_COLUMNS, job_row, jobs_by_node, node_values
 from nodetide_consumers.store.database import Row
+from nodetide_consumers.store.forgetting import COLUMNS, REPLACING, Forgotten
 from nodetide_consumers.store.postgres import PostgresDatabase
 from nodetide_consumers.store.samples import Written
 from nodetide_consumers.store.snapshots import is_fresh
@@ -29,7 +30,9 @@ _METRIC_TABLES = {
     "state": "value INT",
     "node_jobs": "jobs INTEGER[], cpus INTEGER[]",
 }
+_FORGOTTEN = "slurm.nodetide_forgotten"
 _ROW_KEY = "timestamp TIMESTAMPTZ NOT NULL, nodeid INT NOT NULL REFERENCES nodes (nodeid)"
+_PERSONAL = ("user_id", "group_id", "name", "command", "current_working_directory")
 _UNFINISHED = "'{" + ",".join(sorted(state.upper() for state in ACTIVE_STATES | {"pending"})) + "}'::text[]"
 _ORDER = [list(JOB_COLUMNS).index(name) for name in ("submit_time", "start_time")]
 
@@ -67,6 +70,7 @@ class MonsterTarget:
             "nodes": "nodeid SERIAL PRIMARY KEY, hostname TEXT, servicetag TEXT, os_ip_addr TEXT",
             "slurm.jobs": ", ".join(f"{name} {kind}" for name, kind in JOB_COLUMNS.items()),
             "slurm.nodetide_sinks": "cluster TEXT PRIMARY KEY, id TEXT, version INT, last_minute BIGINT",
+            _FORGOTTEN: "cluster TEXT, digest TEXT, alias TEXT, until BIGINT, PRIMARY KEY (cluster, digest)",
         }
         for table, columns in tables.items():
             if not db.columns(table):
@@ -84,11 +88,12 @@ class MonsterTarget:
         listed = dict(self._listed)
         with self._db.transaction():
             self._db.lock("monster")
+            forgotten = Forgotten.read(self._db, self._cluster, _FORGOTTEN)
             for content, taken in records:
                 if isinstance(content, Snapshot):
-                    self._write_snapshot(content, taken // 60_000, listed)
+                    self._write_snapshot(forgotten.snapshot(content), taken // 60_000, listed)
             # The part of a job before a resize has ended, but the job has not.
-            runs = [content.job for content, _ in records if isinstance(content, FinishedRun)]
+            runs = [forgotten.job(content.job) for content, _ in records if isinstance(content, FinishedRun)]
             if jobs := [job for job in runs if job.state != "resized"]:
                 self._write_jobs(jobs, labels(self._db))
         self._listed = listed
@@ -139,6 +144,16 @@ class MonsterTarget:
         rows = [row for job in jobs if (row := job_row(job, self._cluster, node_labels, state_as_list=state_as_list))]
         latest = {row[0]: row for row in sorted(rows, key=lambda row: [row[index] for index in _ORDER])}
         self._db.insert("slurm.jobs", list(JOB_COLUMNS), list(latest.values()), _unless_older(state_as_list))
+
+    def forget(self, user: str) -> Counter[str]:
+        db = self._db
+        with db.transaction():
+            db.lock("monster")
+            alias, rows = Forgotten.read(db, self._cluster, _FORGOTTEN).add([user])
+            db.insert(_FORGOTTEN, COLUMNS, rows, REPLACING)
+            emptied = ", ".join(f"{name} = NULL" for name in _PERSONAL)
+            changed = db.execute(f"UPDATE slurm.jobs SET user_name = ?, {emptied} WHERE user_name = ?", (alias, user))
+        return +Counter({"slurm.jobs": changed})
 
     def maintain(self, *, after_outage: bool = False) -> None:
         pass

@@ -105,3 +105,37 @@ ALTER TABLE gpu_samples ADD COLUMN tensor_activity DOUBLE PRECISION;
 ALTER TABLE gpu_samples ADD COLUMN mem_activity DOUBLE PRECISION;
 ALTER TABLE gpu_samples ADD COLUMN nvlink_rate DOUBLE PRECISION;
 ALTER TABLE gpu_samples ADD COLUMN health TEXT;
+
+ALTER TABLE runs ADD COLUMN work_dir TEXT;
+ALTER TABLE runs ADD COLUMN output_file TEXT;
+ALTER TABLE runs ADD COLUMN mail_user TEXT;
+ALTER TABLE runs ADD COLUMN measured_gpu_energy_j DOUBLE PRECISION;
+ALTER TABLE runs ADD COLUMN measured_since BIGINT;
+ALTER TABLE runs ADD COLUMN measured_gpus_used DOUBLE PRECISION;
+UPDATE runs SET measured_gpus_used = (
+    SELECT CASE WHEN COUNT(*) = runs.measured_nodes THEN SUM(gpu_s * 1000 * (samples - 1) / samples / (last_taken - first_taken)) END
+    FROM job_lives AS lives WHERE lives.cluster = runs.cluster AND lives.job = runs.job AND last_taken >= runs.started
+        AND first_taken <= runs.measured_until AND last_taken > first_taken AND (gpu_s = 0 OR gpu_s BETWEEN 1e-6 AND 1e15)
+) WHERE measured_gpu_s IS NOT NULL;
+
+-- These find finished runs for people. The few that have not ended are all read, and change often.
+CREATE INDEX runs_by_user ON runs (cluster, $owner, ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_by_account ON runs (cluster, account, ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_by_state ON runs (cluster, state, ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_by_queue ON runs (cluster, $queue_start, ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_by_name ON runs (cluster, $name_start, ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_by_cpu_waste ON runs (cluster, $cpu_waste, ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_by_gpu_waste ON runs (cluster, $gpu_waste, ended) WHERE ended IS NOT NULL;
+CREATE INDEX runs_over_a_day ON runs (cluster, started, ended) WHERE ended - started > 86400000;
+$postgresql_only CREATE INDEX runs_by_node ON runs USING gin ($node_names jsonb_path_ops) WHERE ended IS NOT NULL;
+
+CREATE TABLE capacities (
+    cluster TEXT NOT NULL, queue TEXT NOT NULL, since BIGINT NOT NULL, until BIGINT,
+    nodes BIGINT, cpus BIGINT, gpus BIGINT, cpus_available BIGINT, gpus_available BIGINT,
+    PRIMARY KEY (cluster, queue, since)
+);
+CREATE INDEX capacities_until ON capacities (cluster, until);
+
+CREATE TABLE forgotten_users (
+    cluster TEXT NOT NULL, digest TEXT NOT NULL, alias TEXT NOT NULL, until BIGINT NOT NULL, PRIMARY KEY (cluster, digest)
+);

@@ -122,6 +122,9 @@ def job_from(fields: Fields, zone: tzinfo | None) -> Job:
         mem_peak=size(run.get("resources_used.mem")) or None,
     )
     job.time_waited = seconds_between(job.submit, job.start)
+    if job.start:
+        job.work_dir = fields.get("init_work_dir") or fields.get("jobdir") or None
+        job.output_file, job.mail_user = fields.get("Output_Path") or None, fields.get("Mail_Users") or None
     if starts := count(fields.get("run_count") or fields.get("start_count")):
         job.restarts = starts if waiting else starts - 1
     _add_resources(job, fields)

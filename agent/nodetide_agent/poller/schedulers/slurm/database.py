@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from nodetide_agent.poller.schedulers.common.records import convert_each, skip_damaged
 from nodetide_agent.poller.schedulers.errors import SchedulerError, TimedOut
 from nodetide_agent.poller.schedulers.slurm import jobs, values
+from nodetide_agent.poller.schedulers.slurm.paths import set_paths
 from nodetide_agent.poller.schedulers.slurm.privacy import user_name
 from nodetide_agent.poller.schedulers.slurm.resources import Resources, counted_tres
 from nodetide_agent.poller.schedulers.slurm.runs import Step, settle_run
@@ -26,7 +27,7 @@ _JOB_COLUMNS = (
     *("job_db_inx", "id_job", "id_array_job", "id_array_task", "array_task_str", "het_job_id", "het_job_offset"),
     *("job_name", "id_user", "id_group", "account", "partition", "state", "exit_code", "kill_requid", "nodelist"),
     *("time_submit", "time_eligible", "time_start", "time_end", "time_suspended", "timelimit", "tres_req"),
-    *("tres_alloc", "admin_comment", "failed_node", "restart_cnt", "array_max_tasks"),
+    *("tres_alloc", "admin_comment", "failed_node", "restart_cnt", "array_max_tasks", "work_dir", "std_out"),
 )
 _STEP_COLUMNS = (
     *("job_db_inx", "id_step", "step_het_comp", "state", "exit_code", "time_start", "time_end", "user_sec"),
@@ -213,5 +214,6 @@ def run_of_row(row: Mapping[str, Any], steps: list[Step], tres_names: Mapping[in
             job.display_id = f"{job.display_id}"[:-1] + f"%{row['array_max_tasks']}]"
     elif row["het_job_id"]:
         jobs.set_heterogeneous(job, str(row["het_job_id"]), row["het_job_offset"])
+    set_paths(job, row.get("work_dir"), row.get("std_out"))
     settle_run(job, _resources(row["tres_alloc"], tres_names), _resources(row["tres_req"], tres_names), steps)
     return job

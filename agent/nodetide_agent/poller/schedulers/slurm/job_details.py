@@ -1,4 +1,4 @@
-"""What jobs hold on each node, and how they asked for memory, from `scontrol -d show job`.
+"""What jobs hold on each node, how they asked for memory and where their mail goes, from `scontrol -d show job`.
 
 That output prints users' text unquoted, so a name or a comment can imitate any line of it. It is believed only for
 jobs that squeue listed, only when one record claims the id, and only when that record agrees with squeue.
@@ -20,8 +20,9 @@ _RECORD_START = "\nJobId="
 _NODE_LINE = re.compile(r"Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES(?:_IDX)?=(\S*)")
 _RESIZE_TIME = re.compile(r"\n   ResizeTime=(\d+)")
 _MEMORY = re.compile(r"\d+ MinMemory(CPU|Node)=")
+_MAIL_USER = re.compile(r"\n   MailUser=(\S+) MailType=")
 _RETRY_AFTER_POLLS = 10
-# The controller keeps an ended job for minutes, so how it asked for memory can wait for a few polls.
+# The controller keeps an ended job for minutes, so how it asked for memory, and its address, can wait for a few polls.
 _MEMORY_EVERY_POLLS = 3
 
 
@@ -30,6 +31,7 @@ class Details(NamedTuple):
     gres: list[str]
     resized_at: int | None = None
     mem_option: str | None = None
+    mail_user: str | None = None
 
 
 def parse_node_lines(text: str) -> Details:
@@ -80,6 +82,8 @@ def _checked(record: str, job: Job) -> Details | None:
         details = Details([], [])
     if memory := _MEMORY.match(rest):
         details = details._replace(mem_option="mem-per-cpu" if memory[1] == "CPU" else "mem")
+    if mail := _MAIL_USER.search(rest):
+        details = details._replace(mail_user=jobs.mail_address(mail[1]))
     if resize := _RESIZE_TIME.search(head):
         return details._replace(resized_at=optional("ResizeTime", values.moment, resize[1]))
     return details if details.allocations or (details.mem_option and job.state not in ACTIVE_STATES) else None
@@ -105,7 +109,7 @@ class KnownDetails:
             if job.id in resized
             or (job.state in ACTIVE_STATES and (job.gpus or job.nodes != 1 or job.node_list in gpu_nodes))
         }
-        all_needy = needy | {_life(job): job for job in listed if lacks_memory_option(job)}
+        all_needy = needy | {_life(job): job for job in listed if job.state == "running" or lacks_memory_option(job)}
         self._known = {life: details for life, details in self._known.items() if life in all_needy}
         self._retry_at = {life: at for life, at in self._retry_at.items() if life in all_needy and at > self._polls}
         if self._polls % _MEMORY_EVERY_POLLS == 1:
@@ -127,6 +131,7 @@ class KnownDetails:
             if job.state in ACTIVE_STATES:
                 if details and details.allocations:
                     jobs.set_allocations(job, details.allocations, details.gres)
+                    job.mail_user = details.mail_user
                 else:
                     job.allocations = jobs.plain_allocations(job)
             if details:

@@ -85,6 +85,11 @@ def set_heterogeneous(job: Job, leader: str, offset: str | int) -> None:
     job.display_id = f"{leader}+{offset}"
 
 
+def mail_address(given: str | None) -> str | None:
+    """Without `--mail-user`, Slurm gives the owner's name, which says nothing new."""
+    return given if given and "@" in given else None
+
+
 def is_crash(ended: values.Exit) -> bool:
     return ended.signal not in _STOPPING_SIGNALS
 

@@ -15,6 +15,7 @@ from nodetide_agent.poller.schedulers.slurm.json_values import (
     mebibytes,
     whole,
 )
+from nodetide_agent.poller.schedulers.slurm.paths import default_output, set_paths
 from nodetide_agent.poller.schedulers.slurm.resources import parse_tres
 from nodetide_agent.poller.schedulers.slurm.submit_options import Asked
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job
@@ -102,6 +103,10 @@ class JsonJob(Shape):
     tres_per_node: str | None = None
     tres_per_task: str | None = None
     tres_per_socket: str | None = None
+    current_working_directory: str | None = None
+    standard_output: str | None = None
+    batch_flag: bool = False
+    mail_user: str | None = None
     gres_detail: list[str] | None = None
     job_resources: _JobResources | None = None
 
@@ -155,7 +160,11 @@ def job_of_json(raw: JsonJob, now_s: int | None = None) -> Job:
     asked = _asked(*request, raw.cpus_per_tres or "", raw.memory_per_tres or "", whole(raw.cpus_per_task), *memory)
     jobs.settle(job, parse_tres(raw.tres_alloc_str or raw.tres_req_str or ""), asked)
     jobs.set_resized(job, values.epoch_ms(whole(raw.resize_time)))
+    set_paths(
+        job, raw.current_working_directory, raw.standard_output or (default_output(job) if raw.batch_flag else None)
+    )
     if state in ACTIVE_STATES:
+        job.mail_user = jobs.mail_address(raw.mail_user)
         jobs.set_allocations(job, _allocations(raw, job), raw.gres_detail or ())
     return job
 

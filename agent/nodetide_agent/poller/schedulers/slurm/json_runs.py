@@ -15,6 +15,7 @@ from nodetide_agent.poller.schedulers.slurm.json_values import (
     whole,
     words,
 )
+from nodetide_agent.poller.schedulers.slurm.paths import set_paths
 from nodetide_agent.poller.schedulers.slurm.resources import Resources, counted_tres
 from nodetide_agent.poller.schedulers.slurm.runs import Step, accounting_state, settle_run
 from nodetide_schemas.scheduler import Job
@@ -109,6 +110,8 @@ class JsonRun(Shape):
     failed_node: str | None = None
     kill_request_user: str | None = None
     restart_cnt: Number = None
+    working_directory: str | None = None
+    stdout: str | None = None
     exit_code: ExitCode | None = None
     array: _Family = field(default_factory=_Family)
     het: _Family = field(default_factory=_Family)
@@ -146,6 +149,7 @@ def run_of_json(raw: JsonRun) -> Job:
         jobs.set_array(job, str(array_id), array_tasks(raw.array.task, raw.array.task_id))
     elif leader := whole(raw.het.job_id):
         jobs.set_heterogeneous(job, str(leader), whole(raw.het.job_offset) or 0)
+    set_paths(job, raw.working_directory, raw.stdout)
     steps = [_step(step) for step in raw.steps or ()]
     settle_run(job, _resources(raw.tres.allocated), _resources(raw.tres.requested), steps)
     return job

@@ -18,9 +18,9 @@ from nodetide_schemas.scheduler import Job
 COLUMNS = (
     *("JobIDRaw", "JobID", "User", "UID", "GID", "Account", "Partition", "QOS", "State", "ExitCode", "Submit"),
     *("Eligible", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw", "ReqTRES", "AllocTRES", "NodeList"),
-    *("TotalCPU", "MaxRSS", "NTasks", "TRESUsageInTot", "AdminComment", "JobName"),
+    *("TotalCPU", "MaxRSS", "NTasks", "TRESUsageInTot", "AdminComment", "WorkDir", "JobName"),
 )
-NEWER_COLUMNS = ("FailedNode", "Restarts")
+NEWER_COLUMNS = ("FailedNode", "Restarts", "StdOut")
 # Naming the states selects by end time. Without them, sacct leaves out jobs that never became eligible.
 _ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _DISABLED = ("accounting storage is disabled", "not running a supported accounting_storage plugin")

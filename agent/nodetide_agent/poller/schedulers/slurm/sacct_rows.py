@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nodetide_agent.poller.schedulers.losses import lose_value, optional
 from nodetide_agent.poller.schedulers.slurm import jobs, values
 from nodetide_agent.poller.schedulers.slurm.fields import SlurmFields
+from nodetide_agent.poller.schedulers.slurm.paths import set_paths
 from nodetide_agent.poller.schedulers.slurm.resources import Resources, parse_gpus, parse_tres
 from nodetide_agent.poller.schedulers.slurm.runs import Step, accounting_state, settle_run
 from nodetide_schemas.scheduler import Job
@@ -128,6 +129,7 @@ class RunCollector:
         if canceller.isdecimal():
             job.cancelled_by = canceller_name(int(canceller), job, self._user_name)
         _set_display_id(job, row["jobid"])
+        set_paths(job, row["workdir"], row["stdout"])
         return job
 
     def _set_start_and_end(self, job: Job, row: SlurmFields) -> None:

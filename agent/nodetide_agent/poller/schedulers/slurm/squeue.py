@@ -8,6 +8,7 @@ from nodetide_agent.poller.schedulers.common.records import convert_each, readab
 from nodetide_agent.poller.schedulers.losses import cached_parser, optional
 from nodetide_agent.poller.schedulers.slurm import jobs
 from nodetide_agent.poller.schedulers.slurm.fields import SlurmFields
+from nodetide_agent.poller.schedulers.slurm.paths import set_paths
 from nodetide_agent.poller.schedulers.slurm.resources import Resources, parse_tres
 from nodetide_agent.poller.schedulers.slurm.submit_options import Asked, memory_option
 from nodetide_agent.poller.schedulers.slurm.values import (
@@ -30,7 +31,7 @@ _COMMON = (
 COLUMNS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserName", "Account", "QOS", "Partition"),
     *("State", "Reason", "PriorityLong", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "ResizeTime"),
-    *("TimeUsed", "NodeList", "Dependency", "Name", *_COMMON),
+    *("TimeUsed", "NodeList", "Dependency", "Name", "WorkDir", "STDOUT", *_COMMON),
 )
 _OWN = len(COLUMNS) - len(_COMMON)
 
@@ -87,7 +88,7 @@ def _job(row: list[str], resized: set[str]) -> Job:
     if len(row) != len(COLUMNS):
         raise ValueError(f"it has {len(row)} columns instead of {len(COLUMNS)}")
     job_id, array_id, tasks, leader, offset, user, account, qos, partitions, state, reason = row[:11]
-    priority, submit, eligible, start, end, resize, used, node_list, dependency, name = row[11:_OWN]
+    priority, submit, eligible, start, end, resize, used, node_list, dependency, name, work_dir, output = row[11:_OWN]
     common = _common(tuple(row[_OWN:]))
     job = Job(
         id=job_id,
@@ -124,4 +125,5 @@ def _job(row: list[str], resized: set[str]) -> Job:
     elif leader != "N/A":
         jobs.set_heterogeneous(job, leader, offset)
     jobs.settle(job, common.resources, common.asked)
+    set_paths(job, work_dir, output)
     return job

@@ -20,10 +20,11 @@ export class Refusal extends Error {
   }
 }
 
+export const urlOf = (path, query) => `api/v1/${[path].flat().map(encodeURIComponent).join("/")}?${searchText(query)}`;
+
 export async function get(path, query = {}) {
-  const route = [path].flat().map(encodeURIComponent).join("/");
   const signal = AbortSignal.timeout(TIMEOUT_MS);
-  const response = await fetch(`api/v1/${route}?${searchText(query)}`, { headers, signal });
+  const response = await fetch(urlOf(path, query), { headers, signal });
   if (response.ok) return response.json();
   const { error } = await response.json().catch(() => ({}));
   // Without the API's own words, it was a proxy that answered.
@@ -41,12 +42,20 @@ export async function getRows(path, fields, query = {}) {
   return { total, items };
 }
 
-/** Return a history, or `{problem}`: the rest of a page is still worth showing without its plots. */
-export async function getHistory(cluster, kind, name, seconds = null) {
-  if (!cluster.has_history) return { problem: "This server keeps no history. Start it with --store to see plots." };
+/** Return one page of a list. An offset past its end, as in an old link, gives its last page. */
+export async function getPage(path, query, offset, limit) {
+  const page = await get(path, { ...query, offset, limit });
+  if (page.items.length > 0 || !page.total) return { ...page, offset: page.total ? offset : 0 };
+  const last = Math.floor((page.total - 1) / limit) * limit;
+  return { ...(await get(path, { ...query, offset: last, limit })), offset: last };
+}
+
+/** Return what the store has, or `{problem}`: the rest of a page is still worth showing without it. */
+export async function getStored(cluster, path, query) {
+  if (!cluster.has_history) return { problem: "This server keeps no history. Start it with --store to see the past." };
   try {
-    return await get([kind, name, "history"], { since: seconds && cluster.now - seconds * 1000 });
+    return await get(path, query);
   } catch (error) {
-    return { problem: `History cannot be read: ${error.message}.` };
+    return { problem: `${error.status === 400 ? "That cannot be shown" : "History cannot be read"}: ${error.message}.` };
   }
 }

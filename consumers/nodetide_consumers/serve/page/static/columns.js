@@ -23,15 +23,28 @@ export function hasQueues({ scheduler }) {
 /** Leave out the columns that would be empty throughout this cluster. */
 export const fitting = (columns, cluster) => columns.filter((column) => !column.needs || column.needs(cluster));
 
+/** The seconds that a job has run for, or while it is pending has waited for. */
+export function timeSoFar(job, now) {
+  const began = job.state === "pending" ? job.waiting_since : job.start;
+  return began == null ? null : ((job.end ?? now) - began) / 1000 - (job.time_suspended ?? 0);
+}
+
 function jobTime(job, now) {
   if (job.state === "pending") return h("span.muted", job.waiting_since == null ? "kept back" : `waits ${since(job.waiting_since, now)}`);
-  return [since(job.start, (job.end ?? now) - 1000 * (job.time_suspended ?? 0)), job.time_limit != null && h("span.muted", ` / ${duration(job.time_limit)}`)];
+  return [duration(timeSoFar(job, now)), job.time_limit != null && h("span.muted", ` / ${duration(job.time_limit)}`)];
 }
+
+const PARTIAL = "* Not all of these jobs' nodes report them yet, or any more. The efficiency is that of the other jobs.";
+const cpuEfficiency = {
+  ...metered("CPU efficiency", "cpu_efficiency"),
+  cell: (row) => [meter(row.cpu_efficiency), row.jobs_partial > 0 && h("span.asterisk", { title: PARTIAL }, "*")],
+  footnote: (rows) => rows.some((row) => row.jobs_partial > 0) && PARTIAL,
+};
 
 const USE_COLUMNS = [
   forAllocations(number("CPUs", "cpus_alloc")),
   number("CPUs used", "cpus_used"),
-  forAllocations(metered("CPU efficiency", "cpu_efficiency")),
+  forAllocations(cpuEfficiency),
   number("Memory", "mem_used", size),
   forAllocations(metered("Of allocated", "mem_efficiency")),
   forGpus(number("GPUs", "gpus_alloc", (gpus) => amount(gpus || null))),
@@ -59,8 +72,8 @@ export const JOB_COLUMNS = [
   { title: "Name", field: "name", cell: (job) => clipped(job.name) },
   linked("User", "user", "users"),
   forScheduler(queues),
-  { title: "State", field: "state", cell: (job) => [jobState(job.state), job.state === "pending" && job.reason && h("span.muted", " ", clipped(job.reason))] },
-  { title: "Time", field: "start", class: "number", cell: jobTime },
+  { title: "State", field: "state", cell: (job) => [jobState(job.state), job.state === "pending" && job.reason && h(".muted.reason", clipped(job.reason))] },
+  { title: "Time", field: "time", number: true, cell: jobTime },
   forScheduler(number("Nodes", "nodes")),
   ...USE_COLUMNS,
 ];
@@ -90,8 +103,10 @@ export const QUEUE_COLUMNS = [
   number("CPUs", "cpus"),
   number("Allocated", "cpus_alloc"),
   number("Used", "cpus_used"),
-  metered("CPU efficiency", "cpu_efficiency"),
+  cpuEfficiency,
 ];
+
+export const ago = (title, field) => ({ title, field, number: true, cell: (row, now) => row[field] && `${since(row[field], now)} ago` });
 
 export const FINDING_COLUMNS = [
   { title: "Severity", field: "severity", highestFirst: true, cell: severity },
@@ -104,5 +119,5 @@ export const FINDING_COLUMNS = [
     field: "nodes",
     cell: (finding) => [link("nodes", finding.nodes?.[0]), finding.node_count > 1 && h("span.muted", ` +${amount(finding.node_count - 1)}`)],
   },
-  { title: "Opened", field: "opened", number: true, cell: (finding, now) => `${since(finding.opened, now)} ago` },
+  ago("Opened", "opened"),
 ];

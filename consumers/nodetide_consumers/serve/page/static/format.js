@@ -36,7 +36,9 @@ export function clock(time, withSeconds = false) {
 }
 
 export const day = (time) => new Date(time).toLocaleDateString("en", { month: "short", day: "numeric" });
-export const moment = known((time) => `${day(time)}, ${clock(time, true)}`);
+const year = (time) => (new Date(time).getFullYear() === new Date().getFullYear() ? "" : ` ${new Date(time).getFullYear()}`);
+export const moment = known((time) => `${day(time)}${year(time)}, ${clock(time, true)}`);
+export const minute = (time) => moment(time).replace(/:\d\d$/, "");
 export const counted = (count, noun) => `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

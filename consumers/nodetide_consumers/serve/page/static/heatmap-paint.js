@@ -37,7 +37,7 @@ export function paint(canvas, { cells, labels, side, width, height }) {
   const colour = (name) => style.getPropertyValue(`--${name}`);
   const shades = Array.from({ length: SHADES }, (_, shade) => colour(`heat${shade}`));
   const inks = { low: colour("heat-ink-low"), high: colour("heat-ink-high"), bad: colour("bad"), off: colour("muted") };
-  const [blank, surface, flag, alarm] = ["page", "surface", "flag", "alarm"].map(colour);
+  const [blank, surface, flag, alarm] = ["sunken", "surface", "flag", "alarm"].map(colour);
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
   canvas.style.height = `${height}px`;
@@ -54,7 +54,7 @@ export function paint(canvas, { cells, labels, side, width, height }) {
     pen.fillStyle = value == null ? (silence === "bad" ? alarm : blank) : shades[shadeOf(value)];
     pen.fillRect(x, y, side, side);
     if (side < SOFT_GAPS_BELOW) softenGap(pen, x, y, side);
-    if (silence && value == null) strike(pen, x, y, side, inks[silence], silence === "bad");
+    if (inks[silence] && value == null) strike(pen, x, y, side, inks[silence], silence === "bad");
     if (value != null && side >= NUMBERED_FROM) {
       pen.fillStyle = shadeOf(value) < SHADES / 2 ? inks.low : inks.high;
       pen.fillText(Math.round(value * 100), x + side / 2, y + side / 2 + 1);

@@ -24,9 +24,15 @@ const METRICS = {
 };
 export const MOST_TILES = 32;
 const MOST_GROUPS = 12;
+const TIP_ROOM = 80;
 
 let painted = null; // what is on the canvas: {canvas, nodes, key, layout}
 let chosenName = null;
+
+/** A job's finding names the job's nodes too, but it is not their fault. */
+export const flaggedNodes = (findings) => new Set(findings.filter(({ rule }) => rule.startsWith("node_")).flatMap(({ nodes }) => nodes ?? []));
+
+const searchable = (node) => [node.name, node.host, nodeCondition(node).text, node.state, node.flags, node.queues].flat().join(" ").toLowerCase();
 
 /** `flagged` holds the names of the nodes that have an open finding. */
 export function heatMap(nodes, flagged, query, capacity) {
@@ -37,7 +43,7 @@ export function heatMap(nodes, flagged, query, capacity) {
     nodes.length > 1 && choices("Order", "order", { name: "By name", value: "By value" }, query),
     choices("Metric", "metric", Object.fromEntries(offered.map((name) => [name, METRICS[name].label])), query));
   const search = (query.search ?? "").trim().toLowerCase();
-  const matching = nodes.filter((node) => node.name.toLowerCase().includes(search) && (metric.has?.(node) ?? true));
+  const matching = nodes.filter((node) => search.split(/\s+/).every((word) => !word || searchable(node).includes(word)) && (metric.has?.(node) ?? true));
   const cell = (node) => ({
     node,
     value: metric.of(node),
@@ -98,12 +104,15 @@ const chosenCell = () => chosenName && painted?.layout.cells.find((cell) => cell
 function marker() {
   const cell = chosenCell();
   if (!cell) return null;
-  const { side, width } = painted.layout;
+  const { side, width, height } = painted.layout;
   const [name, ...rest] = describe(cell.node, cell.flagged);
   const beside = cell.x < width / 2 ? `left: ${cell.x}px` : `right: ${width - cell.x - side}px`;
+  const room = Math.max(width - cell.x, cell.x + side);
+  const fitsBelow = painted.canvas.getBoundingClientRect().top + cell.y + side + TIP_ROOM < innerHeight;
+  const level = fitsBelow ? `top: ${cell.y + side + 8}px` : `bottom: ${height - cell.y + 8}px`;
   return [
     h(".marker", { style: `left: ${cell.x}px; top: ${cell.y}px; width: ${side}px; height: ${side}px` }),
-    h(".tip", { style: `${beside}; top: ${cell.y + side + 8}px` }, h("b", name), " ", rest.join(" · ")),
+    h(".tip", { style: `${beside}; ${level}; max-width: ${room}px` }, h("b", name), " ", rest.join(" · ")),
   ];
 }
 

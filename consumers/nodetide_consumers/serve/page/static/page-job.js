@@ -1,11 +1,12 @@
 // One job or array. Its outcome, efficiency and advice are the server's, and so the same as in `nodetide job`.
 
-import { get, getHistory } from "./api.js";
-import { clipped, fitting, JOB_COLUMNS, linked, metered, number } from "./columns.js";
+import { get, getPage, getStored } from "./api.js";
+import { clipped, fitting, JOB_COLUMNS, metered, number, timeSoFar } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, capital, counted, duration, moment, percent, rate, size } from "./format.js";
 import { diagnosisCard, nodesOverTimeCard, programsCard, stepsCard } from "./job-inside.js";
 import { area, limit, line, plotsCard } from "./plot.js";
+import { zoomOf, zoomOutButton } from "./plot-period.js";
 import { localTable, offsetOf, PAGE_SIZE, pagedTable, sorted } from "./table.js";
 import { bar, card, choices, commas, facts, findingsCard, heading, jobLink, jobState, link, note, queueLink, tile } from "./widgets.js";
 
@@ -13,7 +14,7 @@ const RESOURCES = { cpu: "CPUs", memory: "Memory", gpu: "GPUs", time: "Time limi
 const MOST_NAMED_NODES = 6;
 
 const NODE_COLUMNS = [
-  linked("Node", "node", "nodes"),
+  { title: "Node", field: "node", cell: ({ node, silent }) => [link("nodes", node), " ", silent && h("span.state.bad", "not reporting")] },
   number("CPUs", "cpus_alloc"),
   number("Mean CPUs used", "cpus_used"),
   metered("CPU efficiency", "cpu_efficiency"),
@@ -38,8 +39,10 @@ export const job = {
   async load({ name, query }, cluster) {
     const detail = await get(["jobs", name]);
     const hasPlots = !detail.tasks && detail.job.start != null;
-    const taskPage = detail.tasks_omitted && await get(["jobs", name, "tasks"], { state: query.state, offset: offsetOf(query), limit: PAGE_SIZE });
-    return { ...detail, taskPage, history: hasPlots ? await getHistory(await cluster, "jobs", detail.job.id) : null };
+    const taskPage = detail.tasks_omitted && await getPage(["jobs", name, "tasks"], { state: query.state }, offsetOf(query), PAGE_SIZE);
+    const history = hasPlots ? await getStored(await cluster, ["jobs", detail.job.id, "history"], zoomOf(query) ?? {}) : null;
+    if (history && detail.job.state === "running" && !zoomOf(query)) history.now = (await cluster).now;
+    return { ...detail, taskPage, history };
   },
 
   view(detail, { name, query }, cluster) {
@@ -51,14 +54,14 @@ export const job = {
       h("p.outcome", { class: review.failed && "bad" }, review.outcome),
       diagnosisCard(review),
       review.failed && onItsNodes,
-      partial(job, tasks),
+      partial(job, tasks, review.nodes ?? []),
       review.efficiency && h(".tiles", review.efficiency.map(efficiencyTile)),
       h(".pair", findingsCard("Findings", detail.findings, cluster.now), adviceCard(review)),
       review.earlier_runs && card("Earlier runs", null, h("ul.advice", review.earlier_runs.map((text) => h("li", text)))),
       !review.failed && onItsNodes,
       stepsCard(review, detail.scheduled?.steps_omitted, cluster.now),
       h(".pair", programsCard(review), nodesOverTimeCard(history, review.nodes ?? [])),
-      history && plotsCard(history, null, (values) => plots(values, history, review.nodes ?? []), omitted(history)),
+      history && plotsCard(history, zoomOutButton(query), (values) => plots(values, history, review.nodes ?? []), omitted(history)),
       review.nodes && nodesCard(review.nodes),
       tasks && tasksCard(detail, query, cluster),
     ];
@@ -89,13 +92,17 @@ function about({ job, tasks, scheduled }) {
     ["Started", moment(job.start)],
     ["Ended", !tasks && moment(job.end)],
     ["Restarts", scheduled?.restarts || null],
+    ["Folder", scheduled?.work_dir && h("code", scheduled.work_dir)],
+    ["Output", !tasks && scheduled?.output_file && h("code", scheduled.output_file)],
   ]);
 }
 
-function partial(job, tasks) {
+function partial(job, tasks, nodes) {
+  const silent = nodes.filter((node) => node.silent).map(({ node }) => link("nodes", node));
   const reporting = job.nodes_reporting ?? 0;
   const isPartial = !tasks && job.state === "running" && reporting < job.nodes;
-  return isPartial && h("p.notice", `${reporting} of its ${counted(job.nodes, "node")} report it now, so its present use is not wholly known.`);
+  return isPartial && h("p.notice", `${reporting} of its ${counted(job.nodes, "node")} report it now, so its present use is not wholly known.`,
+    silent.length > 0 && [" Not reporting: ", commas(silent.slice(0, MOST_NAMED_NODES)), silent.length > MOST_NAMED_NODES && ` and ${amount(silent.length - MOST_NAMED_NODES)} more`, "."]);
 }
 
 function efficiencyTile({ resource, share, text }) {
@@ -114,15 +121,16 @@ function adviceCard({ advice, command_line: command, caveat }) {
 function tasksCard({ job, tasks, taskPage, review }, query, cluster) {
   const columns = fitting(TASK_COLUMNS, cluster);
   const title = job.het_id ? "Components" : "Tasks";
-  if (!taskPage) return card(title, null, localTable(title, columns, sorted(tasks, "display_id"), cluster.now));
   const states = Object.keys(review.task_states).map((state) => [state, capital(state.replaceAll("_", " "))]);
-  return card("Tasks", choices("Show", "state", { all: "All", ...Object.fromEntries(states) }, query, { offset: null }),
-    pagedTable("Tasks", columns, taskPage, cluster.now, query, null));
+  const filter = (states.length > 1 || query.state) && choices("Show", "state", { all: "All", ...Object.fromEntries(states) }, query, { offset: null });
+  if (taskPage) return card(title, filter, pagedTable(title, columns, taskPage, cluster.now, query, null));
+  const rows = tasks.filter(({ state }) => [query.state ?? state].flat().includes(state)).map((task) => ({ ...task, time: timeSoFar(task, cluster.now) }));
+  return card(title, filter, localTable(title, columns, sorted(rows, "display_id"), cluster.now));
 }
 
 function nodesCard(nodes) {
   const columns = NODE_COLUMNS.filter(({ field }) => nodes.some((node) => node[field] != null));
-  return card("By node", null, localTable("By node", columns, nodes),
+  return card("By node", null, localTable("By node", columns, nodes.toSorted((a, b) => Boolean(b.silent) - Boolean(a.silent))),
     note("Peak is the most memory that could not be reclaimed. Cache can be reclaimed, and the kernel's peak includes it."));
 }
 
@@ -131,6 +139,7 @@ function omitted({ nodes_omitted: count }) {
 }
 
 function plots(values, { times, by_node: byNode = {} }, nodes) {
+  const silent = new Set(nodes.filter((node) => node.silent).map(({ node }) => node));
   const eachNode = (title, format, column, held) => {
     const measured = Object.entries(byNode).filter(([, columns]) => columns[column]).map(([name, columns]) => [name, columns[column]]);
     const limits = [...new Set(nodes.map((node) => node[held]).filter(Boolean))].sort((a, b) => b - a);
@@ -138,7 +147,7 @@ function plots(values, { times, by_node: byNode = {} }, nodes) {
     return {
       title: measured.length > 1 ? `${title}, on each node` : title,
       format,
-      series: [...nodeSeries(measured), ...bounds.map((bound) => limit("Limit", times.map(() => bound)))],
+      series: [...nodeSeries(measured, silent), ...bounds.map((bound) => limit("Limit", times.map(() => bound)))],
     };
   };
   return [
@@ -150,8 +159,15 @@ function plots(values, { times, by_node: byNode = {} }, nodes) {
   ];
 }
 
+function nodeSeries(all, silentNodes) {
+  // A history has the agents' names for nodes, which may be qualified.
+  const isSilent = ([name]) => silentNodes.has(name) || silentNodes.has(name.split(".")[0]);
+  const silent = all.filter(isSilent).map(([name, values], index) => (index < 2 ? line(`${name} (not reporting)`, values) : { values, style: "faint" }));
+  return [...reportingSeries(all.filter((each) => !isSilent(each))), ...silent];
+}
+
 /** Of many nodes, name only the lowest and the highest: one of those is the one that differs. */
-function nodeSeries(measured) {
+function reportingSeries(measured) {
   if (measured.length <= MOST_NAMED_NODES) return measured.map(([name, values]) => (measured.length > 1 ? line : area)(name, values));
   const mean = (values) => values.reduce((sum, value) => sum + (value ?? 0), 0) / values.filter((value) => value != null).length;
   const [lowest, ...rest] = measured.toSorted(([, a], [, b]) => mean(a) - mean(b));

@@ -1,13 +1,16 @@
 // One node.
 
-import { get, getHistory } from "./api.js";
-import { clipped, fitting, forAllocations, forGpus, JOB_COLUMNS, metered, number, UNLISTED_COLUMNS } from "./columns.js";
+import { get, getStored } from "./api.js";
+import { clipped, fitting, forAllocations, forGpus, JOB_COLUMNS, metered, number, timeSoFar, UNLISTED_COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
-import { amount, duration, percent, rate, since, size, UNKNOWN, watts, words } from "./format.js";
-import { area, limit, line, periodChoices, periodSeconds, plotsCard } from "./plot.js";
+import { amount, duration, minute, percent, rate, since, size, UNKNOWN, watts, words } from "./format.js";
+import { area, limit, line, plotsCard } from "./plot.js";
+import { periodChoices, periodOf } from "./plot-period.js";
+import { finishedCard, getFinished } from "./run-table.js";
 import { localTable, sorted, table } from "./table.js";
-import { card, commas, facts, findingsCard, heading, nodeState, note, queueLink, resourceTile } from "./widgets.js";
+import { card, commas, facts, findingsCard, heading, markAwaited, nodeState, note, queueLink, resourceTile } from "./widgets.js";
 
+const PAST_DAYS = 30;
 const TRAFFIC = [
   ["net", "Network", "Received", "Sent"],
   ["infiniband", "InfiniBand", "Received", "Sent"],
@@ -17,7 +20,7 @@ const TRAFFIC = [
 ];
 
 const PART_COLUMNS = [
-  ...JOB_COLUMNS.filter((column) => ["id", "name", "user", "start", "nodes"].includes(column.field)),
+  ...JOB_COLUMNS.filter((column) => ["id", "name", "user", "time", "nodes"].includes(column.field)),
   forAllocations(number("CPUs here", "cpus_alloc")),
   number("CPUs used", "cpus_used"),
   forAllocations(metered("CPU efficiency", "cpu_efficiency")),
@@ -44,23 +47,36 @@ const GPU_COLUMNS = [
   { title: "Throttled", cell: (gpu) => (gpu.throttled ? gpu.throttled.map(words).join(", ") || "no" : UNKNOWN) },
 ];
 
+const DRAIN_COLUMNS = [
+  { title: "From", field: "since", cell: (drain) => minute(drain.since) },
+  { title: "For", number: true, cell: (drain, now) => [since(drain.since, drain.until ?? now), !drain.until && " so far"] },
+  { title: "State", cell: ({ state, flags = [] }) => [state, ...flags].filter(Boolean).map(words).join(", ") },
+  { title: "Reason", class: "prose", cell: (drain) => drain.reason ?? UNKNOWN },
+];
+
 export const node = {
   title: ({ name }) => name,
 
-  async load({ name, query }, cluster) {
-    const [detail, jobs, unlisted, history] = await Promise.all([
-      get(["nodes", name]),
+  async load({ name, query }, summary) {
+    const [cluster, detail] = await Promise.all([summary, get(["nodes", name])]);
+    const past = { since: cluster.now - PAST_DAYS * 86_400_000 };
+    const [jobs, unlisted, history, finished, drains, findings] = await Promise.all([
       get("jobs", { node: name }),
       get("unlisted", { node: name, sort: "-cpus_used" }),
-      cluster.then((summary) => getHistory(summary, "nodes", name, periodSeconds(query))),
+      getStored(cluster, ["nodes", name, "history"], periodOf(query, cluster.now)),
+      getFinished(cluster, { node: name, since: `${PAST_DAYS}d` }, query),
+      getStored(cluster, ["nodes", name, "drains"], past),
+      getStored(cluster, "findings", { nodes: [detail.node.name, detail.node.host], resolved: "any", ...past }),
     ]);
-    return { ...detail, jobs: new Map(jobs.items.map((job) => [job.id, job])), unlisted: unlisted.items, history };
+    markAwaited([detail.node], cluster);
+    const byId = new Map(jobs.items.map((job) => [job.id, job]));
+    return { ...detail, jobs: byId, unlisted: unlisted.items, history, finished, drains, findings: findings.items ?? detail.findings };
   },
 
-  view({ node, sample, parts = [], findings, jobs, unlisted, history }, { query }, cluster) {
+  view({ node, sample, parts = [], findings, jobs, unlisted, history, finished, drains }, { query }, cluster) {
     const rows = parts.map(({ job: id, user, cpus_alloc, cpu_efficiency, mem_alloc, gpus_alloc, measured }) => {
       const here = { cpus_alloc, cpu_efficiency, mem_alloc, gpus_alloc, cpus_used: measured?.cpus_used, mem: measured?.mem };
-      return { ...jobs.get(id), id, user, ...here };
+      return { ...jobs.get(id), id, user, ...here, time: jobs.has(id) ? timeSoFar(jobs.get(id), cluster.now) : null };
     });
     const noJobs = cluster.viewer ? "You have no job here." : node.up ? "No job is running here." : "No job is known here.";
     const title = node.sessions ? "Sessions" : "Jobs";
@@ -70,6 +86,7 @@ export const node = {
       heading("Node", node.name, nodeState(node), node.reason && h("span.muted", node.reason)),
       about(node, sample, cluster.now),
       problems(node, sample, cluster.now).map((text) => h("p.notice", text)),
+      disagreement(node, parts, cluster),
       node.unlisted && h("p.muted", "The scheduler does not list this node, so it is no part of the cluster's capacity. ",
         "If it is a compute node, give its agent the scheduler's name for it with ", h("code", "--node"), "."),
       h(".tiles",
@@ -81,6 +98,8 @@ export const node = {
       card(title, null, rows.length ? localTable(title, columns, sorted(rows, "-cpus_used"), cluster.now) : note(noJobs)),
       plotsCard(history, periodChoices(query), plots),
       sample?.gpus?.length > 0 && card("GPU devices", null, table("GPU devices", GPU_COLUMNS, sample.gpus)),
+      !node.unlisted && finishedCard(finished, query, cluster),
+      drains.length > 0 && card(`Out of service in the last ${PAST_DAYS} days`, null, localTable("Drains", DRAIN_COLUMNS, drains, cluster.now)),
     ];
   },
 };
@@ -98,7 +117,17 @@ function about(node, sample, now) {
   ]);
 }
 
+/** Agents see a job start or end before the scheduler is next asked. */
+function disagreement(node, parts, { scheduler, viewer }) {
+  if (!scheduler || !node.up || node.unlisted || node.sessions || node.cpus_alloc == null) return null;
+  const held = parts.reduce((sum, part) => sum + (part.cpus_alloc ?? 0), 0);
+  const differs = held > node.cpus_alloc || parts.some((part) => !part.measured) || (!viewer && !parts.length && node.cpus_alloc > 0);
+  return differs && h("p.notice", `The scheduler's side is ${duration(scheduler.age)} old, and differs from the jobs that the node reports. `,
+    "Its state and what is allocated catch up with a job's start or end at the next poll.");
+}
+
 function problems(node, sample, now) {
+  if (node.isAwaited) return [];
   if (!node.up) {
     const last = node.sampled ? `Its last sample was ${since(node.sampled, now)} ago` : "No sample has come from it";
     return [`This node is not reporting. ${last}, so its use is unknown.`];

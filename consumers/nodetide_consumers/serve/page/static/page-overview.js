@@ -5,9 +5,9 @@ import { get, getRows } from "./api.js";
 import { clipped, fitting, hasQueues, JOB_COLUMNS, QUEUE_COLUMNS, UNLISTED_COLUMNS, USER_COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, counted, duration, size } from "./format.js";
-import { heatMap, MOST_TILES, NODE_FIELDS } from "./heatmap.js";
+import { flaggedNodes, heatMap, MOST_TILES, NODE_FIELDS } from "./heatmap.js";
 import { localTable, table } from "./table.js";
-import { bar, card, commas, empty, findingList, link, note, resourceTile, share, tile } from "./widgets.js";
+import { bar, card, commas, empty, findingList, link, markAwaited, note, resourceTile, share, tile } from "./widgets.js";
 
 const FINDINGS_SHOWN = 5;
 const ROWS_SHOWN = 6;
@@ -26,7 +26,8 @@ export const overview = {
       // A few nodes leave room for more.
       cluster.then(({ capacity }) => capacity.nodes <= MOST_TILES && get("jobs", { sort: "-cpus_used", limit: ROWS_SHOWN })),
     ]);
-    const flagged = new Set(findings.items.filter((finding) => finding.job == null).flatMap((finding) => finding.nodes));
+    const flagged = flaggedNodes(findings.items);
+    markAwaited(nodes.items, await cluster);
     const listed = nodes.items.filter((node) => !node.unlisted);
     const apart = { nodes: nodes.items.filter((node) => node.unlisted), use: unlisted };
     return { nodes: listed, apart, flagged, findings, queues: queues.items, users, jobs };
@@ -40,7 +41,7 @@ export const overview = {
     }
     return [
       h("h1.unseen", "Overview"),
-      tiles(cluster),
+      capacityTiles(cluster.capacity, cluster.jobs),
       h(".columns",
         h(".stack",
           heatMap(nodes, flagged, query, cluster.capacity),
@@ -48,17 +49,27 @@ export const overview = {
           topCard("Busiest jobs", "jobs", JOB_COLUMNS, jobs, cluster),
           topCard("Largest users", "users", USER_COLUMNS, users, cluster),
           unlistedCard(apart, cluster)),
-        h(".stack", findingsCard(findings, cluster.now), hasQueues(cluster) && waitingCard(cluster.jobs))),
+        h(".stack", findingsCard(findings, cluster.now), hasQueues(cluster) && waitingCard(cluster.jobs),
+          cluster.has_history && card("Look back", momentPicker(null)))),
     ];
   },
 };
 
-function tiles({ capacity, jobs }) {
+export function momentPicker(at) {
+  const local = at && new Date(at - new Date(at).getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+  const onsubmit = (event) => {
+    event.preventDefault();
+    location.assign(href("moment", "", { at: new Date(event.target.elements.at.value).getTime() || null }));
+  };
+  return h("form.tools", { onsubmit }, h("input", { type: "datetime-local", name: "at", "aria-label": "A moment", value: local }), h("button.chip", "Show"));
+}
+
+export function capacityTiles(capacity, jobs = null) {
   const { nodes, nodes_up: up, nodes_available: available } = capacity;
   return h(".tiles",
     tile("Nodes", amount(up), `of ${amount(nodes)} reporting`, bar(share(up, nodes)),
       available != null && h("span", `${amount(available)} available`),
-      h("span", `${counted(jobs.jobs_running ?? 0, "job")} running`)),
+      jobs && h("span", `${counted(jobs.jobs_running ?? 0, "job")} running`)),
     resourceTile("CPUs", amount, { used: capacity.cpus_used, allocated: capacity.cpus_alloc, total: capacity.cpus }),
     resourceTile("Memory", size, { used: capacity.mem_used, allocated: capacity.mem_alloc, total: capacity.mem_total }),
     capacity.gpus > 0 && resourceTile("GPUs", amount, { used: capacity.gpus_used, allocated: capacity.gpus_alloc, total: capacity.gpus }));

@@ -24,6 +24,7 @@ const COLUMNS = [
 
 export const suspects = {
   title: () => "Suspect nodes",
+  isPast: true,
   load: () => get("suspects"),
 
   view({ items, runs, nodes, since }) {

@@ -1,10 +1,12 @@
 // One user.
 
-import { get, getHistory } from "./api.js";
+import { get, getPage, getStored } from "./api.js";
 import { fitting, JOB_COLUMNS } from "./columns.js";
 import { h } from "./dom.js";
 import { amount, counted, size } from "./format.js";
-import { area, line, periodChoices, periodSeconds, plotsCard } from "./plot.js";
+import { area, line, plotsCard } from "./plot.js";
+import { periodChoices, periodOf } from "./plot-period.js";
+import { finishedCard, getFinished } from "./run-table.js";
 import { offsetOf, PAGE_SIZE, pagedTable } from "./table.js";
 import { card, empty, findingsCard, heading, note, resourceTile, searchBox, tile } from "./widgets.js";
 
@@ -16,28 +18,33 @@ export const user = {
 
   async load({ name, query }, summary) {
     const cluster = await summary;
-    if (cluster.viewer && cluster.viewer !== name) return { isHidden: true };
+    const isOther = cluster.viewer && cluster.viewer !== name;
+    if (isOther && !cluster.viewer_accounts) return { isHidden: true };
     // The list, not the user's own route: someone with no job now still has a history.
-    const [users, jobs, findings, history] = await Promise.all([
+    const [users, jobs, findings, history, finished] = await Promise.all([
       get("users", { name }),
-      get("jobs", { user: name, sort: query.sort ?? SORT, search: query.search, offset: offsetOf(query), limit: PAGE_SIZE }),
+      getPage("jobs", { user: name, sort: query.sort ?? SORT, search: query.search }, offsetOf(query), PAGE_SIZE),
       get("findings", { user: name }),
-      getHistory(cluster, "users", name, periodSeconds(query)),
+      isOther ? null : getStored(cluster, ["users", name, "history"], periodOf(query, cluster.now)),
+      getFinished(cluster, { user: name }, query),
     ]);
-    return { totals: users.items[0], jobs, findings: findings.items, history };
+    return { totals: users.items[0], jobs, findings: findings.items, history, finished };
   },
 
-  view({ isHidden, totals, jobs, findings, history }, { name, query }, cluster) {
+  view({ isHidden, totals, jobs, findings, history, finished }, { name, query }, cluster) {
     if (isHidden) return empty("Not shown", "You can see only your own jobs.");
+    const hasPast = finished.runs.length !== 0 || query.finished || Object.keys(history?.values ?? {}).length > 0;
+    if (!totals && !jobs.total && !hasPast) return empty("Not found", `No job of a user called ${name} is known, now or in the history.`);
     const noJobs = query.search ? "Nothing matches." : "No job is running or waiting.";
     return [
       heading("User", name),
       totals && tiles(totals),
       totals?.jobs_partial > 0 && h("p.notice", `Nodes are not reporting for ${counted(totals.jobs_partial, "job")}, so use may be higher than shown.`),
       findingsCard("Open findings", findings, cluster.now),
-      plotsCard(history, periodChoices(query), plots),
+      history && plotsCard(history, periodChoices(query), plots),
       card("Jobs", searchBox("Search jobs", query),
         jobs.total ? pagedTable("Jobs", fitting(COLUMNS, cluster), jobs, cluster.now, query, SORT) : note(noJobs)),
+      finishedCard(finished, query, cluster),
     ];
   },
 };

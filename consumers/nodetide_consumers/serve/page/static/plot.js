@@ -1,32 +1,31 @@
-// Plots over time. All plots on a page share one cursor, which the pointer or the arrow keys move.
+// Plots over time. All plots on a page share one cursor, which the pointer or the arrow keys move. A drag zooms them all.
 //
 // A plot is {title, format, series}. A series is {name, values, style}, where the style is "area", "line",
 // "limit" or "faint". Lines differ by their dashes as well as their colour.
 
 import { h, redraw } from "./dom.js";
-import { clock, day, moment, rate, size } from "./format.js";
-import { card, choices, note } from "./widgets.js";
+import { clock, day, duration, moment, rate, size } from "./format.js";
+import { zoomOut, zoomTo } from "./plot-period.js";
+import { card, note } from "./widgets.js";
 
-const PERIODS = { "1h": 3600, "6h": 21_600, "24h": 86_400, "7d": 604_800, "30d": 2_592_000 };
 const TICK_STEPS_S = [5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600, 43_200, 86_400, 172_800, 604_800];
 const LINE_STYLES = 6;
+const LEAST_DRAG_PX = 12;
+const CURRENT_FOR_STEPS = 3;
+const DURATION_STEPS_S = [1, 5, 15, 30, 60, 300, 900, 1800, 3600, 7200, 21_600, 43_200];
 const [WIDTH, HEIGHT] = [1000, 100];
 
 let cursor = null;
-
-export const periodSeconds = (query) => (Object.hasOwn(PERIODS, query.period) ? PERIODS[query.period] : PERIODS["1h"]);
-
-export function periodChoices(query) {
-  return choices("Period", "period", Object.fromEntries(Object.keys(PERIODS).map((name) => [name, name])), query);
-}
+let drag = null;
 
 export const area = (name, values) => ({ name, values, style: "area" });
 export const line = (name, values) => ({ name, values, style: "line" });
 export const limit = (name, values) => ({ name, values, style: "limit" });
 
-/** Show those of `describe(history.values)`'s plots that have something measured in them. */
+/** Show those of `describe(history.values)`'s plots that have something measured in them.
+ * A history whose times end before the present does, as a silent job's do, gives that as `now`. */
 export function plotsCard(history, tools, describe, footnote = null) {
-  if (history.problem) return card("Over time", null, note(history.problem));
+  if (history.problem) return card("Over time", tools, note(history.problem));
   const plots = describe(history.values)
     .map((plot) => ({ ...plot, series: plot.series.filter((series) => series.values?.some((value) => value != null)) }))
     .filter((plot) => plot.series.some((series) => series.style !== "limit"));
@@ -34,23 +33,26 @@ export function plotsCard(history, tools, describe, footnote = null) {
   return card("Over time", tools, h(".plots", plots.map((plot) => figure(plot, history))), footnote && note(footnote));
 }
 
-function figure({ title, format, series }, { times, step }) {
+function figure({ title, format, series }, { times, step, now = times.at(-1) }) {
   const highest = Math.max(...series.map(({ values }) => Math.max(...values.map((value) => value ?? 0))));
-  const levels = levelsUpTo(highest, format === size || format === rate);
+  const levels = levelsUpTo(highest, format);
   const x = (time) => (times.length > 1 ? (time - times[0]) / (times.at(-1) - times[0]) : 0.5);
   const y = (value) => 1 - value / levels.at(-1);
   const at = times.indexOf(cursor);
   let lines = 0;
   const styled = series.map((each) => ({ ...each, class: `${each.style} ${each.style === "line" ? `line${lines++ % LINE_STYLES}` : ""}` }));
   const points = (values) => values.map((value, index) => value != null && [x(times[index]) * WIDTH, y(value) * HEIGHT]);
-  const reading = ({ values }) => format(at < 0 ? values.findLast((value) => value != null) : values[at]);
+  const isCurrent = (value, index) => value != null && now - times[index] <= 1000 * CURRENT_FOR_STEPS * Math.max(step, 10);
+  const reading = ({ values }) => format(at < 0 ? values.findLast(isCurrent) : values[at]);
+  const dragged = drag && at >= 0 && [x(drag.from), x(cursor)].sort((a, b) => a - b);
   return h("figure.plot",
     h("figcaption", h("h3", title), h("span.muted", at >= 0 && moment(cursor))),
-    h(".canvas", { tabindex: 0, role: "img", "aria-label": `${title} over time. The arrow keys move through it.`, ...cursorEvents(times) },
+    h(".canvas", { tabindex: 0, role: "img", "aria-label": `${title} over time. The arrow keys move through it, and + and - zoom.`, ...cursorEvents(times, step) },
       levels.map((level) => h("span.level", { style: `top: ${y(level) * 100}%` }, h("span", level ? format(level) : "0"))),
       ticks(times).map(([time, label]) => h("span.tick", { style: `left: ${x(time) * 100}%` }, label)),
       h("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" },
         styled.toReversed().map((each) => shape(each, stretches(points(each.values), step)))),
+      dragged && h("span.dragged", { style: `left: ${dragged[0] * 100}%; width: ${(dragged[1] - dragged[0]) * 100}%` }),
       at >= 0 && h("span.cursor", { style: `left: ${x(cursor) * 100}%` })),
     h("ul.legend", styled.filter((each) => each.name).map((each) =>
       h("li", h("svg", { viewBox: "0 0 20 8" }, h("path", { class: each.class, d: "M0 4H20" })), each.name, " ", h("b", reading(each))))));
@@ -75,11 +77,13 @@ function shape(series, parts) {
 }
 
 /** Return round values from 0 to just above `highest`. Bytes are round in powers of two. */
-function levelsUpTo(highest, isBytes) {
+function levelsUpTo(highest, format) {
   const rough = (highest || 1) / 4;
   const decade = 10 ** Math.floor(Math.log10(rough));
   const decimal = [1, 2, 5, 10].map((factor) => factor * decade).find((step) => step >= rough);
-  const step = isBytes ? 2 ** Math.max(0, Math.ceil(Math.log2(rough))) : Math.max(0.1, decimal);
+  let step = Math.max(0.1, decimal);
+  if (format === size || format === rate) step = 2 ** Math.max(0, Math.ceil(Math.log2(rough)));
+  if (format === duration) step = DURATION_STEPS_S.find((each) => each >= rough) ?? Math.ceil(rough / 86_400) * 86_400;
   return Array.from({ length: Math.ceil((highest || 1) / step - 1e-9) + 1 }, (_, index) => index * step);
 }
 
@@ -94,27 +98,46 @@ function ticks(times) {
   return found;
 }
 
-function cursorEvents(times) {
-  const moveTo = (index) => {
-    const time = index == null ? null : times[Math.max(0, Math.min(times.length - 1, index))];
+function cursorEvents(times, step) {
+  const timeAt = (index) => times[Math.max(0, Math.min(times.length - 1, index))];
+  const timeUnder = ({ currentTarget, clientX }) => {
+    const box = currentTarget.getBoundingClientRect();
+    return timeAt(Math.round(((clientX - box.left) / box.width) * (times.length - 1)));
+  };
+  const moveTo = (time) => {
     if (time === cursor) return;
     cursor = time;
     redraw();
   };
   return {
-    onpointermove({ currentTarget, clientX }) {
-      const box = currentTarget.getBoundingClientRect();
-      moveTo(Math.round(((clientX - box.left) / box.width) * (times.length - 1)));
+    onpointerdown(event) {
+      drag = { from: timeUnder(event), x: event.clientX };
+      event.currentTarget.setPointerCapture(event.pointerId);
+      moveTo(drag.from);
     },
+    onpointermove: (event) => moveTo(timeUnder(event)),
+    onpointerup(event) {
+      const ends = drag && Math.abs(event.clientX - drag.x) >= LEAST_DRAG_PX && [drag.from, timeUnder(event)];
+      drag = null;
+      if (ends) zoomTo(Math.min(...ends), Math.max(...ends) + step * 1000);
+      redraw();
+    },
+    onpointercancel() {
+      drag = null;
+      moveTo(null);
+    },
+    // A finger leaves as it is lifted, and the reading must stay.
+    onpointerleave: ({ pointerType }) => pointerType === "mouse" && moveTo(null),
     onkeydown(event) {
       const at = times.includes(cursor) ? times.indexOf(cursor) : times.length;
-      const stride = event.shiftKey ? 10 : 1;
+      const [stride, quarter] = [event.shiftKey ? 10 : 1, Math.ceil(times.length / 4)];
       const index = { ArrowLeft: at - stride, ArrowRight: at + stride, Home: 0, End: times.length }[event.key];
+      if (event.key === "+" && !event.ctrlKey) zoomTo(timeAt(at - quarter), timeAt(at + quarter) + step * 1000);
+      if (event.key === "-" && !event.ctrlKey) zoomOut();
       if (index == null) return;
       event.preventDefault();
-      moveTo(index);
+      moveTo(timeAt(index));
     },
-    onpointerleave: () => moveTo(null),
     onblur: () => queueMicrotask(() => moveTo(null)), // a render that removes the plot blurs it
   };
 }

@@ -36,7 +36,7 @@ export function facts(pairs) {
 /** Offer choices that set one of the URL's options. The first is the default. */
 export function choices(label, option, labels, query, alsoSet = {}) {
   const values = Object.keys(labels);
-  const chosen = values.includes(query[option]) ? query[option] : values[0];
+  const chosen = query[option] ?? values[0];
   const button = (value) =>
     h("button", {
       "aria-pressed": value === chosen,
@@ -46,6 +46,19 @@ export function choices(label, option, labels, query, alsoSet = {}) {
 }
 
 let typing = null;
+
+/** A box that sets one of the URL's options when it is left, or on Enter. With `offered` it is a menu. */
+export function field(label, option, query, { placeholder = null, offered = null } = {}) {
+  const onchange = ({ target }) => setQuery({ [option]: target.value.trim(), offset: null, from: null, to: null });
+  const value = String(query[option] ?? "");
+  const rendered = (box) => {
+    if (document.activeElement !== box) box.value = value;
+  };
+  const items = offered && Object.entries({ "": placeholder, ...(value && { [value]: value }), ...offered });
+  return h("label.field", h("span", label), items
+    ? h("select", { "aria-label": label, onchange, rendered }, items.map(([value, text]) => h("option", { value }, text)))
+    : h("input", { placeholder, onchange, rendered, autocomplete: "off" }));
+}
 
 export function searchBox(label, query) {
   const oninput = ({ target }) => {
@@ -92,11 +105,17 @@ export function jobState(state) {
 
 /** Say in a word or two whether a node reports, and whether the scheduler will use it. */
 export function nodeCondition(node) {
+  if (node.isAwaited) return { text: "awaited", tone: "awaited" };
   if (node.unlisted) return { text: node.up ? "unlisted" : "unlisted, not reporting", tone: "off" };
   const scheduled = [node.state, ...(node.flags ?? [])].filter(Boolean).map(words).join(", ");
   if (node.up) return { text: scheduled || "up", tone: node.available === false ? "waiting" : "good" };
   const isOff = node.available === false || node.flags?.includes("powered_down");
   return isOff ? { text: scheduled || "unavailable", tone: "off" } : { text: "not reporting", tone: "bad" };
+}
+
+/** Just after a start, a node that has sent nothing is not yet at fault. */
+export function markAwaited(nodes, { awaits_samples: awaitsSamples }) {
+  for (const node of awaitsSamples ? nodes : []) node.isAwaited = nodeCondition(node).tone === "bad";
 }
 
 export function nodeState(node) {
@@ -120,7 +139,7 @@ export function silenceNote({ silenced, resolved }) {
 export function findingList(findings, now, { withAdvice = false } = {}) {
   const item = (finding) =>
     h("li",
-      h(".line", link("findings", finding.id, asTitle(finding.rule)), severity(finding), h("time", `${since(finding.opened, now)} ago`)),
+      h(".line", link("findings", finding.id, asTitle(finding.rule)), severity(finding), h("time", `${since(finding.resolved ?? finding.opened, now)} ago`)),
       h("p", finding.summary, " ", finding.alike > 0 && h("a.muted", { href: href("findings", "", { rule: finding.rule }) }, `${amount(finding.alike)}\u00a0more`)),
       silenceNote(finding),
       withAdvice && h("p.muted", finding.advice));
@@ -128,7 +147,7 @@ export function findingList(findings, now, { withAdvice = false } = {}) {
 }
 
 export function findingsCard(title, findings, now) {
-  const openFirst = findings?.toSorted((a, b) => Boolean(a.resolved) - Boolean(b.resolved) || b.opened - a.opened);
+  const openFirst = findings?.toSorted((a, b) => Boolean(a.resolved) - Boolean(b.resolved) || (b.resolved ?? b.opened) - (a.resolved ?? a.opened));
   return findings?.length > 0 && card(title, null, findingList(openFirst.slice(0, 20), now, { withAdvice: true }),
     findings.length > 20 && note(`And ${amount(findings.length - 20)} more.`));
 }
