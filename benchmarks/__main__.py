@@ -7,7 +7,7 @@ import sys
 BENCHMARKS = (
     "agent", "agent_inside", "agent_memory", "agent_slowdown", "agent_stop", "serve", "system", "up",
     "detect", "detect_scale", "sink", "sink_scale", "sink_catch_up", "metrics", "history", "imports",
-    "reads", "poller", "novelty_speed", "web", "simulator",
+    "reads", "run_list", "poller", "novelty_speed", "web", "simulator",
 )  # fmt: skip
 
 if __name__ == "__main__":

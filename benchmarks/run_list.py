@@ -79,14 +79,11 @@ def main() -> None:
             db = open_database(url)
             with db.transaction():
                 # Making the indexes afterwards is several times faster.
-                indexes = db.query(
-                    "SELECT indexname, indexdef FROM pg_indexes WHERE indexname LIKE 'runs\\_%' AND indexname <> 'runs_pkey'"
-                )
+                indexes = db.query("SELECT indexname, indexdef FROM pg_indexes WHERE indexname ~ '^runs_(?!pkey)'")
                 db.execute(f"DROP INDEX {', '.join(name for name, _ in indexes)}")
                 db.execute(_FILL.format(now=now, runs=count))
-                db.execute(
-                    f"SET LOCAL maintenance_work_mem = '1GB'; {'; '.join(sql for _, sql in indexes)}; ANALYZE runs"
-                )
+                for sql in ("SET LOCAL maintenance_work_mem = '1GB'", *(sql for _, sql in indexes), "ANALYZE runs"):
+                    db.execute(sql)
             with db.snapshot():
                 db.query("SELECT COUNT(*) FROM runs WHERE cpu_s > 0")  # a first read rewrites every new page
             db.close()

@@ -1,5 +1,9 @@
 """Messages for the tests of stores and sinks."""
 
+from types import SimpleNamespace
+
+from nodetide_consumers.model.viewer import Viewer
+from nodetide_consumers.serve import report_routes
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import JobSample, Sample
@@ -40,3 +44,14 @@ def finding(id="job_idle/7", opened=T0, cluster="c", **fields):
 def write(store, samples):
     """Store samples as if each had reached the broker at once."""
     return store.write_samples((s, s.ts) for s in samples)
+
+
+def answer_report(store, settings, query, only_user):
+    """Return a report's rows, asked for with the API's parameters."""
+    context = SimpleNamespace(
+        query={name: [value] for name, value in query.items()},
+        stores=SimpleNamespace(get=lambda: store),
+        live=SimpleNamespace(settings=settings),
+        scope=only_user and Viewer(only_user),
+    )
+    return report_routes.report(context).items

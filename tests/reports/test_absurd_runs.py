@@ -11,13 +11,13 @@ import pytest
 from msgspec.structs import replace
 
 from deploy.grafana.runs import runs_table
-from nodetide_consumers.reports.api import answer_report
 from nodetide_consumers.reports.formats import FILE_FORMATS
 from nodetide_consumers.reports.usage import GROUPS, ReportRequest, usage_report
 from nodetide_consumers.store import open_store
 from nodetide_schemas.scheduler import FinishedRun, Job
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.report import Rate, ReportSettings
+from tests.history.make import answer_report
 from tests.live.serving import example_live, serving
 
 HOUR = 3_600_000

@@ -4,13 +4,13 @@ from datetime import date, datetime
 
 import pytest
 
-from nodetide_consumers.reports.api import answer_report
 from nodetide_consumers.reports.usage import ReportRequest, usage_report
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.sample import JobSample, Sample
 from nodetide_schemas.scheduler import FinishedRun, Job, Snapshot, SourceStatus
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.report import Rate, ReportSettings
+from tests.history.make import answer_report
 
 GIB = 2**30
 

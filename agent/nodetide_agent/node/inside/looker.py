@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nodetide_agent.node.inside.cgroups import read_numa_nodes
 from nodetide_agent.node.inside.job_looks import JobLooks, LookTarget
 from nodetide_agent.node.inside.tasks import TaskReader
-from nodetide_agent.node.jobs.tracker import Listing
+from nodetide_agent.node.jobs.tracker import ListedJob
 from nodetide_agent.node.source_health import describe
 from nodetide_schemas.inside import Inside
 from nodetide_schemas.sample import JobSample
@@ -67,7 +67,7 @@ class Looker:
         return f"no answer from the kernel about process {pids}" if pids else self._error
 
     def add_looks(
-        self, jobs: Sequence[JobSample], listed: Iterable[Listing], now: float, node_cpus: int | None
+        self, jobs: Sequence[JobSample], listed: Iterable[ListedJob], now: float, node_cpus: int | None
     ) -> None:
         """Start on the jobs that are due, and give each job the look that has been finished for it, if any."""
         answers = self._collect()
@@ -81,7 +81,7 @@ class Looker:
         for job in jobs if answers else ():
             job.inside = answers.get((job.id, job.since))
 
-    def _due(self, listed: Iterable[Listing], now: float, node_cpus: int | None) -> list[tuple[JobLooks, LookTarget]]:
+    def _due(self, listed: Iterable[ListedJob], now: float, node_cpus: int | None) -> list[tuple[JobLooks, LookTarget]]:
         work = []
         for job_id, sample, pids, cgroup in listed:
             looks = self._jobs.get((job_id, sample.since)) or self._jobs.setdefault((job_id, sample.since), JobLooks())

@@ -253,7 +253,7 @@ class CgroupJobs:
     def _read_details(self, job: TrackedJob, now: float, node: NodeContext) -> None:
         is_new = job.detail_reads < _SAMPLES_WHILE_NEW
         try:
-            # Listing processes costs more than all the rest, and limits hardly change.
+            # ListedJob processes costs more than all the rest, and limits hardly change.
             if is_new or now >= job.listing_due or job.sample.uid is None:
                 job.listing_due = now + _LISTING_EVERY_S - 1
                 job.reader.fault = None

@@ -32,7 +32,7 @@ _DAEMON_RESTART_S = 600
 _LONGEST_SESSION_SUFFIX = len(":4194304.4294967295")
 
 
-class Listing(NamedTuple):
+class ListedJob(NamedTuple):
     """A job's processes."""
 
     id: str
@@ -93,17 +93,17 @@ class JobTracker:
                 job.mem_swap = None
         return merge_parts(jobs)
 
-    def newly_listed(self) -> Iterator[Listing]:
+    def newly_listed(self) -> Iterator[ListedJob]:
         """Yield the batch jobs and pods whose processes the last reading listed."""
         for job in self._cgroups.jobs.values():
             if job.is_newly_listed:
                 job.is_newly_listed = False
                 if job_id := self._htcondor.public_id(job.sample.id):
-                    yield Listing(job_id, job.sample, job.pids, job.reader)
+                    yield ListedJob(job_id, job.sample, job.pids, job.reader)
         samples, self._process_samples = self._process_samples, []
         for key, sample in samples:
             if job_id := self._htcondor.public_id(key):
-                yield Listing(job_id, sample, [process.pid for process in self._process_groups[key]], None)
+                yield ListedJob(job_id, sample, [process.pid for process in self._process_groups[key]], None)
 
     def job_of(self, pid: int) -> str | None:
         key = self._key_of(pid)
