@@ -10,7 +10,8 @@ import pytest
 
 import nodetide as library
 from nodetide_consumers.reports import query
-from nodetide_consumers.serve import history_routes, responses
+from nodetide_consumers.reports.usage import Report
+from nodetide_consumers.serve import report_routes, responses
 from nodetide_consumers.store import StoreUnavailable
 from tests.live.serving import example_live, example_store, serving
 from tests.services.processes import wait_until
@@ -25,6 +26,10 @@ def ask(client, route="report"):
     return connection
 
 
+def report_rows_from(monkeypatch, rows):
+    monkeypatch.setattr(report_routes, "usage_report", lambda *_, **__: Report([], rows()))
+
+
 @pytest.fixture
 def client(store_url):
     with serving(example_live(store=example_store(url=store_url))) as client:
@@ -32,8 +37,8 @@ def client(store_url):
 
 
 def test_a_full_queue_refuses_at_once_and_hanging_up_stops_the_queries(client, monkeypatch):
-    begun, answer_report = [], history_routes.answer_report
-    monkeypatch.setattr(history_routes, "answer_report", lambda *asked: begun.append(1) or answer_report(*asked))
+    begun, real = [], report_routes.usage_report
+    monkeypatch.setattr(report_routes, "usage_report", lambda *args, **named: begun.append(1) or real(*args, **named))
     with monkeypatch.context() as patch, ExitStack() as clients:
         patch.setattr(query, "_SUMS", ENDLESS)
         waiting = [clients.enter_context(ask(client)) for _ in range(60)]
@@ -52,11 +57,11 @@ def test_a_full_queue_refuses_at_once_and_hanging_up_stops_the_queries(client, m
 def test_the_python_client_waits_its_turn(client, monkeypatch):
     go_on, refused = threading.Event(), []
 
-    def slow(*_):
+    def slow():
         go_on.wait(60)
         yield {"jobs": 1}
 
-    monkeypatch.setattr(history_routes, "answer_report", slow)
+    report_rows_from(monkeypatch, slow)
     with ExitStack() as clients, library.Client(str(client.base_url)) as python:
         waiting = [clients.enter_context(ask(client)) for _ in range(THREADS + QUEUE + 1)]
         assert select.select(waiting, [], [], 60)[0]
@@ -65,11 +70,11 @@ def test_the_python_client_waits_its_turn(client, monkeypatch):
 
 
 def test_a_failure_halfway_never_passes_for_a_whole_answer(client, monkeypatch):
-    def failing(*_):
+    def failing():
         yield from [{"jobs": 1}] * 5000
         raise StoreUnavailable("it went away")
 
-    monkeypatch.setattr(history_routes, "answer_report", failing)
+    report_rows_from(monkeypatch, failing)
     with pytest.raises(httpx.TransportError):
         client.get("/api/v1/report")
 
@@ -77,14 +82,14 @@ def test_a_failure_halfway_never_passes_for_a_whole_answer(client, monkeypatch):
 def test_a_client_that_stops_reading_gives_up_its_thread(client, monkeypatch):
     ended = threading.Event()
 
-    def endless(*_):
+    def endless():
         try:
             while True:
                 yield {"name": "x" * 1000}
         finally:
             ended.set()
 
-    monkeypatch.setattr(history_routes, "answer_report", endless)
+    report_rows_from(monkeypatch, endless)
     monkeypatch.setattr(responses, "_STALLED_S", 0.2)
     with ask(client):
         assert ended.wait(60)
