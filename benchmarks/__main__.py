@@ -6,7 +6,7 @@ import sys
 # Speed and memory. The fault and accuracy runs are named where their results are documented.
 BENCHMARKS = (
     "agent", "agent_inside", "agent_memory", "agent_slowdown", "agent_stop", "serve", "system", "up",
-    "detect", "detect_scale", "sink", "sink_scale", "sink_catch_up", "metrics", "history", "imports",
+    "detect", "detect_scale", "sink", "sink_scale", "sink_catch_up", "archive", "metrics", "history", "imports",
     "reads", "run_list", "poller", "novelty_speed", "web", "simulator",
 )  # fmt: skip
 

@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections import Counter
 
+from benchmarks.faults.database import DATABASES
 from benchmarks.faults.kinds import fill_spool_disk, overflow_spool
 from benchmarks.faults.plan import plan_faults, run_faults
 
@@ -11,7 +12,7 @@ from benchmarks.faults.plan import plan_faults, run_faults
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="inflict each kind of fault once")
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="postgres")
+    parser.add_argument("--store", choices=list(DATABASES), default="postgres")
     parser.add_argument("--faults", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--no-spool", action="store_true", help="turn the spool's disk off, to see the audit fail")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchmarks.faults.agent import PATIENCE_S
-from benchmarks.faults.database import DATABASE_ERRORS
+from benchmarks.faults.database import DATABASE_ERRORS, ParquetArchive
 from benchmarks.faults.ledger import Taken
 from benchmarks.faults.rig import Rig
 from benchmarks.faults.scheduler import Ended, read_accounting
@@ -81,7 +81,8 @@ def _audit_samples(rig: Rig, audit: Audit) -> None:
         audit.counted_by_agents += counted
         if counted != len(agent.harmed):
             audit.miscounts.append(f"{agent.node} counted {counted} drops, not {len(agent.harmed)}")
-    audit.miscounts += _check_gaps(rig, due, stored)
+    if not isinstance(rig.database, ParquetArchive):  # which keeps no count of gaps
+        audit.miscounts += _check_gaps(rig, due, stored)
 
 
 def _audit_runs(rig: Rig, audit: Audit) -> None:

@@ -1,17 +1,21 @@
 """The database under test, on a disk of its own, as its administrator sees it."""
 
 import contextlib
+import os
+import shutil
 import sqlite3
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import psycopg
 
 from benchmarks.faults.disks import small_disk
+from tests.archive.helpers import query_archive
 from tests.services.postgres import Postgres, postgres_program
 from tests.services.processes import run_checked, wait_until
 
-DATABASE_ERRORS = (sqlite3.Error, psycopg.Error)
+DATABASE_ERRORS = (sqlite3.Error, psycopg.Error, duckdb.Error)
 
 
 class SqliteFile(contextlib.ExitStack):
@@ -80,4 +84,40 @@ class PostgresDatabase(contextlib.ExitStack):
         wait_until(answers, 120, "the database to recover", ignore=(psycopg.Error,))
 
 
-Database = SqliteFile | PostgresDatabase
+class ParquetArchive(contextlib.ExitStack):
+    most_sinks = 2
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__()
+        self.disk = self.enter_context(small_disk(directory / "database-disk", "512m"))
+        self._link, self._backup, self._restores = self.disk / "archive", directory / "backup", 0
+        (self.disk / "0").mkdir()
+        self._link.symlink_to("0")
+        self.url = f"parquet://{self._link}"
+
+    def query(self, statement: str) -> list[Any]:
+        """Times are given as SQL stores them."""
+        for time in ("n.ts", "started", "ended"):
+            statement = statement.replace(f" {time},", f" epoch_ms({time}),")
+        return list(query_archive(self._link, statement))
+
+    def back_up(self) -> None:
+        """The positions are copied first, so that the copy has all that they claim."""
+        shutil.rmtree(self._backup, ignore_errors=True)
+        for part in sorted(self._link.iterdir()):
+            with contextlib.suppress(shutil.Error):  # a note or a draft has gone meanwhile
+                shutil.copytree(part, self._backup / part.name)
+
+    def restore(self) -> None:
+        old, self._restores = self._link.resolve(), self._restores + 1
+        shutil.copytree(self._backup, self.disk / str(self._restores))
+        (self.disk / "next").symlink_to(str(self._restores))
+        os.replace(self.disk / "next", self._link)
+        shutil.rmtree(old, ignore_errors=True)
+
+    def recover(self) -> None:
+        """Files need no restart."""
+
+
+Database = SqliteFile | PostgresDatabase | ParquetArchive
+DATABASES: dict[str, type[Database]] = {"sqlite": SqliteFile, "postgres": PostgresDatabase, "parquet": ParquetArchive}

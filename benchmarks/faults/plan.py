@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.faults.agent import Agent
 from benchmarks.faults.audit import Audit, take_audit
-from benchmarks.faults.database import PostgresDatabase, SqliteFile
+from benchmarks.faults.database import DATABASES
 from benchmarks.faults.kinds import AGENTS, ALL, FAULTS, FaultAction, kill_database
 from benchmarks.faults.rig import Rig
 from tests.services.kafka import KafkaCluster
@@ -58,11 +58,11 @@ def _inflict_side_by_side(rig: Rig, plan: list[FaultAction], seed: str, seconds:
 def run_faults(
     store: str, plan: list[FaultAction], seed: int, seconds: float, agent_env: dict[str, str] | None = None
 ) -> Audit:
-    """Return the audit of one run. `store` is `sqlite`, or `postgres` for two sinks and a database server."""
+    """Return the audit of one run. `store` is `sqlite`, or for two sinks `postgres` or `parquet`."""
     with contextlib.ExitStack() as stack:
         directory = stack.enter_context(open_directory("faults"))
         kafka = stack.enter_context(KafkaCluster(directory / "kafka"))
-        database = PostgresDatabase(directory) if store == "postgres" else SqliteFile(directory)
+        database = DATABASES[store](directory)
         stack.enter_context(database)
         rig = stack.enter_context(Rig(directory, kafka, database, agent_env))
         passed = False

@@ -4,13 +4,12 @@ import contextlib
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from confluent_kafka import Producer
 
 from benchmarks.faults.agent import PATIENCE_S, Agent
-from benchmarks.faults.database import DATABASE_ERRORS, Database
+from benchmarks.faults.database import Database
 from benchmarks.faults.disks import small_disk
 from benchmarks.faults.scheduler import end_jobs
 from tests.services.command import Nodetide
@@ -53,8 +52,7 @@ class Rig(contextlib.ExitStack):
         self.commands.run("topics", *self.flags, check=True)
         for _ in range(self.database.most_sinks):
             self.add_sink()
-        has_tables = partial(self.database.query, "SELECT COUNT(*) FROM runs")
-        self.sinks[0].wait_until(has_tables, PATIENCE_S, "tables", ignore=DATABASE_ERRORS)
+        self.sinks[0].wait_for_output("storing cluster", PATIENCE_S)
         for number in range(agents):
             self.start_agent(self.new_agent(f"n{number}"))
         stop = threading.Event()
@@ -79,6 +77,7 @@ class Rig(contextlib.ExitStack):
     def add_sink(self) -> None:
         # A killed sink holds its partitions until its session ends, so short sessions fit more faults into a run.
         env = {"NODETIDE_KAFKA_PROPERTIES": '{"session.timeout.ms": 5000, "heartbeat.interval.ms": 1000}'}
+        env["NODETIDE_SINK_ARCHIVE_FLUSH_S"] = "6"
         self.sinks.append(self.commands.start("sink", self.database.url, *self.flags, env=env))
 
     def inject(self, key: bytes, value: bytes) -> None:

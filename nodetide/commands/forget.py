@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from nodetide._options import cluster_option, command_settings, config_option
 from nodetide._store import store_url_in
+from nodetide_consumers.archive.opening import SCHEMES, open_archive
 from nodetide_consumers.sinks.registry import choose_target
 from nodetide_consumers.store import open_store, url_scheme
 from nodetide_consumers.wording import printable
@@ -35,9 +36,15 @@ def command(
     places = [*((url, False) for url in stores), *((url, True) for url in monsters)]
     if not yes and sys.stdin.isatty():
         click.confirm(printable(f"Forget {user} in cluster {settings.cluster}, for good?"), abort=True)
-    for url, is_monster in places or [(settings.store or store_url_in(state_directory()), settings.sink.monster)]:
+    if not places:
+        places = [(settings.store or store_url_in(state_directory()), settings.sink.monster)]
+        places += [(settings.archive, False)] if settings.archive else []
+    for url, is_monster in places:
+        # A mistyped path must not make a new, empty store.
         if url_scheme(url) == "sqlite":
-            open_store(url, settings.cluster, read_only=True).close()  # or a mistyped path would make a new store
+            open_store(url, settings.cluster, read_only=True).close()
+        elif url_scheme(url) in SCHEMES:
+            open_archive(url, settings.cluster).require()
         chosen = replace(settings, store=url, sink=replace(settings.sink, monster=is_monster))
         with closing(choose_target(chosen)) as target:
             target.open()

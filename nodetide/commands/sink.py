@@ -20,6 +20,9 @@ def command(url: str | None, monster: bool, kafka: str | None, cluster: str | No
       sqlite:///FILE                 history in one file
       postgresql://USER@HOST/NAME    history; run several sinks to share the work
       mysql://USER@HOST/NAME         one table of finished jobs, for BI tools
+      parquet:///DIR                 the archive: samples and finished runs at full detail
+      parquet+s3://BUCKET/PREFIX     the same in an object store
+      otlp+http://HOST:PORT/PATH     OpenTelemetry metrics; also otlp+https://
     """
     flags = {"store": url, "sink.monster": monster or None, "kafka.brokers": kafka, "cluster": cluster}
     run_sink(command_settings(config, flags), stop_on_signals())

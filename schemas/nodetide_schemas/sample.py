@@ -6,11 +6,14 @@ from msgspec import Meta
 
 from nodetide_schemas.gpu_health import GpuHealth
 from nodetide_schemas.inside import Inside
-from nodetide_schemas.limits import MAX_GPUS_PER_NODE, MAX_JOBS_PER_NODE
+from nodetide_schemas.limits import MAX_EXTRA_SERIES, MAX_GPUS_PER_NODE, MAX_JOBS_PER_NODE
 from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Record, Seconds, Share, Text, Time
 
 SOURCE_OK = "ok"
 CURRENT_FOR_INTERVALS = 3
+
+Series = Name
+Reading = Annotated[float, Meta(ge=-1e100, le=1e100)]
 
 
 class Pressure(Record, kw_only=True):
@@ -296,3 +299,5 @@ class Sample(Record, kw_only=True):
     """Jobs left out of `jobs` to keep the message within its limits."""
     strays: Annotated[list[StrayUse], Meta(max_length=1024)] | None = None
     """Users' processes outside `jobs`. Strays are counted once a minute. Absent where sessions are the jobs."""
+    extra: Annotated[dict[Series, Reading], Meta(max_length=MAX_EXTRA_SERIES)] | None = None
+    """The site's own measurements, each under its series as Prometheus writes it: `name` or `name{label="value"}`."""

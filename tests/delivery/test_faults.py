@@ -12,7 +12,9 @@ from benchmarks.faults.rig import Rig
 from tests.services.kafka import KafkaCluster
 
 
-@pytest.mark.parametrize("store", ["postgres", pytest.param("sqlite", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "store", ["postgres", *(pytest.param(kind, marks=pytest.mark.full) for kind in ("sqlite", "parquet"))]
+)
 def test_every_sample_is_stored_once_through_every_kind_of_fault(store):
     audit = run_faults(store, plan_faults(seed=7, count=0, with_database=store == "postgres"), seed=7, seconds=10)
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests.delivery.secure_kafka import SecureKafka
 from tests.deploy.manual import bash, code_blocks, copy_sources, swapped
-from tests.services.kubernetes import micromamba
+from tests.services.conda import micromamba
 from tests.services.postgres import Postgres
 from tests.services.processes import free_port, open_directory, run_checked, wait_until
 from tests.services.roots import debian_root

@@ -1,43 +1,18 @@
 """A Kubernetes API server with no nodes, and the programs that read manifests, all from conda-forge."""
 
-import fcntl
-import functools
-import hashlib
 import json
-import os
 import secrets
-import shutil
 from pathlib import Path
 
-from tests.services.processes import Process, Service, Unavailable, find_program, free_port, run_checked
+from tests.services.conda import conda_programs
+from tests.services.processes import Process, Service, find_program, free_port, run_checked
 
 PACKAGES = ("kubernetes-server=1.34", "kubernetes-client=1.34", "etcd", "kustomize=5", "docker-compose")
 
 
-def micromamba():
-    path = shutil.which("micromamba")
-    if path is None:
-        raise Unavailable("micromamba is not installed: this test uses it to fetch programs from conda-forge")
-    return path
-
-
-@functools.cache
-def _programs():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nodetide-tests")
-    prefix = cache / f"kubernetes-{hashlib.sha256(' '.join(PACKAGES).encode()).hexdigest()[:12]}"
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "kubernetes.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (prefix / "complete").exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            run_checked([micromamba(), "create", "-y", "-p", prefix, "-c", "conda-forge", *PACKAGES], timeout=500)
-            (prefix / "complete").touch()
-    return prefix / "bin"
-
-
 def program(name):
     """The path of kubectl, kustomize or docker-compose."""
-    return _programs() / name
+    return conda_programs("kubernetes", *PACKAGES) / name
 
 
 class ApiServer(Service):

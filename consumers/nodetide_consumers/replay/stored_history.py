@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
+from nodetide_consumers.archive.opening import open_archive
 from nodetide_consumers.detect.rules import RULE_NAMES
 from nodetide_consumers.replay.playback import Replayed, play
 from nodetide_consumers.replay.stored_samples import StoredRow, stored_samples
@@ -23,7 +24,7 @@ _IN_PERIOD = "since < ? AND (until IS NULL OR until >= ?) ORDER BY since"
 
 def replay_store(open_store: Callable[[], Store], settings: Settings, since: int, until: int) -> Replayed:
     with ExitStack() as cleanup:
-        history = _History(open_store, cleanup, settings.cluster)
+        history = _History(open_store, cleanup, settings)
         events = stored_samples(lambda table, columns: history.samples(table, columns, since, until))
         if schedule := history.schedule(since, until):
             events = schedule.among(events)
@@ -36,13 +37,21 @@ def replay_store(open_store: Callable[[], Store], settings: Settings, since: int
 class _History:
     """Reads several tables side by side in the order of time, each on a connection of its own."""
 
-    def __init__(self, open_store: Callable[[], Store], cleanup: ExitStack, cluster: str) -> None:
-        self._open_store, self._cleanup, self._cluster = open_store, cleanup, cluster
+    def __init__(self, open_store: Callable[[], Store], cleanup: ExitStack, settings: Settings) -> None:
+        self._open_store, self._cleanup, self._cluster = open_store, cleanup, settings.cluster
+        self._archive = settings.archive
         self._store = cleanup.enter_context(open_store())
 
     def samples(self, table: str, columns: tuple[str, ...], since: int, until: int) -> Iterator[StoredRow]:
+        if self._archive and since < (kept_since := self._store.raw_since()):
+            archive = open_archive(self._archive, self._cluster)
+            archive.require()
+            from nodetide_consumers.archive.reading import rows_in_order
+
+            yield from rows_in_order(archive, table, columns, since, min(until, kept_since))
+            since = kept_since
         rows = self._rows(columns, table, "taken >= ? AND taken < ? ORDER BY taken", since, until)
-        return (dict(zip(columns, row, strict=True)) for row in rows)
+        yield from (dict(zip(columns, row, strict=True)) for row in rows)
 
     def schedule(self, since: int, until: int) -> StoredSchedule | None:
         """Return None if no poller has ever reported."""

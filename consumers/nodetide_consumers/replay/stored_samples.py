@@ -20,7 +20,9 @@ ReadTable = Callable[[str, tuple[str, ...]], Iterator[StoredRow]]
 """Yields these columns of a table's rows, in the order in which they were taken."""
 
 _TRAFFIC = ("swap", "net", "disk", "infiniband", "lustre", "nfs")
-_NODE_AS_STORED = [name for name in NODE_COLUMNS if name in Sample.__struct_fields__ and name not in ("gpus", "jobs")]
+_NODE_AS_STORED = [
+    name for name in NODE_COLUMNS if name in Sample.__struct_fields__ and name not in ("gpus", "jobs", "extra")
+]
 _JOB_AS_STORED = [
     name for name in JOB_COLUMNS if name in JobSample.__struct_fields__ and name not in ("gpus", "mem", "inside")
 ]
@@ -54,6 +56,7 @@ def _sample(row: StoredRow, jobs: list[JobSample], gpus: list[Gpu]) -> Sample:
         pressure=_pressure(row),
         gpus=gpus or None,
         gpus_unread=not gpus,  # the store does not say why a node has none
+        extra=row["extra"] and json.decode(row["extra"]),
         jobs=None if row["jobs"] is None else jobs,
         **{name: row[name] for name in _NODE_AS_STORED},
         **traffic,

@@ -4,7 +4,8 @@ import threading
 
 from aiohttp import web
 
-from nodetide_consumers.store import Store, StoreUnavailable, open_store
+from nodetide_consumers.archive.opening import open_history
+from nodetide_consumers.store import Store, StoreUnavailable
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
 
@@ -22,9 +23,7 @@ class Stores:
             raise web.HTTPNotFound(text="this server has no history: start it with --store URL")
         if thread not in self._by_thread:
             try:
-                self._by_thread[thread] = open_store(
-                    settings.store, settings.cluster, read_only=True, password_file=settings.sink.password_file
-                )
+                self._by_thread[thread] = open_history(settings.store, settings, read_only=True)
             except NodetideError as error:
                 raise StoreUnavailable(str(error)) from None
         return self._by_thread[thread]

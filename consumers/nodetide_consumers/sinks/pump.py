@@ -94,5 +94,6 @@ class Pump:
 
     def _finish(self) -> None:
         self._submit()
+        self._writing.append(self._writer.flush())
         self._writer.finish(_FINISH_S)
         self._commit_stored()

@@ -14,6 +14,7 @@ TARGETS = {
     "postgresql": ("sinks.store_target", "StoreTarget", "postgres"),
     "monster": ("standins.monster.target", "MonsterTarget", "postgres"),
     "mysql": ("standins.bi_table.target", "BiTableTarget", "mysql"),
+    "archive": ("archive.target", "ArchiveTarget", "parquet"),
 }
 _SCHEMES = {
     "sqlite": "sqlite",
@@ -21,8 +22,12 @@ _SCHEMES = {
     "postgres": "postgresql",
     "mysql": "mysql",
     "mariadb": "mysql",
+    "parquet": "archive",
+    "parquet+s3": "archive",
 }
-_FORMS = "sqlite:///FILE, postgresql://USER@HOST/NAME or mysql://USER@HOST/NAME"
+_FORMS = (
+    "sqlite:///FILE, postgresql://USER@HOST/NAME, mysql://USER@HOST/NAME, parquet:///DIR or otlp+http://HOST:PORT/PATH"
+)
 
 
 def choose_target(settings: Settings) -> Target:

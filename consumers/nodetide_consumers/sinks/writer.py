@@ -15,7 +15,7 @@ from nodetide_consumers.sinks.rejections import Rejections, Unusable
 from nodetide_consumers.store import DataRefused, StoreUnavailable
 from nodetide_consumers.store.positions import Positions, StorePosition, StoreWentBack
 from nodetide_consumers.store.samples import Written
-from nodetide_consumers.store.target import PositionedTarget, Received, Target
+from nodetide_consumers.store.target import BufferingTarget, PositionedTarget, Received, Target
 from nodetide_runtime.transport import Message, Partition
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,9 @@ class Writer:
     def __init__(self, target: Target, rejections: Rejections, counts: Counts, stop: threading.Event) -> None:
         self._target = target
         self._positioned = target if isinstance(target, PositionedTarget) else None
+        self._buffering = target if isinstance(target, BufferingTarget) else None
+        self._buffered: Offsets = {}
+        """The offsets that may be committed once the target has stored what it holds."""
         self._rejections = rejections
         self._counts = counts
         self._stop = stop
@@ -73,9 +76,13 @@ class Writer:
         """Store a batch. The result is the offsets that may then be committed."""
         return self._later(partial(self._store, batch))
 
+    def flush(self) -> Future[Offsets]:
+        """Have a buffering target store what it holds."""
+        return self._later(self._flush)
+
     def finish(self, timeout: float) -> None:
         self._tasks.put(None)
-        self._thread.join(timeout)
+        self._thread.join(self._buffering.finish_s if self._buffering and timeout else timeout)
 
     def _later(self, task: Callable[[], _Result]) -> Future[_Result]:
         done: Future[_Result] = Future()
@@ -115,7 +122,7 @@ class Writer:
         return store_id
 
     def _follow(self, topic_ids: Mapping[str, str], inherited: Offsets) -> Positions:
-        self._topic_ids, self._held_back = topic_ids, {}
+        self._topic_ids, self._held_back, self._buffered = topic_ids, {}, {}
         return self._persist(partial(self._positioned.follow, topic_ids, inherited)) if self._positioned else {}
 
     def _store(self, batch: Batch) -> Offsets:
@@ -138,7 +145,19 @@ class Writer:
         if batch.records:
             self._counts.set_last_stored(batch.records[0].time)
         self._held_back = {key: at for key, at in reached.items() if key in self._rejections.unsafe}
-        return {key: at.resume_offset for key, at in self._short_of_rejected(reached).items()}
+        return self._stored_of({key: at.resume_offset for key, at in self._short_of_rejected(reached).items()})
+
+    def _flush(self) -> Offsets:
+        if self._buffering and not self._went_back:
+            self._count(self._persist(self._buffering.flush))
+        return self._stored_of({})
+
+    def _stored_of(self, offsets: Offsets) -> Offsets:
+        if not self._buffering:
+            return offsets
+        self._buffered |= offsets
+        stored = self._buffering.positions
+        return {key: min(offset, stored[key].resume_offset) for key, offset in self._buffered.items() if key in stored}
 
     def _short_of_rejected(self, reached: Positions) -> Positions:
         """A rejected message must be read again after a restart, until the rejected topic has it."""

@@ -18,6 +18,9 @@ class Aggregate(NamedTuple):
     of_raw: str
     """The aggregate of raw rows that gives it."""
     merge: Literal["SUM", "MAX", "MIN"]
+    function: Literal["sum", "max", "count"] = "count"
+    value: str = "taken"
+    """For a plot from the archive, it is `function` of this column, or of `one - other`."""
 
     def merged_into(self, table: str) -> str:
         """Return the assignment that merges a new value into a stored one, either of which may be NULL."""
@@ -29,7 +32,7 @@ class Aggregate(NamedTuple):
 
 
 def _highest(*columns: str, **expressions: str) -> list[Aggregate]:
-    return [Aggregate(name, f"MAX({value})", "MAX") for name, value in _named(columns, expressions)]
+    return [Aggregate(name, f"MAX({value})", "MAX", "max", value) for name, value in _named(columns, expressions)]
 
 
 def _means(*columns: str, **expressions: str) -> list[Aggregate]:
@@ -38,8 +41,8 @@ def _means(*columns: str, **expressions: str) -> list[Aggregate]:
         aggregate
         for name, value in _named(columns, expressions)
         for aggregate in (
-            Aggregate(f"{name}_sum", f"SUM(CAST({value} AS DOUBLE PRECISION))", "SUM"),
-            Aggregate(f"{name}_n", f"COUNT({value})", "SUM"),
+            Aggregate(f"{name}_sum", f"SUM(CAST({value} AS DOUBLE PRECISION))", "SUM", "sum", value),
+            Aggregate(f"{name}_n", f"COUNT({value})", "SUM", "count", value),
         )
     ]
 

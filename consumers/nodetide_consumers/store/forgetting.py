@@ -50,6 +50,9 @@ class Forgotten:
     def __bool__(self) -> bool:
         return bool(self._known)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Forgotten) and self._known == other._known
+
     def add(self, names: Sequence[str]) -> tuple[str, list[Row]]:
         """Forget a person's name and user ids from now. Return their alias, and the rows that record it."""
         alias, until = self.alias(names[0], 0) or f"forgotten-{secrets.token_hex(4)}", now_ms()
@@ -58,8 +61,12 @@ class Forgotten:
         return alias, rows
 
     def alias(self, name: str | int | None, began: int) -> str | None:
-        alias, until = self._known.get(_digest(self._cluster, str(name)), (None, 0))
-        return alias if began <= until and name is not None else None
+        alias, until = self.entry(name) or (None, 0)
+        return alias if began <= until else None
+
+    def entry(self, name: str | int | None) -> tuple[str, int] | None:
+        """Return the alias of a name or user id, and when it was forgotten."""
+        return None if name is None else self._known.get(_digest(self._cluster, str(name)))
 
     def job(self, job: Job) -> Job:
         began = job.submit or job.start or 0

@@ -25,7 +25,32 @@ def may_have_waited(sample: Sample, placed: int) -> bool:
     return 0 < placed - sample.ts <= _LONGEST_FREEZE_MS
 
 
-def has_kept_time(sample: Sample, epoch: Epoch) -> bool:
+def correct_for_freeze(sample: Sample, placed: int, epoch: Epoch) -> int:
+    """Place a sample by the earlier ones of its epoch too, and note there whether its clock was right."""
+    if placed == sample.ts:
+        epoch.clock_seq = max(epoch.clock_seq or 0, sample.seq)
+    elif may_have_waited(sample, placed) and _has_kept_time(sample, epoch):
+        return sample.ts
+    return placed
+
+
+class NodeClocks:
+    """Places samples for a sink that has no table of epochs, by what it has seen of each node since it started."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[str, Epoch]] = {}
+
+    def place(self, sample: Sample, appended: int) -> int:
+        name, epoch = self._latest.get(sample.node, (None, None))
+        if epoch is None or name != sample.epoch:
+            epoch = Epoch(0, -1, [], 0, 0, 0.0, None)
+            self._latest[sample.node] = sample.epoch, epoch
+        taken = correct_for_freeze(sample, place_in_time(sample, appended), epoch)
+        epoch.last_seq, epoch.last_taken = max(epoch.last_seq, sample.seq), max(epoch.last_taken, taken)
+        return taken
+
+
+def _has_kept_time(sample: Sample, epoch: Epoch) -> bool:
     """Return whether the node's clock was right a moment before this sample, and has not stepped since."""
     if epoch.clock_seq is None or (sample.seq - epoch.clock_seq - 1) * sample.interval > _SENT_INTO_A_FREEZE_S:
         return False

@@ -24,6 +24,10 @@ _DIALECT = {
     "often_updated": "WITH (fillfactor = 50)",
     "postgresql_only": "",
     "sqlite_only": "--",
+    "time_of": "to_timestamp(",
+    "in_ms": "/ 1000.0)",
+    "each_held": f"jsonb_array_elements_text({NODE_NAMES})",
+    "held_node": "held.value",
 }
 # A server that has gone without closing the connection is noticed within a minute. The URL may override these.
 _CONNECTION_DEFAULTS = {
@@ -219,7 +223,7 @@ class PostgresDatabase(Database):
         )
         layout.adopt_tables()
         self._types = {}
-        for table in re.findall(r"^CREATE TABLE (\w+)", script, re.MULTILINE):
+        for table in re.findall(r"^CREATE (?:TABLE|VIEW) (\w+)", script, re.MULTILINE):
             # Without this, an upgrade would lock out each reader that was given SELECT on the tables of its day.
             for (reader,) in self.query(_READERS_OF_RUNS):
                 self.execute(f"GRANT SELECT ON {table} TO {reader}")

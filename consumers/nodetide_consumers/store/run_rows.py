@@ -19,11 +19,11 @@ _AS_IS = (
     "restarts", "cpus", "mem", "gpus", "nodes", "tasks", "cpus_req", "mem_req", "gpus_req", "nodes_req",
     "cpu_time_limit", "cpu_s", "mem_peak", "mem_peak_task", "signal", "step_tasks", "failed_step_signal",
 )  # fmt: skip
-_TEXTS = (
+TEXTS = (
     "state", "array_id", "het_id", "name", "account", "qos", "reason", "failed_step", "failed_node", "cancelled_by",
     "admin_comment", "node_list", "failed_step_state", "work_dir", "output_file", "mail_user",
 )  # fmt: skip
-_JSON: dict[str, Any] = {
+JSON: dict[str, Any] = {
     "gpu_models": dict[str, int],
     "tres": dict[str, float],
     "submit_options": dict[str, str],
@@ -43,10 +43,10 @@ _OTHERS = (
     "steps_omitted",
 )
 
-COLUMNS = (*KEYS, "source", "recorded", "scheduler", "inherited", *_OTHERS, *_AS_IS, *_TEXTS, *_JSON)
+COLUMNS = (*KEYS, "source", "recorded", "scheduler", "inherited", *_OTHERS, *_AS_IS, *TEXTS, *JSON)
 
-_as_is, _texts, _json = attrgetter(*_AS_IS), attrgetter(*_TEXTS), attrgetter(*_JSON)
-_DECODERS = {name: msgspec.json.Decoder(kind).decode for name, kind in _JSON.items()}
+_as_is, _texts, _json = attrgetter(*_AS_IS), attrgetter(*TEXTS), attrgetter(*JSON)
+_DECODERS = {name: msgspec.json.Decoder(kind).decode for name, kind in JSON.items()}
 decode_allocations: Callable[[str], list[Allocation]] = _DECODERS["allocations"]
 
 
@@ -80,6 +80,6 @@ def job_from_row(row: Row) -> Job:
         user=column["user_name"],
         display_id=column["display_id"],
         queues=column["queue"].split(",") if column["queue"] else [],
-        **{name: column[name] for name in _AS_IS + _TEXTS},
+        **{name: column[name] for name in _AS_IS + TEXTS},
         **{name: decode(column[name]) for name, decode in _DECODERS.items() if column[name]},
     )

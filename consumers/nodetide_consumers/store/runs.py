@@ -40,11 +40,7 @@ class _Stored(NamedTuple):
 def write_finished(db: Database, cluster: str, runs: Iterable[FinishedRun]) -> int:
     """Store accounting's records, and return how many of the runs it had not reported before."""
     db.lock(f"runs {cluster}")
-    rows = []
-    for run in runs:
-        # A row with no end counts as running, so estimate the end if accounting gives none.
-        job = run.job if run.job.end is not None else replace(run.job, end=_estimated_end(run))
-        rows.append(run_row(cluster, job, "accounting", run.ts, run.scheduler))
+    rows = [finished_row(cluster, run) for run in runs]
     stored = read_rows(db, rows)
     if not merge_into(db, stored, rows):
         return 0
@@ -52,6 +48,12 @@ def write_finished(db: Database, cluster: str, runs: Iterable[FinishedRun]) -> i
     reconcile_runs(db, cluster, {row[1] for row in rows})
     known = {key for key, row in stored.items() if row[_SOURCE] == "accounting"}
     return max(0, len({row[:4] for row in rows} - known) - dropped)
+
+
+def finished_row(cluster: str, run: FinishedRun) -> Row:
+    # A row with no end counts as running, so estimate the end if accounting gives none.
+    job = run.job if run.job.end is not None else replace(run.job, end=_estimated_end(run))
+    return run_row(cluster, job, "accounting", run.ts, run.scheduler)
 
 
 def _estimated_end(run: FinishedRun) -> int:

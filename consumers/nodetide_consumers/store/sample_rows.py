@@ -27,7 +27,7 @@ NODE_COLUMNS = (
     "oom_kills", "pressure_cpu", "pressure_mem", "pressure_io",
     *(f"{of}_{way}_rate" for of in ("swap", "net", "disk", "infiniband", "lustre", "nfs") for way in ("read", "write")),
     "net_errors", "infiniband_errors", "energy_j", "power_w",
-    "gpus", "gpu_util", "gpu_mem", "gpu_power_w", "jobs", "stray_procs",
+    "gpus", "gpu_util", "gpu_mem", "gpu_power_w", "jobs", "stray_procs", "extra",
 )  # fmt: skip
 JOB_COLUMNS = (
     *_HEAD,
@@ -71,6 +71,7 @@ def node_row(head: Row, s: Sample) -> Row:
         *(_node_gpus(s) if s.gpus else (None, None, None, None)),
         None if s.jobs is None else min(len(s.jobs) + s.jobs_omitted, LARGEST_INTEGER),
         None if s.strays is None else min(sum(stray.procs for stray in s.strays), LARGEST_INTEGER),
+        encode({storable(series): value for series, value in s.extra.items()}).decode() if s.extra else None,
     )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from nodetide_consumers.store.agent_epochs import Epoch, EpochKey, Gap, awaited_
 from nodetide_consumers.store.database import Database, Row, storable
 from nodetide_consumers.store.gpu_holders import NO_HOLDERS, GpuHolders
 from nodetide_consumers.store.migrate import current_version
-from nodetide_consumers.store.placement import has_kept_time, may_have_waited
+from nodetide_consumers.store.placement import correct_for_freeze
 from nodetide_consumers.store.sample_rows import (
     GPU_COLUMNS,
     JOB_COLUMNS,
@@ -44,10 +44,7 @@ def write_samples(db: Database, cluster: str, samples: Sequence[Placed], store_c
     drained: dict[str, Sample] = {}
     for key, (sample, taken) in zip(keys, samples, strict=True):
         epoch = epochs[key]
-        if taken == sample.ts:
-            epoch.clock_seq = max(epoch.clock_seq or 0, sample.seq)
-        elif may_have_waited(sample, taken) and has_kept_time(sample, epoch):
-            taken = sample.ts
+        taken = correct_for_freeze(sample, taken, epoch)
         if epoch.last_seq < 0 and taken - sample.seq * sample.interval * 1000 < store_created:
             epoch.first_seq = sample.seq
         if epoch.receive(sample.seq):

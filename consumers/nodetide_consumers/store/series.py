@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nodetide_consumers.model.arithmetic import storable_total
@@ -23,6 +23,7 @@ MAX_NODES_SHOWN = 64
 _STEPS_S = (1, 2, 5, 10, 20, 30, 60, 120, 180, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
 _MAX_RAW_ROWS = 150_000
 _MAX_CELLS = 50_000
+_LONGEST_ARCHIVED_MS = 14 * DAY_MS
 _SETTLING_MS = 15_000
 _USER_RATES = {measure.user: measure.name for measure in MEASURES if measure.user}
 
@@ -55,13 +56,34 @@ class Steps(NamedTuple):
         return [None] * self.number
 
 
+ArchivedSteps = Callable[[str, Mapping[str, Sequence[str] | Sequence[int]], Sequence[m.Aggregate], Steps], list[Row]]
+"""Does what `read_steps` does, from the archive. It is given the values that each column may have."""
+
+
+class _Subject(NamedTuple):
+    """Whose samples a plot shows, in SQL and for the archive."""
+
+    kind: str
+    where: str
+    parameters: Row
+    wanted: Mapping[str, Sequence[str] | Sequence[int]]
+    aggregates: list[m.Aggregate]
+
+
 def node_history(
-    db: Database, cluster: str, node: str, scheduled_as: str, since: int, until: int, points: int
+    db: Database,
+    cluster: str,
+    node: str,
+    scheduled_as: str,
+    since: int,
+    until: int,
+    points: int,
+    archive: ArchivedSteps | None,
 ) -> History:
     sql = "SELECT MAX(interval_s) FROM agent_epochs WHERE cluster = ? AND node = ? AND last_taken >= ?"
     interval_ms = (db.query(sql, (cluster, node, since))[0][0] or 0) * 1000
-    steps = Steps.covering(since, until, points, max(interval_ms, _shortest_step(db, cluster, since)))
-    rows = read_steps(db, cluster, "node", "node = ?", (node,), m.NODE_AGGREGATES, steps)
+    subject = _Subject("node", "node = ?", (node,), {"node": [node]}, m.NODE_AGGREGATES)
+    steps, rows = _finest_steps(db, cluster, subject, (since, until), points, interval_ms, archive)
     values = columns_by_step(rows, m.NODE_AGGREGATES, steps)
     allocated = ("available", "cpus_alloc", "mem_alloc", "gpus_alloc")
     scheduled = scheduler_values(db, cluster, "node_states", "node", scheduled_as, allocated, steps)
@@ -69,7 +91,14 @@ def node_history(
 
 
 def job_history(
-    db: Database, cluster: str, run: Run, lives: Sequence[Life], since: int | None, until: int | None, points: int
+    db: Database,
+    cluster: str,
+    run: Run,
+    lives: Sequence[Life],
+    since: int | None,
+    until: int | None,
+    points: int,
+    archive: ArchivedSteps | None,
 ) -> History:
     """Return the history of one run, given its lives."""
     first, last = min(life.first_taken for life in lives), max(life.last_taken for life in lives)
@@ -78,11 +107,16 @@ def job_history(
     # A shorter step would leave some nodes out of each sum.
     interval_ms = max(life.interval_s for life in lives) * 1000
     too_many_rows = nodes * (until - since) / interval_ms > _MAX_RAW_ROWS
-    shortest = max(interval_ms, m.ROLLUP_MS if too_many_rows else _shortest_step(db, cluster, since))
-    steps = Steps.covering(since, until, min(points, max(30, _MAX_CELLS // nodes)), shortest)
-    where = f"job = ? AND since IN ({', '.join({str(life.since) for life in lives})})"
+    shortest, points = max(interval_ms, m.ROLLUP_MS * too_many_rows), min(points, max(30, _MAX_CELLS // nodes))
+    job, starts = lives[0].job, sorted({life.since for life in lives})
+    where = f"job = ? AND since IN ({', '.join(map(str, starts))})"
+    wanted: dict[str, Sequence[str] | Sequence[int]] = {"job": [job], "since": starts}
+    subject = _Subject("job", where, (job,), wanted | {"node": [life.node for life in lives]}, m.JOB_AGGREGATES)
+    steps, found = _finest_steps(
+        db, cluster, subject, (since, until), points, shortest, None if too_many_rows else archive
+    )
     rows: dict[str, list[Row]] = defaultdict(list)
-    for row in read_steps(db, cluster, "job", where, (lives[0].job,), m.JOB_AGGREGATES, steps):
+    for row in found:
         rows[row[0]].append(row)
     by_node = {node: columns_by_step(rows[node], m.JOB_AGGREGATES, steps) for node in sorted(rows)}
     if not (run.job and run.job.gpus):
@@ -145,9 +179,44 @@ def _drop_idle_gpus(histories: Collection[Columns]) -> None:
             columns.pop("gpus_used", None)
 
 
-def _shortest_step(db: Database, cluster: str, since: int) -> int:
-    expired = db.query("SELECT 1 FROM clusters WHERE cluster = ? AND raw_since > ?", (cluster, since))
-    return m.ROLLUP_MS if expired else 0
+def raw_since(db: Database, cluster: str) -> int:
+    """Return the time before which retention has removed samples."""
+    return next(
+        (since or 0 for (since,) in db.query("SELECT raw_since FROM clusters WHERE cluster = ?", (cluster,))), 0
+    )
+
+
+def _finest_steps(
+    db: Database,
+    cluster: str,
+    subject: _Subject,
+    period: tuple[int, int],
+    points: int,
+    shortest_ms: float,
+    archive: ArchivedSteps | None,
+) -> tuple[Steps, list[Row]]:
+    """Where samples have expired, take them from the archive if it has them all, and otherwise take the roll-ups."""
+
+    def from_sql(steps: Steps) -> list[Row]:
+        return read_steps(db, cluster, subject.kind, subject.where, subject.parameters, subject.aggregates, steps)
+
+    fine, kept_since = Steps.covering(*period, points, shortest_ms), raw_since(db, cluster)
+    if period[0] >= kept_since:
+        return fine, from_sql(fine)
+    coarse = Steps.covering(*period, points, max(shortest_ms, m.ROLLUP_MS))
+    rolled_up = from_sql(coarse)
+    if not archive or (fine.length >= m.ROLLUP_MS and (rolled_up or period[1] - period[0] > _LONGEST_ARCHIVED_MS)):
+        return coarse, rolled_up
+    expired = fine._replace(number=min(fine.number, -((fine.first - kept_since) // fine.length)))
+    rows = archive(subject.kind, subject.wanted, subject.aggregates, expired)
+    kept = Steps(expired.end, fine.length, fine.number - expired.number)
+    rows += [(node, step + expired.number, *values) for node, step, *values in from_sql(kept)]
+    # The first and the last roll-up may have their samples outside the period.
+    needed = {row[:2] for row in rolled_up if 0 < row[1] < coarse.number - 1}
+    for node, step, *_ in rows:
+        for moment in (fine.first + step * fine.length, fine.first + (step + 1) * fine.length - 1):
+            needed.discard((node, (moment - coarse.first) // coarse.length))
+    return (fine, rows) if rows and not needed else (coarse, rolled_up)
 
 
 def _step_index(steps: Steps) -> str:

@@ -25,6 +25,10 @@ _DIALECT = {
     "often_updated": "WITHOUT ROWID",
     "postgresql_only": "--",
     "sqlite_only": "",
+    "time_of": "strftime('%Y-%m-%d %H:%M:%f',",
+    "in_ms": "/ 1000.0, 'unixepoch')",
+    "each_held": "json_each(allocations)",
+    "held_node": "json_extract(held.value, '$.node')",
 }
 _SUFFIXES = ("", "-wal", "-shm")
 _BUSY_TIMEOUT_S = 30.0

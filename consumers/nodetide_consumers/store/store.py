@@ -41,6 +41,7 @@ class Store:
 
     def __init__(self, db: Database, cluster: str, *, read_only: bool) -> None:
         self.cluster = cluster
+        self.archived_steps: series.ArchivedSteps | None = None
         self._db = db
         self._lock = threading.RLock()
         self._retention_clock = RetentionClock(cluster)
@@ -189,6 +190,11 @@ class Store:
         sql = f"SELECT upkeep_error FROM {self.table('clusters')} WHERE cluster = ?"
         return next((error for (error,) in self.query(sql, (self.cluster,))), None)
 
+    def raw_since(self) -> int:
+        """Return the time before which retention has removed samples."""
+        with self.reading() as db:
+            return series.raw_since(db, self.cluster)
+
     def pending_rows(self) -> int:
         """Return how many raw rows are not yet rolled up."""
         sql = "SELECT COALESCE(SUM(row_count), 0) FROM pending_batches WHERE cluster = ?"
@@ -209,7 +215,7 @@ class Store:
         """
         names = storable(node), storable(scheduled_as or node)
         with self.reading() as db:
-            return series.node_history(db, self.cluster, *names, *_period(since, until), points)
+            return series.node_history(db, self.cluster, *names, *_period(since, until), points, self.archived_steps)
 
     def user_history(
         self, user: str, since: int | None = None, until: int | None = None, points: int = DEFAULT_POINTS
@@ -224,7 +230,7 @@ class Store:
         with self.reading() as db:
             for run, lives in reversed(find_runs(db, self.cluster, storable(job), whole_array=False)):
                 if run.usage and run.usage.last_taken >= (since or 0) and (until is None or began(run) <= until):
-                    return series.job_history(db, self.cluster, run, lives, since, until, points)
+                    return series.job_history(db, self.cluster, run, lives, since, until, points, self.archived_steps)
         return History(step=0, times=[], values={})
 
     def job_runs(self, job: str, *, whole_array: bool = True) -> list[Run]:

@@ -61,6 +61,16 @@ class PositionedTarget(Target, Protocol):
         """Move each position in the transaction that stores its records."""
 
 
+@runtime_checkable
+class BufferingTarget(PositionedTarget, Protocol):
+    """A target whose `write` may only hold the records. Its positions tell what is stored."""
+
+    finish_s: float
+    """How long a sink that is stopping waits for `flush`."""
+
+    def flush(self) -> Written: ...
+
+
 def job_number(job_id: str, largest: int) -> int | None:
     """Return an id such as `5150` or `5150.server` as a number, for tables that hold nothing else."""
     match = _NUMBERED_JOB.fullmatch(job_id)

@@ -29,6 +29,9 @@ class Settings(Section, frozen=True):
     """The cluster's name: letters, digits, `_` and `-`. Topics, groups and table keys carry it."""
     store: str | None = None
     """The history database: `sqlite:///FILE` or `postgresql://...`. When unset, commands use that of `nodetide up`."""
+    archive: str | None = None
+    """The Parquet archive from which `serve`, `export` and `replay` read the samples that the store has expired, and
+    which `forget` also cleans: `parquet:///DIR` or `parquet+s3://BUCKET/PREFIX`."""
     server: str | None = None
     """Where `serve` is: `http://HOST:PORT`, `https://...` or `unix:///PATH`. When unset, commands use that of a running
     `nodetide up`, or else port 8433 here."""

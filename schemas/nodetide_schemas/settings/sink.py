@@ -14,6 +14,10 @@ class SinkSettings(Section, frozen=True):
     """Days for which every sample is kept."""
     rollup_days: _Days = 400.0
     """Days for which roll-ups, node states and users' allocations are kept."""
+    archive_days: _Days | None = None
+    """Days for which a Parquet archive keeps samples. When unset, it keeps them for ever."""
+    archive_flush_s: Annotated[float, Meta(ge=1, le=21_600)] = 3600.0
+    """The longest that a sample waits to be written to a Parquet archive. A shorter wait makes more, smaller files."""
     max_rejected_share: Annotated[float, Meta(ge=0, le=1)] = 0.5
     """A sink stops, rather than drain its topics, once it rejects more than this share of its last 1,000 messages."""
     monster: bool = False

@@ -139,3 +139,51 @@ CREATE INDEX capacities_until ON capacities (cluster, until);
 CREATE TABLE forgotten_users (
     cluster TEXT NOT NULL, digest TEXT NOT NULL, alias TEXT NOT NULL, until BIGINT NOT NULL, PRIMARY KEY (cluster, digest)
 );
+
+ALTER TABLE node_samples ADD COLUMN extra TEXT;
+
+CREATE VIEW node_means AS SELECT cluster, node, $time_of taken $in_ms AS time, taken, samples,
+    cpus, gpus, mem_total, mem_used_peak, oom_kills,
+    cpu_busy_sum / NULLIF(cpu_busy_n, 0) AS cpu_busy,
+    cpu_iowait_sum / NULLIF(cpu_iowait_n, 0) AS cpu_iowait,
+    load1_sum / NULLIF(load1_n, 0) AS load1,
+    mem_used_sum / NULLIF(mem_used_n, 0) AS mem_used,
+    swap_used_sum / NULLIF(swap_used_n, 0) AS swap_used,
+    power_w_sum / NULLIF(power_w_n, 0) AS power_w,
+    gpu_util_sum / NULLIF(gpu_util_n, 0) AS gpu_util,
+    gpu_mem_sum / NULLIF(gpu_mem_n, 0) AS gpu_mem,
+    gpu_power_w_sum / NULLIF(gpu_power_w_n, 0) AS gpu_power_w,
+    net_read_rate_sum / NULLIF(net_read_rate_n, 0) AS net_read_rate,
+    net_write_rate_sum / NULLIF(net_write_rate_n, 0) AS net_write_rate,
+    disk_read_rate_sum / NULLIF(disk_read_rate_n, 0) AS disk_read_rate,
+    disk_write_rate_sum / NULLIF(disk_write_rate_n, 0) AS disk_write_rate,
+    infiniband_read_rate_sum / NULLIF(infiniband_read_rate_n, 0) AS infiniband_read_rate,
+    infiniband_write_rate_sum / NULLIF(infiniband_write_rate_n, 0) AS infiniband_write_rate,
+    lustre_read_rate_sum / NULLIF(lustre_read_rate_n, 0) AS lustre_read_rate,
+    lustre_write_rate_sum / NULLIF(lustre_write_rate_n, 0) AS lustre_write_rate,
+    nfs_read_rate_sum / NULLIF(nfs_read_rate_n, 0) AS nfs_read_rate,
+    nfs_write_rate_sum / NULLIF(nfs_write_rate_n, 0) AS nfs_write_rate
+FROM node_rollups;
+CREATE VIEW job_means AS SELECT cluster, job, node, since, $time_of taken $in_ms AS time, taken, samples,
+    cpus, mem_peak, mem_limit,
+    cpus_used_sum / NULLIF(cpus_used_n, 0) AS cpus_used,
+    mem_sum / NULLIF(mem_n, 0) AS mem,
+    mem_cache_sum / NULLIF(mem_cache_n, 0) AS mem_cache,
+    mem_swap_sum / NULLIF(mem_swap_n, 0) AS mem_swap,
+    io_read_rate_sum / NULLIF(io_read_rate_n, 0) AS io_read_rate,
+    io_write_rate_sum / NULLIF(io_write_rate_n, 0) AS io_write_rate,
+    gpus_used_sum / NULLIF(gpus_used_n, 0) AS gpus_used,
+    gpu_mem_sum / NULLIF(gpu_mem_n, 0) AS gpu_mem,
+    power_w_sum / NULLIF(power_w_n, 0) AS power_w
+FROM job_rollups;
+CREATE VIEW user_means AS SELECT cluster, user_name, $time_of taken $in_ms AS time, taken,
+    cpu_s / 60 AS cpus_used, mem_byte_s / 60 AS mem, gpu_s / 60 AS gpus_used, energy_j / 60 AS power_w
+FROM user_rollups;
+CREATE VIEW run_times AS SELECT cluster, job, submitted, started, ended,
+    $time_of NULLIF(submitted, 0) $in_ms AS submit_time, $time_of NULLIF(started, 0) $in_ms AS start_time,
+    $time_of ended $in_ms AS end_time, display_id, name, user_name, account, queue, qos, state, exit_code,
+    cpus, mem, gpus, time_used, cpu_s, measured_cpu_s, measured_mem_peak
+FROM runs;
+CREATE VIEW run_nodes AS SELECT cluster, job, submitted, started, ended,
+    $time_of NULLIF(started, 0) $in_ms AS start_time, $time_of ended $in_ms AS end_time, user_name, state, $held_node AS node
+FROM runs, $each_held AS held;

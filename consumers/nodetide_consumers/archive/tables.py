@@ -1,0 +1,112 @@
+"""The archive's four tables: their columns, and how they are encoded. They have every column of their SQL namesakes."""
+
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nodetide_consumers.archive.rows import GPU_COLUMNS, JOB_COLUMNS, NODE_COLUMNS
+from nodetide_consumers.store import run_rows
+from nodetide_consumers.store.database import Row
+
+Arrow = Any
+"""A `pyarrow.Table`."""
+
+TIME = pa.timestamp("ms", "UTC")
+TIMES = {"ts", "taken", "since", "submitted", "started", "ended", "eligible", "recorded"}
+_TEXTS = {
+    "node", "epoch", "job", "kind", "user_name", "name", "inside", "gpu_uses", "agent_version", "sources", "strays",
+    "extra", "uuid", "parent", "model", "throttled", "health", "pci", "source", "scheduler", "inherited", "display_id",
+    "queue", *run_rows.TEXTS, *run_rows.JSON,
+}  # fmt: skip
+_FLAGS = {"prior_boot", "gpus_unread", "delivery_in_memory"}
+_FRACTIONS = {
+    "age", "uptime", "util", "gpu_util", "cpus_used", "gpus_used", "load1", "load5", "load15", "cpu_busy", "cpu_user",
+    "cpu_system", "cpu_iowait", "cpu_steal", "priority", "cpu_time_limit",
+}  # fmt: skip
+_UNITS_WITH_FRACTIONS = ("_s", "_w", "_j", "_c", "_rate", "_active", "_activity")
+# The cluster is in a file's path, and a batch means something only to SQL.
+_LEFT_OUT = ("cluster", "batch")
+
+
+def _type_of(column: str) -> Any:
+    if column in TIMES:
+        return TIME
+    if column in _TEXTS or column.startswith("uname_"):
+        return pa.string()
+    if column in _FLAGS:
+        return pa.bool_()
+    if column in _FRACTIONS or column.endswith(_UNITS_WITH_FRACTIONS) or column.startswith(("pressure_", "time_")):
+        return pa.float64()
+    return pa.int64()
+
+
+def _schema(columns: Sequence[str], **exceptions: Any) -> Any:
+    return pa.schema((name, exceptions.get(name) or _type_of(name)) for name in columns if name not in _LEFT_OUT)
+
+
+class Table(NamedTuple):
+    name: str
+    columns: Sequence[str]
+    """Those of a row as it is built, which are more than a file has."""
+    schema: Any
+    keys: tuple[str, ...]
+    order: tuple[str, ...]
+    """Sorting puts one series' values side by side, where they compress, and lets a reader skip the other series."""
+    group_rows: int
+
+    def of_rows(self, rows: Iterable[Row]) -> Arrow:
+        values = dict(zip(self.columns, zip(*rows, strict=True), strict=True))
+        return pa.table([_array(values[field.name], field.type) for field in self.schema], schema=self.schema)
+
+    def encode(self, rows: Arrow) -> bytes:
+        # Spark reads differences with its default settings, but not Parquet's encoding for floats, BYTE_STREAM_SPLIT.
+        whole_numbers = [field.name for field in self.schema if field.type in (TIME, pa.int64())]
+        file = io.BytesIO()
+        pq.write_table(
+            rows.sort_by([(name, "ascending") for name in self.order]),
+            file,
+            row_group_size=self.group_rows,
+            compression="zstd",
+            compression_level=3,
+            use_dictionary=[name for name in self.schema.names if name not in whole_numbers],
+            column_encoding=dict.fromkeys(whole_numbers, "DELTA_BINARY_PACKED"),
+            write_statistics=sorted({*self.keys, *self.order, *TIMES, "user_name"} & {*self.schema.names}),
+            write_page_checksum=True,
+            store_schema=False,
+        )
+        return file.getvalue()
+
+    def decode(self, content: bytes) -> Arrow:
+        """A column that a file lacks is unknown."""
+        return pq.read_table(pa.BufferReader(content), schema=self.schema)
+
+
+def _array(values: tuple[Any, ...], kind: Any) -> Any:
+    """A node lacks most sources, and Arrow is slow to take None one at a time."""
+    return pa.nulls(len(values), kind) if values[0] is None and {*values} == {None} else pa.array(values, kind)
+
+
+def plain_rows(rows: Arrow) -> list[Row]:
+    """Return rows as SQL gives them, with times in Unix milliseconds."""
+    columns = (column.cast(pa.int64()) if column.type == TIME else column for column in rows.columns)
+    return list(zip(*(column.to_pylist() for column in columns), strict=True))
+
+
+_SAMPLE = ("node", "epoch", "seq")
+NODES = Table("node_samples", NODE_COLUMNS, _schema(NODE_COLUMNS), _SAMPLE, ("node", "taken"), 16_384)
+JOBS = Table(
+    "job_samples",
+    JOB_COLUMNS,
+    _schema(JOB_COLUMNS, cpus=pa.float64()),
+    (*_SAMPLE, "job", "since"),
+    ("job", "node", "taken"),
+    32_768,
+)
+GPUS = Table("gpu_samples", GPU_COLUMNS, _schema(GPU_COLUMNS), (*_SAMPLE, "uuid"), ("node", "uuid", "taken"), 32_768)
+RUNS = Table("runs", run_rows.COLUMNS, _schema(run_rows.COLUMNS), run_rows.KEYS[1:], ("job",), 32_768)
+
+# They are written in this order, so a reader who finds a node's row finds the rest of its sample too.
+SAMPLE_TABLES = {table.name: table for table in (JOBS, GPUS, NODES)}
