@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-import httpx
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
@@ -25,6 +24,7 @@ from nodetide_schemas.sample import Sample
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.kafka import KafkaSettings
 from nodetide_schemas.settings.simulate import SimulateSettings
+from tests.history.test_sink import metric
 from tests.services.command import Nodetide
 from tests.services.kafka import KafkaCluster
 from tests.services.postgres import Postgres
@@ -104,7 +104,7 @@ def sink_rates(directory: Path, samples: list[Sample]) -> None:
         publish(kafka.address, CLUSTER, samples)
         with open_store(url, CLUSTER) as store:
             wait_for_roll_up(store, len(samples))
-        while f"sink_samples_total {len(samples)}" not in httpx.get(f"http://{listen}/metrics", trust_env=False).text:
+        while metric(listen, "samples_total") < len(samples):
             time.sleep(2)
         ours, *theirs = (family_cpu_seconds(pid) - start for pid, start in zip(pids, before, strict=True))
         report("the archive's sink", [len(samples) / ours], "samples a CPU second")

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from nodetide_schemas.series import label as label
+
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -33,11 +35,6 @@ class Field(NamedTuple):
     name: str
     field: str
     help: str
-
-
-def label(name: str, value: str) -> str:
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
-    return f'{name}="{escaped}"'
 
 
 def family(name: str, help_text: str, *columns: Column) -> MetricFamily:

@@ -9,10 +9,12 @@ from nodetide._options import command_settings, config_option, server_option
 from nodetide_agent.poller.schedulers.slurm.hostlist import expand_hosts
 from nodetide_consumers.client.api import ApiClient
 from nodetide_consumers.detect.rules import RULE_NAMES
+from nodetide_consumers.detect.site_rules import site_rule_names
 from nodetide_consumers.terminal.output import as_json, open_console
 from nodetide_consumers.terminal.silences import print_silences, subject
 from nodetide_consumers.wording import duration, printable
 from nodetide_schemas.record import clean_text
+from nodetide_schemas.settings import Settings
 from nodetide_schemas.silences import MAX_SILENCED_NODES
 
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -38,11 +40,14 @@ def _node_names(_: click.Context, __: click.Parameter, lists: tuple[str, ...]) -
     return names
 
 
-def _rule_name(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
-    if name is not None and name not in RULE_NAMES:
-        nearest = difflib.get_close_matches(name, RULE_NAMES, 1) or RULE_NAMES
-        raise click.BadParameter(f"there is no rule {name!r}: did you mean {' or '.join(nearest)}?")
-    return name
+def _check_rule(name: str, settings: Settings, client: ApiClient) -> None:
+    """A site's own rule may be known here only by its findings."""
+    known = [*RULE_NAMES, *site_rule_names(settings)]
+    if name not in known and not client.findings(rule=name, resolved="any"):
+        nearest = difflib.get_close_matches(name, known, 1) or known
+        raise click.BadParameter(
+            f"there is no rule {name!r}: did you mean {' or '.join(nearest)}?", param_hint="--rule"
+        )
 
 
 @click.group("silence")
@@ -61,7 +66,7 @@ def command() -> None:
 @click.option("--job", metavar="ID", help="Every finding of a job or an array.")
 @click.option("--node", "nodes", metavar="NAMES", multiple=True, callback=_node_names, help="Such as cn[01-32],gpu1.")
 @click.option("--user", metavar="NAME", help="Every finding of a user.")
-@click.option("--rule", metavar="RULE", callback=_rule_name, help="Only the findings of this rule.")
+@click.option("--rule", metavar="RULE", help="Only the findings of this rule.")
 @click.option("--for", "seconds", metavar="TIME", required=True, callback=_seconds, help="Such as 30m, 2h or 3d.")
 @click.option("--reason", metavar="TEXT", required=True, help="Why. It is shown beside the findings.")
 @_json_option
@@ -78,7 +83,10 @@ def add(
     named = {name: clean_text(text.strip()) for name, text in given.items() if text is not None}
     if len(named.keys() - {"rule"}) + bool(nodes) != 1:
         raise click.UsageError("give exactly one of --finding, --job, --node and --user")
-    with ApiClient(command_settings(config, {"server": server})) as client:
+    settings = command_settings(config, {"server": server})
+    with ApiClient(settings) as client:
+        if "rule" in named:
+            _check_rule(named["rule"], settings, client)
         silence = client.silence(nodes=nodes, duration=seconds, reason=clean_text(reason), **named)
     if wants_json:
         click.echo(as_json(silence))

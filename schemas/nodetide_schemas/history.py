@@ -20,6 +20,8 @@ class History(Record, kw_only=True):
     """A job's part on each node."""
     nodes_omitted: int = 0
     """Nodes left out of `by_node`, which keeps the least busy and those with the most memory."""
+    extra: Columns = {}
+    """A node's own measurements by series, for as long as its samples are kept. Under privacy, for administrators."""
 
 
 class Usage(Record, kw_only=True):

@@ -6,14 +6,14 @@ from msgspec import Meta
 
 from nodetide_schemas.gpu_health import GpuHealth
 from nodetide_schemas.inside import Inside
-from nodetide_schemas.limits import MAX_EXTRA_SERIES, MAX_GPUS_PER_NODE, MAX_JOBS_PER_NODE
+from nodetide_schemas.limits import MAX_EXTRA_READING, MAX_EXTRA_SERIES, MAX_GPUS_PER_NODE, MAX_JOBS_PER_NODE
 from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Record, Seconds, Share, Text, Time
 
 SOURCE_OK = "ok"
 CURRENT_FOR_INTERVALS = 3
 
 Series = Name
-Reading = Annotated[float, Meta(ge=-1e100, le=1e100)]
+Reading = Annotated[float, Meta(ge=-MAX_EXTRA_READING, le=MAX_EXTRA_READING)]
 
 
 class Pressure(Record, kw_only=True):

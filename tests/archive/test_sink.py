@@ -1,6 +1,7 @@
 """The archive's sink against real Kafka."""
 
 import duckdb
+import pytest
 
 from tests.history.make import finished
 from tests.history.test_sink import Bench
@@ -10,6 +11,7 @@ NODES = [f"n{number}" for number in range(20)]
 COUNTS = "SELECT COUNT(*), COUNT(DISTINCT (node, seq)), (SELECT COUNT(*) FROM runs) FROM job_samples"
 
 
+@pytest.mark.parametrize("place", ["folder", pytest.param("s3", marks=pytest.mark.full)], indirect=True)
 def test_two_sinks_share_the_work_and_a_killed_one_loses_nothing(place, kafka, cluster, nodetide):
     def wait_for(rounds):
         wanted = [(rounds * len(NODES), rounds * len(NODES), 1)]
@@ -33,7 +35,7 @@ def test_a_stopping_sink_writes_what_it_holds_and_commits_no_sooner(folder, kafk
     for rounds in (2, 4):
         bench.send_samples(range(rounds - 2, rounds), NODES)
         sink = bench.start(folder.url)
-        sink.wait_until(lambda sink=sink: sink.metric("stored_timestamp_seconds"))
+        sink.wait_until(lambda sink=sink: sink.metric("stored_timestamp_seconds"), ignore=StopIteration)
         assert sink.stop() == 0
         assert "going back" not in sink.output()
     assert folder.query(COUNTS) == [(80, 80, 1)]

@@ -59,15 +59,24 @@ class Sampler:
         self._looker = None if "inside" in settings.node.skip else Looker(root)
         self._energy = EnergyShares()
         self._users = UserNames(root)
+        self._site = None
+        if settings.node.textfile_dir or settings.node.collectors:
+            from nodetide_agent.node.site.sources import SiteSources
+
+            self._site = SiteSources(settings, self._health)
 
     def take(self, epoch: str, seq: int) -> Sample:
         """Never raises, and waits no more than a moment for a source that hangs."""
         now, ts = self._clock(), now_ms()
+        if self._site:
+            self._site.start()
         fields = self._sources.start(now)
         jobs = self._read_jobs(now, fields)
         if self._looker:
             self._look_inside(self._looker, jobs or [], now, fields.get("cpus"))
         fields.update(self._sources.finish())
+        if self._site:
+            fields["extra"] = self._site.finish()
         self._add_gpus(fields, jobs or [])
         if jobs and "energy_j" in fields:
             self._energy.attribute(jobs, fields)
@@ -100,6 +109,8 @@ class Sampler:
 
     def close(self) -> None:
         self._sources.close()
+        if self._site:
+            self._site.close()
         self._nvidia.close()
         self._jobs.close()
         self._users.close()

@@ -12,9 +12,11 @@ from nodetide_agent.poller.schedulers.bounds import within_bounds
 from nodetide_agent.poller.schedulers.commands import Commands
 from nodetide_agent.poller.schedulers.errors import NotProvided, TimedOut
 from nodetide_agent.poller.schedulers.losses import Losses, counting
+from nodetide_agent.poller.schedulers.plugin import PluginBackend
 from nodetide_agent.poller.schedulers.registry import BACKENDS
 from nodetide_agent.poller.source_health import SourceMonitor
 from nodetide_agent.poller.suspensions import Suspensions
+from nodetide_runtime.plugins import installed
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import clean_text, now_ms
 from nodetide_schemas.scheduler import Snapshot
@@ -28,8 +30,8 @@ _TIMEOUTS_PER_SOURCE = 4
 def choose_scheduler(settings: Settings) -> str:
     known = ", ".join(BACKENDS)
     if named := settings.poll.scheduler:
-        if named not in BACKENDS:
-            raise NodetideError(f"poll.scheduler is {named!r}, and must be one of {known}")
+        if named not in BACKENDS and named not in (plugins := installed("schedulers")):
+            raise NodetideError(f"poll.scheduler is {named!r}, and must be one of {', '.join([known, *plugins])}")
         return named
     for name, backend in BACKENDS.items():
         if backend.detect(settings):
@@ -49,7 +51,9 @@ class Poller:
         self._settings = settings.poll
         self._stop = stop or threading.Event()
         self.scheduler = choose_scheduler(settings)
-        self.backend = BACKENDS[self.scheduler](settings, Commands(settings.poll.timeout, self._stop))
+        self.backend = BACKENDS.get(self.scheduler, PluginBackend)(
+            settings, Commands(settings.poll.timeout, self._stop)
+        )
         self._values: dict[str, Any] = {}
         self.monitors: dict[str, SourceMonitor] = {}
         self._last_good: defaultdict[str, LastGoodRecords] = defaultdict(LastGoodRecords)

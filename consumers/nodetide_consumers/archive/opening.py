@@ -26,7 +26,7 @@ def open_history(url: str | None, settings: Settings, *, read_only: bool) -> Sto
     archive = open_archive(settings.archive, settings.cluster) if settings.archive else None
     store = open_store(url, settings.cluster, read_only=read_only, password_file=settings.sink.password_file)
     if archive:
-        from nodetide_consumers.archive.plots import ArchivedSteps
+        from nodetide_consumers.archive.plots import ArchivedPlots
 
-        store.archived_steps = ArchivedSteps(archive)
+        store.archived_steps = ArchivedPlots(archive)
     return store

@@ -1,6 +1,6 @@
 """Reads an archive's samples in bounded memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import and_
 from typing import Any
@@ -12,12 +12,10 @@ from nodetide_consumers.archive.archive import SHARDS, Archive, between, shard_o
 from nodetide_consumers.archive.folders import File
 from nodetide_consumers.archive.tables import SAMPLE_TABLES, Table, plain_rows
 from nodetide_consumers.store.database import DAY_MS, Row
+from nodetide_consumers.store.series import Wanted
 
 _ROWS_SORTED_AT_ONCE = 200_000
 _ROWS_CONVERTED_AT_ONCE = 5000
-
-Wanted = Mapping[str, Sequence[str] | Sequence[int]]
-"""By column, the values that a row may have."""
 
 
 def files_of(archive: Archive, table: Table, since: int, until: int, wanted: Wanted) -> list[File]:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 from nodetide_consumers.detect.earlier_findings import EarlierFindings
 from nodetide_consumers.detect.engine import Engine
+from nodetide_consumers.detect.site_rules import all_rules
 from nodetide_consumers.notify.alertmanager import Alertmanager
 from nodetide_consumers.notify.owner_mail import OwnerMail
 from nodetide_consumers.notify.published import PublishedFindings
@@ -56,7 +57,8 @@ class _Detector:
     def __init__(self, settings: Settings, stop: threading.Event, health: HealthServer) -> None:
         self._settings, self._stop, self._health = settings, stop, health
         detect = settings.detect
-        self._engine = Engine(settings.cluster, detect)
+        self._rules = all_rules(settings)
+        self._engine = Engine(settings.cluster, detect, rule_table=self._rules)
         self._alertmanagers = [Alertmanager(detect, url) for url in detect.alertmanagers]
         webhook = read_secret("detect.webhook", detect.webhook, detect.webhook_file)
         self._receivers: list[Receiver] = [*self._alertmanagers, *([Webhook(settings, webhook)] if webhook else [])]
@@ -131,7 +133,7 @@ class _Detector:
 
     def _take_over(self) -> None:
         """Load what was published, and replay the longest window, since symptoms are known only to their watcher."""
-        engine = Engine(self._settings.cluster, self._settings.detect, self._ownership)
+        engine = Engine(self._settings.cluster, self._settings.detect, self._ownership, self._rules)
         engine.keep_learning_of(self._engine)
         lookback = engine.longest_window + _REPLAY_MARGIN_S
         earlier = EarlierFindings(resolved_since=self._feed.now() - int(2 * lookback * 1000))

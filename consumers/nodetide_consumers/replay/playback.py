@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from nodetide_consumers.detect.engine import Engine
-from nodetide_consumers.detect.rules import RULE_TABLE
+from nodetide_consumers.detect.rule import JobRule
+from nodetide_consumers.detect.site_rules import all_rules, site_rule_names
 from nodetide_consumers.wording import counted, utc_time
 from nodetide_schemas.findings import SEVERITY_RANK, Finding
 from nodetide_schemas.sample import Sample
@@ -31,7 +32,10 @@ def play(
     events: Iterable[PastMessage], settings: Settings, rules: Collection[str], *, run_on_s: float = 0.0
 ) -> Replayed:
     """`run_on_s` is how long the engine goes on after the last event, for a past in which every job has ended."""
-    engine = Engine(settings.cluster, settings.detect, only=rules)
+    table, own = all_rules(settings), site_rule_names(settings)
+    has_nodes = any(name.startswith("node_") for name in rules)
+    rules = [*rules, *(rule.name for rule in table if rule.name in own and (has_nodes or issubclass(rule, JobRule)))]
+    engine = Engine(settings.cluster, settings.detect, rule_table=table, only=rules)
     latest: dict[str, Finding] = {}
     samples = first = last = 0
     for message, last in events:
@@ -40,7 +44,7 @@ def play(
             latest[finding.id] = finding
     if first:
         latest |= {finding.id: finding for finding in engine.advance(last + 1 + int(run_on_s * 1000))}
-    ran = [rule.name for rule in RULE_TABLE if rule.name in rules and rule.limits_in(settings.detect).enabled]
+    ran = [rule.name for rule in table if rule.name in rules and rule.limits_in(settings.detect).enabled]
     return Replayed(list(latest.values()), ran, samples, first, last, engine.rule_errors)
 
 

@@ -22,7 +22,10 @@ def node_history(context: RequestContext) -> History:
     # Samples are stored under the agent's name for a node, and allocations under the scheduler's.
     node = context.live.view(for_one_node=True).find_node(context.name)
     name = node.reading.sample.node if node and node.reading else context.name
-    return context.stores.get().node_history(name, scheduled_as=node.name if node else None, **_period(context))
+    history = context.stores.get().node_history(name, scheduled_as=node.name if node else None, **_period(context))
+    if context.viewer is not None:
+        history.extra = {}  # a site's own series may name people
+    return history
 
 
 def user_history(context: RequestContext) -> History:

@@ -95,6 +95,7 @@ def _without_jobs(context: RequestContext, sample: Sample) -> Sample:
     sample = replace(sample, jobs=None)
     if context.viewer is not None:
         sample.strays = sample.strays and [use for use in sample.strays if use.user == context.viewer]
+        sample.extra = None  # a site's own series may name people
         health = (sample.sources or {}).items()
         sample.sources = {name: text if text == SOURCE_OK else _HIDDEN_ERROR for name, text in health}
     return sample

@@ -4,6 +4,7 @@ from importlib import import_module
 
 from nodetide_consumers.store import url_scheme
 from nodetide_consumers.store.target import Target
+from nodetide_runtime.plugins import installed
 from nodetide_runtime.secrets import redact
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.settings import Settings
@@ -15,6 +16,8 @@ TARGETS = {
     "monster": ("standins.monster.target", "MonsterTarget", "postgres"),
     "mysql": ("standins.bi_table.target", "BiTableTarget", "mysql"),
     "archive": ("archive.target", "ArchiveTarget", "parquet"),
+    "plugin": ("sinks.plugin_target", "PluginTarget", None),
+    "otlp": ("sinks.otlp_target", "OtlpTarget", None),
 }
 _SCHEMES = {
     "sqlite": "sqlite",
@@ -24,6 +27,8 @@ _SCHEMES = {
     "mariadb": "mysql",
     "parquet": "archive",
     "parquet+s3": "archive",
+    "otlp+http": "otlp",
+    "otlp+https": "otlp",
 }
 _FORMS = (
     "sqlite:///FILE, postgresql://USER@HOST/NAME, mysql://USER@HOST/NAME, parquet:///DIR or otlp+http://HOST:PORT/PATH"
@@ -33,7 +38,8 @@ _FORMS = (
 def choose_target(settings: Settings) -> Target:
     if not settings.store:
         raise NodetideError(f"no database is set: give {_FORMS}")
-    kind = _SCHEMES.get(url_scheme(settings.store))
+    scheme = url_scheme(settings.store)
+    kind = _SCHEMES.get(scheme) or ("plugin" if scheme in installed("sinks") else None)
     if kind is None:
         raise NodetideError(f"{redact(settings.store)} is not a database's URL: write {_FORMS}")
     if settings.sink.monster and kind != "postgresql":

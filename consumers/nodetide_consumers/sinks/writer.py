@@ -187,6 +187,7 @@ class Writer:
     def _count(self, written: Written) -> None:
         self._counts.add("samples", written.stored)
         self._counts.add("duplicate_samples", written.duplicates)
+        self._counts.add("rejected_messages", written.refused)
         self._counts.add("missing_samples", sum(gap.samples for gap in written.gaps))
         for gap in written.gaps[:_GAPS_LOGGED_AT_ONCE]:
             log.warning("gap: %d samples of node %r, epoch %r, never arrived", gap.samples, gap.node, gap.epoch)

@@ -33,6 +33,8 @@ class Written(NamedTuple):
     stored: int = 0
     duplicates: int = 0
     gaps: Sequence[Gap] = ()
+    refused: int = 0
+    """Those that a receiver will never take, and that are only counted."""
 
 
 def write_samples(db: Database, cluster: str, samples: Sequence[Placed], store_created: int) -> Written:

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from nodetide_consumers.model.arithmetic import storable_total
 from nodetide_consumers.model.lives import Life
@@ -11,6 +11,7 @@ from nodetide_consumers.model.measures import MEASURES
 from nodetide_consumers.model.timing import not_in_the_future
 from nodetide_consumers.store import aggregates as m
 from nodetide_consumers.store.database import DAY_MS, Database, Row
+from nodetide_consumers.store.extras import MOST_SAMPLES, mean_extras, read_extras
 from nodetide_consumers.store.run_keys import OWNER
 from nodetide_consumers.store.snapshots import SOURCES, USER_COLUMNS, last_seen, read_gaps
 from nodetide_schemas.history import Columns, History, Run
@@ -56,8 +57,16 @@ class Steps(NamedTuple):
         return [None] * self.number
 
 
-ArchivedSteps = Callable[[str, Mapping[str, Sequence[str] | Sequence[int]], Sequence[m.Aggregate], Steps], list[Row]]
-"""Does what `read_steps` does, from the archive. It is given the values that each column may have."""
+Wanted = Mapping[str, Sequence[str] | Sequence[int]]
+"""By column, the values that a row may have."""
+
+
+class ArchivedSteps(Protocol):
+    """Reads from the archive what these functions read from SQL. It gives no rows if the archive is away."""
+
+    def read_steps(self, kind: str, wanted: Wanted, aggregates: Sequence[m.Aggregate], steps: Steps) -> list[Row]: ...
+
+    def read_extras(self, node: str, since: int, until: int, every: int) -> list[Row]: ...
 
 
 class _Subject(NamedTuple):
@@ -66,7 +75,7 @@ class _Subject(NamedTuple):
     kind: str
     where: str
     parameters: Row
-    wanted: Mapping[str, Sequence[str] | Sequence[int]]
+    wanted: Wanted
     aggregates: list[m.Aggregate]
 
 
@@ -87,7 +96,16 @@ def node_history(
     values = columns_by_step(rows, m.NODE_AGGREGATES, steps)
     allocated = ("available", "cpus_alloc", "mem_alloc", "gpus_alloc")
     scheduled = scheduler_values(db, cluster, "node_states", "node", scheduled_as, allocated, steps)
-    return steps.history(values | scheduled)
+    history = steps.history(values | scheduled)
+    every = max(
+        1, min(int((until - since) / (interval_ms or 10_000) / MOST_SAMPLES), steps.length // int(interval_ms + 1))
+    )
+    expired = min(raw_since(db, cluster), steps.end) if archive and steps.length < m.ROLLUP_MS else 0
+    extras = read_extras(db, cluster, node, max(steps.first, expired), steps.end, every)
+    if archive and steps.first < expired:
+        extras += archive.read_extras(node, steps.first, expired, every)
+    history.extra = mean_extras(extras, *steps)
+    return history
 
 
 def job_history(
@@ -208,7 +226,7 @@ def _finest_steps(
     if not archive or (fine.length >= m.ROLLUP_MS and (rolled_up or period[1] - period[0] > _LONGEST_ARCHIVED_MS)):
         return coarse, rolled_up
     expired = fine._replace(number=min(fine.number, -((fine.first - kept_since) // fine.length)))
-    rows = archive(subject.kind, subject.wanted, subject.aggregates, expired)
+    rows = archive.read_steps(subject.kind, subject.wanted, subject.aggregates, expired)
     kept = Steps(expired.end, fine.length, fine.number - expired.number)
     rows += [(node, step + expired.number, *values) for node, step, *values in from_sql(kept)]
     # The first and the last roll-up may have their samples outside the period.

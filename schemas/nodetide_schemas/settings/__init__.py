@@ -1,6 +1,6 @@
 """Every setting, with its type, default and description."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import field
 
@@ -40,6 +40,8 @@ class Settings(Section, frozen=True):
     and its own counters at /metrics. These tell nothing of users or jobs, and ask for no credentials."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """How much is logged."""
+    plugins: dict[str, dict[str, Any]] = {}
+    """Each plug-in's own settings, in a table `[plugins.NAME]`."""
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     local_log: LocalLogSettings = field(default_factory=LocalLogSettings)
     agent: AgentSettings = field(default_factory=AgentSettings)

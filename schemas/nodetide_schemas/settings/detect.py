@@ -3,6 +3,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from nodetide_schemas.findings import Severity
+from nodetide_schemas.record import Text
 from nodetide_schemas.settings.section import Section
 
 Window = Annotated[float, Meta(ge=0, le=86_400)]
@@ -36,6 +37,25 @@ class Exemption(Section, frozen=True):
     """Node names. A job matches if all of its nodes do."""
 
 
+class Threshold(Section, frozen=True):
+    """A rule on one of the site's own measurements, which are in a sample's `extra`."""
+
+    name: Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,63}$(?!\n)")]
+    """The rule's name, in lower case."""
+    series: str
+    """A name, with or without labels, such as `disk_celsius{disk="sda"}`. Every series that has those is judged."""
+    above: float | None = None
+    """A higher value is a fault."""
+    below: float | None = None
+    """A lower value is a fault."""
+    window: Window = 300.0
+    """Seconds from the start of a fault to its finding."""
+    severity: Severity = "warning"
+    """The severity of its findings."""
+    advice: Text = "Look at the node."
+    """What to do about it."""
+
+
 class DetectSettings(Section, frozen=True):
     """Findings and where they are sent."""
 
@@ -55,4 +75,7 @@ class DetectSettings(Section, frozen=True):
     """Seconds for which a fault must be gone before its finding lapses or resolves."""
     group_nodes: Annotated[int, Meta(ge=2)] = 3
     """This many nodes that go silent, run out of memory or lose the time together give one finding."""
+    plugins: tuple[str, ...] = ()
+    """The plug-ins that add rules."""
     exempt: list[Exemption] = []
+    thresholds: list[Threshold] = []

@@ -24,3 +24,9 @@ class NodeSettings(Section, frozen=True):
     """Seconds for which the agent lets go of NVIDIA GPUs when asked to."""
     skip: list[Literal["nvidia", "amd", "energy", "infiniband", "lustre", "nfs", "inside"]] = []
     """Optional sources that are not to be read. `inside` is the steps, programs and threads of jobs."""
+    textfile_dir: str | None = None
+    """A folder of `*.prom` files, in Prometheus's text format, whose values are added to each sample."""
+    textfile_max_age: Annotated[float, Meta(gt=0)] = 3600.0
+    """Seconds after which such a file is stale, and is left out. `inf` is never."""
+    collectors: Annotated[list[str], Meta(max_length=8)] = []
+    """The plug-ins that add measurements to each sample."""

@@ -9,7 +9,7 @@ class PollSettings(Section, frozen=True):
     """The scheduler poller."""
 
     scheduler: str | None = None
-    """`slurm`, `pbs`, `gridengine`, `lsf`, `htcondor` or `fork`. The default is to detect it."""
+    """`slurm`, `pbs`, `gridengine`, `lsf`, `htcondor`, `fork` or a plug-in's name. The default is to detect it."""
     interval: Annotated[float, Meta(ge=1, le=3600)] = 30.0
     """Seconds between polls."""
     timeout: Annotated[float, Meta(gt=0, le=3600)] = 25.0

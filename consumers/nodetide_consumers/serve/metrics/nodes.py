@@ -6,6 +6,7 @@ from operator import attrgetter
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.model.joined import LiveNode
 from nodetide_consumers.prometheus_text import Column, Field, MetricFamily, family, field_families, label, series
+from nodetide_consumers.serve.metrics.extra import extra_families
 from nodetide_schemas.sample import SOURCE_OK, Delivery, Sample, StrayUse
 
 _STATE = (
@@ -91,6 +92,7 @@ def node_families(view: ClusterView, cluster: str) -> Iterator[MetricFamily]:
     yield from _agent_families(up_labels, samples)
     yield from _delivery_families(labels, nodes)
     yield from _gpu_families(up_labels, samples)
+    yield from extra_families(up_labels, samples)
 
 
 def _sample_families(labels: list[str], samples: list[Sample]) -> Iterator[MetricFamily]:

@@ -30,7 +30,7 @@ let painted = null; // what is on the canvas: {canvas, nodes, key, layout}
 let chosenName = null;
 
 /** A job's finding names the job's nodes too, but it is not their fault. */
-export const flaggedNodes = (findings) => new Set(findings.filter(({ rule }) => rule.startsWith("node_")).flatMap(({ nodes }) => nodes ?? []));
+export const flaggedNodes = (findings) => new Set(findings.filter(({ rule, job }) => !job || rule.startsWith("node_")).flatMap(({ nodes }) => nodes ?? []));
 
 const searchable = (node) => [node.name, node.host, nodeCondition(node).text, node.state, node.flags, node.queues].flat().join(" ").toLowerCase();
 

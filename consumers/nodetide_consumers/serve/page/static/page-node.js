@@ -11,6 +11,8 @@ import { localTable, sorted, table } from "./table.js";
 import { card, commas, facts, findingsCard, heading, markAwaited, nodeState, note, queueLink, resourceTile } from "./widgets.js";
 
 const PAST_DAYS = 30;
+const MOST_EXTRA_PLOTS = 12;
+const MOST_EXTRA_LINES = 6;
 const TRAFFIC = [
   ["net", "Network", "Received", "Sent"],
   ["infiniband", "InfiniBand", "Received", "Sent"],
@@ -45,6 +47,13 @@ const GPU_COLUMNS = [
   number("Errors", "errors"),
   { title: "Xids", cell: ({ health }) => (health?.xids ? health.xids.map((xid) => xid.code).join(", ") || "none" : UNKNOWN) },
   { title: "Throttled", cell: (gpu) => (gpu.throttled ? gpu.throttled.map(words).join(", ") || "no" : UNKNOWN) },
+];
+
+const reading = (value) => value?.toLocaleString("en", { maximumSignificantDigits: 6 }) ?? UNKNOWN;
+
+const EXTRA_COLUMNS = [
+  { title: "Series", class: "prose", cell: ([series]) => series },
+  { title: "Value", number: true, cell: ([, value]) => reading(value) },
 ];
 
 const DRAIN_COLUMNS = [
@@ -96,7 +105,8 @@ export const node = {
       findingsCard("Findings", findings, cluster.now),
       unlisted.length > 0 && card("Users", null, localTable("Users", userColumns, unlisted, cluster.now)),
       card(title, null, rows.length ? localTable(title, columns, sorted(rows, "-cpus_used"), cluster.now) : note(noJobs)),
-      plotsCard(history, periodChoices(query), plots),
+      plotsCard(history, periodChoices(query), (values) => [...plots(values), ...extraPlots(history.extra)]),
+      sample?.extra && card("Site measurements", null, table("Site measurements", EXTRA_COLUMNS, Object.entries(sample.extra))),
       sample?.gpus?.length > 0 && card("GPU devices", null, table("GPU devices", GPU_COLUMNS, sample.gpus)),
       !node.unlisted && finishedCard(finished, query, cluster),
       drains.length > 0 && card(`Out of service in the last ${PAST_DAYS} days`, null, localTable("Drains", DRAIN_COLUMNS, drains, cluster.now)),
@@ -157,4 +167,14 @@ function plots(values) {
     ...TRAFFIC.map(traffic),
     { title: "Power", format: watts, series: [area("CPUs and memory", values.power_w), line("GPUs", values.gpu_power_w)] },
   ].filter(Boolean);
+}
+
+/** One plot for each name, with a line for each set of labels. Plots begin at zero, so none shows a negative series. */
+function extraPlots(extra = {}) {
+  const byName = new Map();
+  for (const [series, values] of Object.entries(extra).filter(([, all]) => !all.some((value) => value < 0))) {
+    const [name] = series.split("{", 1);
+    byName.set(name, [...(byName.get(name) ?? []), line(series.slice(name.length + 1, -1) || "Value", values)]);
+  }
+  return [...byName].slice(0, MOST_EXTRA_PLOTS).map(([title, lines]) => ({ title, format: reading, series: lines.slice(0, MOST_EXTRA_LINES) }));
 }
