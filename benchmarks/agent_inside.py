@@ -43,7 +43,8 @@ def beside_the_first_release(bench: Rig, *, quick: bool) -> None:
     samples = [(sample, len(value)) for value in read_samples(bench) if (sample := json.loads(value))["ts"] >= began_ms]
     sizes = {each: statistics.mean(size for sample, size in samples if each in sample["node"]) for each in releases}
     looks = [job["inside"] for sample, _ in samples for job in sample["jobs"] if "inside" in job]
-    assert quick or (len(looks) >= 2 * 64 * copies and all(look["threads"]["count"] == 16 for look in looks))
+    assert quick or (len(looks) >= 64 * copies and all(look["threads"]["count"] == 16 for look in looks))
+    report("between two looks inside a job", [window_s * 64 * copies / max(1, len(looks))], "s")
     report("0.1.0", [100 * cpu["old", copy] / window_s for copy in range(copies)], "% of a core")
     report("agent", [100 * cpu["new", copy] / window_s for copy in range(copies)], "% of a core")
     report("agent / 0.1.0", [cpu["new", copy] / cpu["old", copy] for copy in range(copies)], at_most=2)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from nodetide_schemas.history import History, Run
     from nodetide_schemas.past import ListedRun
     from nodetide_schemas.sample import JobSample, Sample
-    from nodetide_schemas.scheduler import FinishedRun, Job
+    from nodetide_schemas.scheduler import FinishedRun, Job, Snapshot
     from nodetide_schemas.silences import Silence
     from nodetide_schemas.state import (
         ClusterSummary,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Client", "ClusterSummary", "Finding", "FinishedRun", "GroupState", "History", "Job", "JobDetail", "JobSample",
     "JobState", "ListedRun", "NodeDetail", "NodeState", "NodetideError", "NotFound", "Run", "Sample", "Silence",
-    "StateMessage", "Streams", "__version__",
+    "Snapshot", "StateMessage", "Streams", "__version__",
 ]  # fmt: skip
 
 # The agent imports this package too, and must not pay for an HTTP client. So each name is loaded on first use.
@@ -39,7 +39,7 @@ _HOMES = {
     "nodetide_schemas.history": ("History", "Run"),
     "nodetide_schemas.past": ("ListedRun",),
     "nodetide_schemas.sample": ("JobSample", "Sample"),
-    "nodetide_schemas.scheduler": ("FinishedRun", "Job"),
+    "nodetide_schemas.scheduler": ("FinishedRun", "Job", "Snapshot"),
     "nodetide_schemas.silences": ("Silence",),
     "nodetide_schemas.state": (
         "ClusterSummary", "GroupState", "JobDetail", "JobState", "NodeDetail", "NodeState", "StateMessage",

@@ -16,7 +16,7 @@ class Client(ApiClient):
 
 
 class Streams(TopicStreams):
-    """Iterates over a cluster's samples, finished jobs, state and findings.
+    """Iterates over a cluster's samples, snapshots, finished jobs, state and findings.
 
     What is not given comes from the settings file, the environment or a running `nodetide up`, as for the command.
     """

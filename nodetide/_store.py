@@ -2,8 +2,7 @@
 
 import os
 
-from nodetide_consumers.archive.opening import open_history
-from nodetide_consumers.store import Store
+from nodetide_consumers.store import Store, open_store
 from nodetide_runtime.paths import state_directory
 from nodetide_schemas.settings import Settings
 
@@ -15,4 +14,4 @@ def store_url_in(data: str) -> str:
 def store_of(settings: Settings, *, read_only: bool) -> Store:
     """With none set, open the one that `nodetide up` uses by default."""
     url = settings.store or store_url_in(state_directory())
-    return open_history(url, settings, read_only=read_only)
+    return open_store(url, settings.cluster, read_only=read_only, password_file=settings.sink.password_file)

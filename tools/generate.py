@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nodetide_schemas.lrms import LrmsInfo, LrmsOptions
+from tools.api_reference import asyncapi, openapi
 from tools.message_reference import MESSAGES, json_schema, message_tables
 from tools.settings_reference import example_file, settings_tables
 
@@ -15,6 +16,7 @@ def generated_files() -> dict[Path, str]:
     files = {SCHEMAS / f"{topic}.v1.schema.json": json_schema(message) for topic, message in MESSAGES.items()}
     files[SCHEMAS / "lrms-options.v1.schema.json"] = json_schema(LrmsOptions)
     files[SCHEMAS / "lrms-info.v1.schema.json"] = json_schema(LrmsInfo)
+    files |= {SCHEMAS / "openapi.json": openapi(), SCHEMAS / "asyncapi.json": asyncapi()}
     files[ROOT / "deploy/nodetide.toml"] = example_file()
     for page, tables in (("settings.md", settings_tables()), ("messages.md", message_tables())):
         introduction, _ = (ROOT / "docs" / page).read_text().split(_MARKER)

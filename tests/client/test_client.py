@@ -6,10 +6,13 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
+import msgspec
 import pytest
 from confluent_kafka import Producer
 
 import nodetide as library
+from nodetide_schemas.snapshot_parts import split_snapshot
+from tests.history.make import job, snapshot
 from tests.services.processes import Process, free_port, run_checked, wait_until
 from tests.system.running import start_serve
 
@@ -56,6 +59,17 @@ def test_reading_from_a_time_skips_what_is_older_or_unreadable(streams, send, se
     assert [sample.seq for sample in streams.samples(follow=False)] == [0, 1]
     assert [sample.seq for sample in streams.samples(since=between, follow=False)] == [1]
     assert list(streams.findings(since=timedelta(hours=1), follow=False)) == []
+
+
+def test_samples_come_with_their_true_times_and_snapshots_whole(streams, send, send_sample, cluster):
+    send_sample(0, ts=1000, age=600)
+    ((taken, sample),) = streams.timed_samples(follow=False)
+    assert (sample.ts, taken) == (1000, pytest.approx(time.time() * 1000 - 600_000, abs=60_000))
+    whole = snapshot(jobs=[job(str(number)) for number in range(2500)])
+    parts = [*split_snapshot(whole, cluster, "p", 0), *split_snapshot(whole, cluster, "p", 1)][:-1]
+    for each in parts:
+        send("scheduler", "p", msgspec.to_builtins(each))
+    assert len(parts) > 2 and list(streams.snapshots(follow=False)) == [whole]
 
 
 def test_a_group_resumes_with_the_message_that_was_in_hand(streams, send_sample, cluster):

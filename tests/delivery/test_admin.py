@@ -16,7 +16,7 @@ def test_topics_are_created_once_with_the_brokers_clock(nodetide, kafka, cluster
     first = nodetide.run("topics", "--kafka", kafka.address, "--cluster", cluster, check=True)
     again = nodetide.run("topics", "--kafka", kafka.address, "--cluster", cluster, check=True)
 
-    assert (first.stdout.count("created"), again.stdout.count("exists"), again.stderr) == (7, 7, "")
+    assert (first.stdout.count("created"), again.stdout.count("exists"), again.stderr) == (8, 8, "")
     admin = AdminClient({"bootstrap.servers": kafka.address})
     expected = {"samples": 12, "scheduler": 1, "jobs": 3, "state": 12, "findings": 3, "silences": 1, "rejected": 1}
     topics = admin.list_topics(timeout=60).topics
@@ -39,7 +39,7 @@ def test_topics_says_how_existing_ones_differ_and_still_makes_the_rest(nodetide,
 
     result = nodetide.run("topics", "--kafka", kafka.address, "--cluster", cluster)
 
-    assert (result.returncode, result.stdout.count("created")) == (1, 5)
+    assert (result.returncode, result.stdout.count("created")) == (1, 6)
     assert "samples: set message.timestamp.type=LogAppendTime" in result.stderr
     assert "samples: set cleanup.policy=delete" in result.stderr
     assert ".jobs" not in result.stderr

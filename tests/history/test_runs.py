@@ -6,7 +6,7 @@ import pytest
 from nodetide_consumers.model.job_totals import run_state
 from nodetide_consumers.reports.usage import ReportRequest, usage_report
 from nodetide_schemas.sample import JobGpu
-from nodetide_schemas.scheduler import Allocation, Job, SourceStatus
+from nodetide_schemas.scheduler import Allocation, Job, JobStep, SourceStatus
 from nodetide_schemas.settings.report import ReportSettings
 from tests.history.make import DAY, GIB, HOUR, MINUTE, SECOND, T0, finding, finished, job, part, sample, snapshot, write
 
@@ -20,6 +20,7 @@ def test_every_field_of_a_run_comes_back(store):
     special |= {"array_ranges": [(1, 9, 2)], "submit_options": {"mem": "1M"}}
     special |= {"depends_on": None, "not_before": None}  # only a pending job has these
     special["allocations"] = [Allocation(node="n1", cpus=2, gpu_minors=[0])]
+    special["steps"] = [JobStep(name="0", title="gmx")]
     fields = {
         field.name: f"{field.name}'; --%s?" if "str" in str(field.type) else number
         for number, field in enumerate(msgspec.structs.fields(Job), 1)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from nodetide_consumers.store import open_store
 from nodetide_consumers.store.agent_epochs import Epoch, Gap
+from nodetide_schemas.gpu_health import GpuHealth
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Delivery, Gpu, JobGpu, Pressure, StrayUse, Traffic
 from tests.history.make import DAY, HOUR, MINUTE, T0, part, sample, write
@@ -32,13 +33,15 @@ def test_every_value_lands_in_its_own_column(store):
     job |= {"mem_cache": 6, "mem_charged": 7, "mem_limit": 8, "mem_kernel_peak": 9, "oom_kills": 10, "procs": 11}
     job |= {"power_w": 12.0, "energy_j": 13.0}
     gpu = {"uuid": "GPU-a", "minor": 1, "model": "L4", "util": 0.5, "mem_used": 2, "mem_total": 3, "power_w": 4.0}
-    gpu |= {"power_limit_w": 5.0, "temperature_c": 6.0, "errors": 7}
+    gpu |= {"power_limit_w": 5.0, "temperature_c": 6.0, "errors": 7, "energy_j": 8.0, "nvlink_rate": 9.0}
+    gpu |= {"sm_activity": 0.1, "tensor_activity": 0.2, "mem_activity": 0.3}
     pressure = Pressure(cpu=0.6, mem=0.7, io=0.8)
     used = [JobGpu(uuid="GPU-a", util=0.5, mem=20), JobGpu(uuid="GPU-b", util=0.25, mem=30)]
     parts = {
         "load": (7.0, 8.0, 9.0),
         "pressure": pressure,
-        "gpus": [Gpu(**gpu, throttled=["thermal", "power_cap"])],
+        "gpus": [Gpu(**gpu, throttled=["thermal", "power_cap"], health=GpuHealth(pcie_width=8))],
+        "extra": {"fan": 1.5},
         "jobs": [part(**job, io=traffic(700), pressure=pressure, gpus=used)],
         "strays": [StrayUse(uid=1, procs=20), StrayUse(uid=2, procs=3)],
     }
@@ -49,12 +52,13 @@ def test_every_value_lands_in_its_own_column(store):
     node |= {f"{kind}_read_rate": n + 2 for kind, n in kinds.items()}
     node |= {f"{kind}_write_rate": n + 3 for kind, n in kinds.items()}
     node |= {"load1": 7, "load5": 8, "load15": 9, "net_errors": 204, "infiniband_errors": 404, "jobs": 5}
-    node |= {"gpus": 1, "gpu_util": 0.5, "gpu_mem": 2, "gpu_power_w": 4, "stray_procs": 23}
+    node |= {"gpus": 1, "gpu_util": 0.5, "gpu_mem": 2, "gpu_power_w": 4, "stray_procs": 23, "extra": '{"fan":1.5}'}
     job |= {"job": "7", "since": T0, "user_name": "ana", "io_read": 700, "io_write": 701, "io_read_rate": 702}
     job |= {"io_write_rate": 703, "gpus": 2, "gpus_used": 0.75, "gpu_mem": 50}
     assert row(store, "node_samples") == both | node
     assert row(store, "job_samples").items() >= (both | job).items()  # test_measures.py covers the rest
-    assert row(store, "gpu_samples") == key | gpu | {"parent": None, "throttled": "thermal,power_cap"}
+    gpu |= {"parent": None, "throttled": "thermal,power_cap", "health": '{"pcie_width":8}'}
+    assert row(store, "gpu_samples") == key | gpu
 
 
 def test_unknown_is_null(store):

@@ -45,7 +45,7 @@ def test_the_cluster_at_a_glance(client):
         ("accounts?search=phys", 1, "physics"),
         ("queues", 3, "gpu long short"),
         ("findings?nodes=n1", 2, "node_stray_processes/n1 job_idle/101"),
-        ("findings?resolved=true", 1, "node_clock_wrong/n2"),
+        ("findings?resolved=true", 2, "node_clock_wrong/n2 node_silent/n2"),
     ],
 )
 def test_lists_are_filtered_searched_sorted_and_paged(client, path, total, names):

@@ -61,10 +61,10 @@ def test_pinned_threads_steps_and_programs(machine):
     assert [values(program, "name procs cpus_used mem") for program in second.programs] == [("gmx", 1, 1, 10 * MIB)]
 
 
-def test_a_job_is_looked_at_in_its_first_samples_and_then_each_minute(machine):
+def test_a_job_is_looked_at_in_its_first_samples_and_less_often_once_it_is_steady(machine):
     cgroup(machine, pids=[10])
     task(machine, 10)
-    assert [second for second in range(0, 200, 10) if machine.jobs(10)["7"].inside] == [0, 10, 30, 90, 150]
+    assert [second for second in range(0, 220, 10) if machine.jobs(10)["7"].inside] == [0, 10, 30, 120, 210]
 
 
 def test_it_can_be_turned_off(tmp_path):

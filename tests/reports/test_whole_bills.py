@@ -50,7 +50,7 @@ def test_runs_that_a_node_failure_ended_can_be_left_out(store):
     assert figures(store, "core_hours") == {"ana": (4,)}
     assert figures(store, "core_hours", states=["node_fail"]) == {"ana": (2,)}
     assert figures(store, "core_hours", exclude_state=["NODE_FAIL,preempted"]) == {"ana": (2,)}
-    with pytest.raises(NodetideError, match="cannot leave out the state 'nodefail'"):
+    with pytest.raises(NodetideError, match="cannot use the state 'nodefail'"):
         figures(store, exclude_state=["nodefail"])
 
 

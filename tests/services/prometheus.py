@@ -7,6 +7,7 @@ from pathlib import Path
 import httpx
 
 from tests.services.processes import Process, Service, find_program, free_port, run_checked, wait_until
+from tests.services.roots import debian_root
 
 
 def promtool(*args, check=True, **options):
@@ -39,8 +40,11 @@ class _Server(Service):
             raise httpx.HTTPError(f"{path} answered {response.status_code}: {response.text}")
         return response
 
+    def _executable(self):
+        return [find_program(self.program, self.program)]
+
     def start(self):
-        command = [find_program(self.program, self.program), f"--config.file={self._write_config()}"]
+        command = [*self._executable(), f"--config.file={self._write_config()}"]
         command += [f"--web.listen-address={self.address}", *self._flags]
         self.process = Process(command, self.directory / f"{self.program}.log", cwd=self.directory)
         self.process.wait_until(lambda: self.get("/-/ready"), what="readiness", ignore=httpx.HTTPError)
@@ -90,6 +94,19 @@ class Prometheus(_Server):
     def wait_for(self, expression, timeout=60):
         """Wait until a query gives any series, and return them."""
         return wait_until(lambda: self.query(expression), timeout, expression)
+
+
+class OtlpPrometheus(Prometheus):
+    """Debian trixie's, which is new enough to receive OTLP. It runs on that release's own libraries."""
+
+    def __init__(self, directory):
+        late = {"storage": {"tsdb": {"out_of_order_time_window": "3d"}}}
+        super().__init__(directory, config=late, flags=["--enable-feature=otlp-write-receiver"])
+
+    def _executable(self):
+        root = debian_root("trixie", "usr/bin/prometheus")
+        loader = next(root.glob("usr/lib/*-linux-gnu/ld-linux*"))
+        return [loader, "--library-path", loader.parent, root / "usr/bin/prometheus"]
 
 
 class Alertmanager(_Server):

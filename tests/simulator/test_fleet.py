@@ -71,7 +71,7 @@ def test_two_runs_of_one_seed_share_no_sample_identity():
 
 def test_samples_are_full(messages):
     sample = next(sample for sample in only(Sample, messages) if sample.gpus and sample.jobs)
-    assert [name for name, value in asdict(sample).items() if value is None] == []
+    assert [name for name, value in asdict(sample).items() if value is None] == ["extra"]
     # A batch job is named by the scheduler, and `mem_charged` stands in for parts that cannot be read.
     assert [name for name, value in asdict(sample.jobs[0]).items() if value is None] == ["name", "mem_charged"]
 

@@ -57,7 +57,7 @@ def done(member, message):
 
 def test_creating_topics_again_changes_nothing(transport, producer):
     producer.deliver(JOBS, numbered(1))
-    assert [(status.created, list(status.problems)) for status in transport.create_topics()] == [(False, [])] * 7
+    assert [(status.created, list(status.problems)) for status in transport.create_topics()] == [(False, [])] * 8
     assert values(read_topic(transport, JOBS, since=0)) == [1]
     transport.check()
 

@@ -1,6 +1,7 @@
 """The archive's four tables: their columns, and how they are encoded. They have every column of their SQL namesakes."""
 
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ _FRACTIONS = {
     "cpu_system", "cpu_iowait", "cpu_steal", "priority", "cpu_time_limit",
 }  # fmt: skip
 _UNITS_WITH_FRACTIONS = ("_s", "_w", "_j", "_c", "_rate", "_active", "_activity")
+# These seldom repeat a value, or move up and down by whole pages, so zstd does best with them as they are.
+_PLAIN = re.compile(r"cpu_s|uptime|energy_j|inside|\w+_rate|mem|mem_(shared|cache|kernel_peak|available|free)")
 # The cluster is in a file's path, and a batch means something only to SQL.
 _LEFT_OUT = ("cluster", "batch")
 
@@ -63,7 +66,8 @@ class Table(NamedTuple):
 
     def encode(self, rows: Arrow) -> bytes:
         # Spark reads differences with its default settings, but not Parquet's encoding for floats, BYTE_STREAM_SPLIT.
-        whole_numbers = [field.name for field in self.schema if field.type in (TIME, pa.int64())]
+        encoded = [field for field in self.schema if not _PLAIN.fullmatch(field.name)]
+        whole_numbers = [field.name for field in encoded if field.type in (TIME, pa.int64())]
         file = io.BytesIO()
         pq.write_table(
             rows.sort_by([(name, "ascending") for name in self.order]),
@@ -71,7 +75,7 @@ class Table(NamedTuple):
             row_group_size=self.group_rows,
             compression="zstd",
             compression_level=3,
-            use_dictionary=[name for name in self.schema.names if name not in whole_numbers],
+            use_dictionary=[field.name for field in encoded if field.name not in whole_numbers],
             column_encoding=dict.fromkeys(whole_numbers, "DELTA_BINARY_PACKED"),
             write_statistics=sorted({*self.keys, *self.order, *TIMES, "user_name"} & {*self.schema.names}),
             write_page_checksum=True,

@@ -53,7 +53,7 @@ class ArchiveTarget:
     def _begin_buffer(self) -> None:
         self._buffer = Buffer()
         self._reached: dict[Partition, StorePosition] = {}
-        self._samples = 0
+        self._samples = self._stored = 0
         self._due: float | None = None
         self._quiet_from = 0.0
 
@@ -108,10 +108,10 @@ class ArchiveTarget:
         if self._due is None:
             return Written()
         self._look()
-        stored = self._buffer.flush(self._archive)[NODES.name]
+        self._stored += self._buffer.flush(self._archive)[NODES.name]
         self._look()  # a restore meanwhile may have taken some of the new files
         self.positions = notes.move_positions(self._archive, self._topic_ids, self._reached)
-        written = Written(stored, self._samples - stored)
+        written = Written(self._stored, self._samples - self._stored)
         self._wait_s = min(2 * self._wait_s, self._settings.archive_flush_s)
         self._begin_buffer()
         return written

@@ -7,14 +7,18 @@ from typing import TypeVar
 
 from nodetide_consumers.client.api import Moment, to_ms
 from nodetide_consumers.client.topic_reader import read_topic
+from nodetide_consumers.model.timing import corrected_stamp
+from nodetide_consumers.store.placement import NodeClocks
 from nodetide_runtime.transport import Message, transport_for
 from nodetide_schemas.codec import MessageDecoder, UnreadableMessage
 from nodetide_schemas.findings import Finding
+from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
-from nodetide_schemas.scheduler import FinishedRun
+from nodetide_schemas.scheduler import FinishedRun, Snapshot, SnapshotPart
 from nodetide_schemas.settings import Settings
+from nodetide_schemas.snapshot_parts import SnapshotAssembler
 from nodetide_schemas.state import StateMessage
-from nodetide_schemas.topics import FINDINGS, JOBS, SAMPLES, STATE, Topic
+from nodetide_schemas.topics import FINDINGS, JOBS, SAMPLES, SCHEDULER, STATE, Topic
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +39,22 @@ class TopicStreams:
         self, *, since: Moment | None = None, group: str | None = None, follow: bool = True
     ) -> Iterator[Sample]:
         return self._records(SAMPLES, Sample, since, group, follow)
+
+    def timed_samples(
+        self, *, since: Moment | None = None, group: str | None = None, follow: bool = True
+    ) -> Iterator[tuple[int, Sample]]:
+        """Yield each sample with when it was taken, in Unix milliseconds, which is right even if its `ts` is not."""
+        decoder, clocks = MessageDecoder(Sample, self._settings.cluster), NodeClocks()
+        for message in self._messages(SAMPLES, since, group, follow):
+            with _skipping_unreadable(message):
+                sample = decoder.decode(message.value)
+                yield clocks.place(sample, corrected_stamp(sample, message.appended, now_ms())), sample
+
+    def snapshots(
+        self, *, since: Moment | None = None, group: str | None = None, follow: bool = True
+    ) -> Iterator[Snapshot]:
+        """Yield each of the scheduler's snapshots once all of its parts have come."""
+        return filter(None, map(SnapshotAssembler().add, self._records(SCHEDULER, SnapshotPart, since, group, follow)))
 
     def finished_jobs(
         self, *, since: Moment | None = None, group: str | None = None, follow: bool = True

@@ -4,9 +4,11 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.resources import files
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from msgspec import Raw
 
 from nodetide_consumers.prometheus_text import CONTENT_TYPE
 from nodetide_consumers.serve import history_routes, job_route, live_routes, lrms_route, report_routes
@@ -39,6 +41,7 @@ _LIVE_ROUTES: dict[str, Route] = {
     "jobs": live_routes.jobs,
     "unlisted": live_routes.unlisted,
     "findings": live_routes.findings,
+    "openapi.json": lambda _: Raw(files("nodetide_schemas").joinpath("json/openapi.json").read_bytes()),
 }
 _STORE_ROUTES: dict[str, Route] = {
     "jobs/{name}": job_route.job,

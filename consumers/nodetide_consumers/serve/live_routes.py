@@ -30,11 +30,11 @@ def _finding_words(finding: Finding) -> str:
     return "resolved" if finding.resolved else "silenced" if finding.silenced else finding.severity
 
 
-_NODES = Listing(NodeState, ("name", "host", "state", "reason", "queues", "flags"), ("name",), _node_words)
-_JOBS = Listing(JobState, ("id", "display_id", "name", "user", "account", "queues", "state", "reason"), ("id",))
-_GROUPS = Listing(GroupState, ("name",), ("name",))
-_UNLISTED = Listing(UnlistedUse, ("user", "node"), ("node", "user"))
-_FINDINGS = Listing(
+NODES = Listing(NodeState, ("name", "host", "state", "reason", "queues", "flags"), ("name",), _node_words)
+JOBS = Listing(JobState, ("id", "display_id", "name", "user", "account", "queues", "state", "reason"), ("id",))
+GROUPS = Listing(GroupState, ("name",), ("name",))
+UNLISTED = Listing(UnlistedUse, ("user", "node"), ("node", "user"))
+FINDINGS = Listing(
     Finding, ("rule", "summary", "job", "jobs", "user", "nodes"), ("-severity", "-opened", "id"), _finding_words
 )
 _RECENTLY_MS = 86_400_000
@@ -72,7 +72,7 @@ def cluster(context: RequestContext) -> ClusterSummary:
 
 
 def nodes(context: RequestContext) -> object:
-    return _NODES.answer(context.sums.node_states.values(), context.query)
+    return NODES.answer(context.sums.node_states.values(), context.query)
 
 
 def node(context: RequestContext) -> NodeDetail:
@@ -109,11 +109,11 @@ def jobs(context: RequestContext) -> object:
         ids = {part.job for each in found for part in view.parts_on(each)}
         unlisted = {job_id: job_state(view.unlisted_jobs[job_id]) for job_id in ids & view.unlisted_jobs.keys()}
         states = {job_id: states[job_id] for job_id in ids & states.keys()} | unlisted
-    return _JOBS._replace(ranks={"time": partial(time_so_far, now=view.now)}).answer(states.values(), query)
+    return JOBS._replace(ranks={"time": partial(time_so_far, now=view.now)}).answer(states.values(), query)
 
 
 def groups(kind: str, context: RequestContext) -> object:
-    return _GROUPS.answer(context.sums.groups[kind].values(), context.query)
+    return GROUPS.answer(context.sums.groups[kind].values(), context.query)
 
 
 def group(kind: str, context: RequestContext) -> GroupState:
@@ -124,7 +124,7 @@ def group(kind: str, context: RequestContext) -> GroupState:
 
 
 def unlisted(context: RequestContext) -> object:
-    return _UNLISTED.answer(context.sums.unlisted_use, context.query)
+    return UNLISTED.answer(context.sums.unlisted_use, context.query)
 
 
 def findings(context: RequestContext) -> object:
@@ -141,7 +141,7 @@ def findings(context: RequestContext) -> object:
         if silenced[-1] not in ("true", "false"):
             raise NodetideError(f"silenced must be true or false, not {silenced[-1]!r}")
         found = [each for each in found if (each.silenced is not None) == (silenced[-1] == "true")]
-    return _FINDINGS.answer(context.visible(found), query)
+    return FINDINGS.answer(context.visible(found), query)
 
 
 def _with_stored(context: RequestContext, since: int | None) -> list[Finding]:

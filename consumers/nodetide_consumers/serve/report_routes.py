@@ -32,20 +32,20 @@ _Rows = Annotated[int, msgspec.Meta(ge=0, le=10**18)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class _RunsPage(RunsRequest):
+class RunsPage(RunsRequest):
     limit: _Rows = DEFAULT_LIMIT
     offset: _Rows = 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class _ReportPage(ReportRequest):
+class ReportPage(ReportRequest):
     limit: _Rows | None = None
     offset: _Rows = 0
     format: Literal["json", "csv"] = "json"
 
 
 @dataclass(frozen=True, kw_only=True)
-class _LoadRequest:
+class LoadRequest:
     queue: str | None = None
     account: str | None = None
     since: str = "7d"
@@ -54,7 +54,7 @@ class _LoadRequest:
 
 
 def runs(context: RequestContext) -> LongList:
-    asked, store, settings = _request(context, _RunsPage), context.stores.get(), context.live.settings
+    asked, store, settings = _request(context, RunsPage), context.stores.get(), context.live.settings
     if asked.node and (node := context.live.view(for_one_node=True).find_node(asked.node)):
         asked = replace(asked, node=node.name)
 
@@ -66,7 +66,7 @@ def runs(context: RequestContext) -> LongList:
 
 
 def report(context: RequestContext) -> LongList | Download:
-    asked = _request(context, _ReportPage)
+    asked = _request(context, ReportPage)
     needed = None if asked.limit is None else asked.offset + asked.limit
     whole = usage_report(context.stores.get(), asked, context.live.settings.report, needed, viewer=context.scope)
     page = paged(whole, asked.offset, asked.limit)
@@ -74,7 +74,7 @@ def report(context: RequestContext) -> LongList | Download:
 
 
 def load(context: RequestContext) -> History:
-    asked, schedule, scope = _request(context, _LoadRequest), context.live.state.schedule, context.scope
+    asked, schedule, scope = _request(context, LoadRequest), context.live.state.schedule, context.scope
     period = parse_period(asked.since, asked.until, find_zone(context.live.settings.report.timezone))
     pending = [
         job

@@ -26,7 +26,7 @@ MOST_OF_ONE_USER = 100
 MOST_BEFORE_USERS_ARE_REFUSED = 5000
 MOST_SILENCES = 10_000
 
-_SILENCES = Listing(Silence, ("id", "finding", "jobs", "nodes", "user", "rule", "reason", "by"), ("end", "id"))
+SILENCES = Listing(Silence, ("id", "finding", "jobs", "nodes", "user", "rule", "reason", "by"), ("end", "id"))
 
 
 def add_silence_routes(
@@ -110,7 +110,7 @@ def _list(live: ServerState, user: str | None, query: QueryString) -> object:
         raise NodetideError(f"ended must be true, false or any, not {ended!r}")
     visible = [each for each in _known(live, to_change=False) if user in (None, each.user)]
     wanted = [each for each in visible if ended == "any" or (each.end <= now) == (ended == "true")]
-    return _SILENCES.answer(wanted, query)
+    return SILENCES.answer(wanted, query)
 
 
 def _new_silence(live: ServerState, who: Caller, asked: SilenceRequest) -> Silence:
