@@ -123,7 +123,7 @@ def openapi() -> str:
     for key, operation in OPERATIONS.items():
         method, route = key.split()
         answers = [schemas[kind] for kind in operation.answers]
-        content = (
+        content: dict[str, Any] = (
             {"application/json": {"schema": {"anyOf": answers} if answers[1:] else answers[0]}} if answers else text
         )
         if "format" in operation.parameters:

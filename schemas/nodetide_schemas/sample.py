@@ -12,8 +12,7 @@ from nodetide_schemas.record import Amount, Bytes, ClusterName, Count, Name, Rec
 SOURCE_OK = "ok"
 CURRENT_FOR_INTERVALS = 3
 
-Series = Name
-Reading = Annotated[float, Meta(ge=-MAX_EXTRA_READING, le=MAX_EXTRA_READING)]
+_Reading = Annotated[float, Meta(ge=-MAX_EXTRA_READING, le=MAX_EXTRA_READING)]
 
 
 class Pressure(Record, kw_only=True):
@@ -299,5 +298,5 @@ class Sample(Record, kw_only=True):
     """Jobs left out of `jobs` to keep the message within its limits."""
     strays: Annotated[list[StrayUse], Meta(max_length=1024)] | None = None
     """Users' processes outside `jobs`. Strays are counted once a minute. Absent where sessions are the jobs."""
-    extra: Annotated[dict[Series, Reading], Meta(max_length=MAX_EXTRA_SERIES)] | None = None
+    extra: Annotated[dict[Name, _Reading], Meta(max_length=MAX_EXTRA_SERIES)] | None = None
     """The site's own measurements, each under its series as Prometheus writes it: `name` or `name{label="value"}`."""

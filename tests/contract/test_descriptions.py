@@ -17,7 +17,8 @@ ASYNCAPI_PARSER = "@asyncapi/parser@3.6.6"
 VALIDATE = """
 const { Parser } = require("@asyncapi/parser");
 new Parser().validate(require("fs").readFileSync(process.argv[1], "utf8"))
-  .then((found) => console.log(JSON.stringify(found.filter((each) => each.severity === 0).map((each) => each.message))));
+  .then((found) => found.filter((each) => each.severity === 0).map((each) => each.message))
+  .then((errors) => console.log(JSON.stringify(errors)));
 """
 
 

@@ -1,15 +1,16 @@
-"""The OTLP sink, against Prometheus's receiver, and against one that answers as it is told."""
+"""The OTLP sink, against VictoriaMetrics, and against one that answers as it is told."""
 
 import gzip
-import json
 import threading
 import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from google.protobuf.json_format import ParseDict
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
+    ExportMetricsServiceRequest,
+    ExportMetricsServiceResponse,
+)
 
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_consumers.sinks import otlp_target
@@ -23,7 +24,7 @@ from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.simulate import SimulateSettings
 from tests.history.make import GIB, HOUR, MINUTE, T0, part, sample
 from tests.history.test_sink import Bench
-from tests.services.prometheus import OtlpPrometheus
+from tests.services.prometheus import VictoriaMetrics
 
 
 @pytest.fixture
@@ -32,10 +33,10 @@ def receiver():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = json.loads(gzip.decompress(self.rfile.read(int(self.headers["Content-Length"]))))
-            server.requests.append(ParseDict(body, ExportMetricsServiceRequest()))
+            body = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
+            server.requests.append(ExportMetricsServiceRequest.FromString(body))
             server.seen = self.path, self.headers
-            status, headers, text = server.answers.pop(0) if server.answers else (200, {}, b"{}")
+            status, headers, text = server.answers.pop(0) if server.answers else (200, {}, b"")
             self.send_response(status)
             for name, value in (headers | {"Content-Length": len(text)}).items():
                 self.send_header(name, value)
@@ -58,7 +59,7 @@ def records(count):
     return [Received(each, each.ts) for each in (sample(seq, cpu_busy=0.5) for seq in range(count))]
 
 
-def test_a_fleets_samples_fit_the_protocols_own_definition(receiver, monkeypatch):
+def test_a_fleets_samples_are_sent_with_the_sites_headers(receiver, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Bearer%20s3cret, X-Scope-OrgID=hpc")
     fleet = Fleet(SimulateSettings(nodes=20, seed=1), cluster="sim", start_ms=T0, interval=10, poll_interval=60)
     samples = [Received(message, taken) for taken, message in fleet.messages(25) if isinstance(message, Sample)]
@@ -95,8 +96,8 @@ def test_what_is_refused_is_not_sent_again_and_a_backlog_takes_no_current_sample
 
 
 def test_a_partial_success_is_logged_and_any_other_failure_stops_the_sink(receiver, caplog):
-    partly = b'{"partialSuccess": {"rejectedDataPoints": "2", "errorMessage": "quota"}}'
-    receiver.answers = [(200, {}, partly), (401, {}, b"who are you")]
+    partly = ExportMetricsServiceResponse(partial_success={"rejected_data_points": 2, "error_message": "quota"})
+    receiver.answers = [(200, {}, partly.SerializeToString()), (401, {}, b"who are you")]
     with receiver.target() as target:
         target.write(records(1))
         with pytest.raises(NodetideError, match="HTTP 401: who are you") as failure:
@@ -104,7 +105,9 @@ def test_a_partial_success_is_logged_and_any_other_failure_stops_the_sink(receiv
     assert not isinstance(failure.value, StoreUnavailable) and "but for 2 data points: quota" in caplog.text
 
 
-def test_prometheus_gets_each_sample_at_its_own_time_and_a_backlog_fills_its_gap(kafka, cluster, nodetide, tmp_path):
+def test_a_real_receiver_gets_each_sample_at_its_own_time_and_a_backlog_fills_its_gap(
+    kafka, cluster, nodetide, tmp_path
+):
     start = now_ms() // MINUTE * MINUTE - 20 * MINUTE
 
     def send(seqs):
@@ -129,18 +132,16 @@ def test_prometheus_gets_each_sample_at_its_own_time_and_a_backlog_fills_its_gap
         return [float(series["value"][1]) for series in found]
 
     bench = Bench(kafka.address, cluster, nodetide)
-    with OtlpPrometheus(tmp_path) as prometheus:
+    with VictoriaMetrics(tmp_path) as prometheus:
         send([*range(10), *range(90, 110)])
-        sink = bench.start(f"otlp+{prometheus.url}/api/v1/otlp/v1/metrics")
+        sink = bench.start(f"otlp+{prometheus.url}{prometheus.otlp_path}")
         prometheus.wait_for("count_over_time(system_cpu_utilization_ratio[1h]) == 30")
         prometheus.stop()
         send(range(10, 90))
         sink.wait_for_output("cannot be reached")
         prometheus.start()
         prometheus.wait_for("count_over_time(system_cpu_utilization_ratio[1h]) == 110")
-        assert at(
-            50, f'timestamp(system_cpu_utilization_ratio{{job="{cluster}/nodetide",instance="n1",cpu_mode="user"}})'
-        ) == [start / 1000 + 500]
+        assert at(50, 'timestamp(system_cpu_utilization_ratio{cpu_mode="user"})') == [start / 1000 + 500]
         assert at(50, 'nodetide_user_cpu_usage{user_name="ana"}') == [3.5]
         assert at(50, """nodetide_job_memory_usage_bytes{job_id="9",user_name='b"ob'}""") == [GIB]
         assert at(50, 'nodetide_job_gpu_usage{job_id="7"}') + at(50, 'nodetide_extra_fan_rpm{fan="1"}') == [0.5, 900]

@@ -148,6 +148,7 @@ def running_site(nodetide, kafka, cluster, store=None):
             lambda: (answer("jobs/102/history") or {}).get("times", [])[1:] and answer("jobs/90"), what="history"
         )
         wait_until(lambda: answer("jobs/101")["review"].get("options"), what="enough samples for advice")
+        wait_until(lambda: answer("runs?state=running"), what="the first snapshot to be stored")
         site.url = url
         yield site
     finally:

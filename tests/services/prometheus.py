@@ -40,13 +40,12 @@ class _Server(Service):
             raise httpx.HTTPError(f"{path} answered {response.status_code}: {response.text}")
         return response
 
-    def _executable(self):
-        return [find_program(self.program, self.program)]
+    def _command(self):
+        command = [find_program(self.program, self.program), f"--config.file={self._write_config()}"]
+        return [*command, f"--web.listen-address={self.address}", *self._flags]
 
     def start(self):
-        command = [*self._executable(), f"--config.file={self._write_config()}"]
-        command += [f"--web.listen-address={self.address}", *self._flags]
-        self.process = Process(command, self.directory / f"{self.program}.log", cwd=self.directory)
+        self.process = Process(self._command(), self.directory / f"{self.program}.log", cwd=self.directory)
         self.process.wait_until(lambda: self.get("/-/ready"), what="readiness", ignore=httpx.HTTPError)
 
     def reload(self):
@@ -96,17 +95,17 @@ class Prometheus(_Server):
         return wait_until(lambda: self.query(expression), timeout, expression)
 
 
-class OtlpPrometheus(Prometheus):
-    """Debian trixie's, which is new enough to receive OTLP. It runs on that release's own libraries."""
+class VictoriaMetrics(Prometheus):
+    """It receives OTLP, which Debian leaves out of Prometheus, and answers the same queries. It is from trixie."""
 
-    def __init__(self, directory):
-        late = {"storage": {"tsdb": {"out_of_order_time_window": "3d"}}}
-        super().__init__(directory, config=late, flags=["--enable-feature=otlp-write-receiver"])
+    otlp_path = "/opentelemetry/v1/metrics"
 
-    def _executable(self):
-        root = debian_root("trixie", "usr/bin/prometheus")
+    def _command(self):
+        root = debian_root("trixie", "usr/bin/victoria-metrics")
         loader = next(root.glob("usr/lib/*-linux-gnu/ld-linux*"))
-        return [loader, "--library-path", loader.parent, root / "usr/bin/prometheus"]
+        flags = "-opentelemetry.usePrometheusNaming", "-search.latencyOffset=0s", "-search.disableCache"
+        program = loader, "--library-path", loader.parent, root / "usr/bin/victoria-metrics"
+        return [*program, f"-httpListenAddr={self.address}", f"-storageDataPath={self.directory}/data", *flags]
 
 
 class Alertmanager(_Server):

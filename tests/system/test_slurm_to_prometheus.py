@@ -53,5 +53,9 @@ def test_each_users_totals_reach_prometheus_and_sqlite_and_go_when_the_jobs_end(
     expected = {(wide, "alice", "node1"), (wide, "alice", "node2"), (single, "bob", "node3")}
     wait_until(lambda: set(query(database, sql, 500 * MIB)) == expected, what="the jobs' rows")
 
+    def are_gone():
+        assert server.query('{__name__=~"nodetide_user_.*"}') == []
+        return True
+
     slurm.cancel_all()
-    wait_until(lambda: not server.query('{__name__=~"nodetide_user_.*"}'), what="the users' series to go")
+    wait_until(are_gone, what="the users' series to go", ignore=(AssertionError,))

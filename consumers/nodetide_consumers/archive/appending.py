@@ -15,7 +15,7 @@ from nodetide_consumers.archive.archive import Archive, between, date_of, next_n
 from nodetide_consumers.archive.folders import File
 from nodetide_consumers.archive.forgetting import scrub, without_forgotten
 from nodetide_consumers.archive.notes import read_forgotten
-from nodetide_consumers.archive.tables import RUNS, Arrow, Table, plain_rows
+from nodetide_consumers.archive.tables import RUNS, ArchiveTable, Arrow, plain_rows
 from nodetide_consumers.store.database import DAY_MS, Row
 from nodetide_consumers.store.forgetting import Forgotten
 from nodetide_consumers.store.run_merge import merged
@@ -25,7 +25,7 @@ _KEY = slice(len(KEYS))
 _RECORDED = COLUMNS.index("recorded")
 
 
-def append_samples(archive: Archive, table: Table, day: int, shard: int, rows: Arrow) -> int:
+def append_samples(archive: Archive, table: ArchiveTable, day: int, shard: int, rows: Arrow) -> int:
     """Return how many of the rows were new."""
     forgotten, folder = read_forgotten(archive), archive.day_folder(table, day)
     rows, seen = _distinct(table, without_forgotten(table, rows, forgotten)[0]), set[File]()
@@ -43,22 +43,22 @@ def append_samples(archive: Archive, table: Table, day: int, shard: int, rows: A
             return int(rows.num_rows)
 
 
-def _scrub_again(archive: Archive, table: Table, names: Sequence[str], before: Forgotten) -> None:
+def _scrub_again(archive: Archive, table: ArchiveTable, names: Sequence[str], before: Forgotten) -> None:
     """`forget` may have looked for files just before these were written."""
     if (forgotten := read_forgotten(archive)) != before:
         scrub(archive, table, [File(name, 0, 0) for name in names], forgotten)
 
 
-def _numbered_keys(table: Table, rows: Arrow) -> Arrow:
+def _numbered_keys(table: ArchiveTable, rows: Arrow) -> Arrow:
     return rows.select(table.keys).append_column("row", pa.arange(0, rows.num_rows))
 
 
-def _distinct(table: Table, rows: Arrow) -> Arrow:
+def _distinct(table: ArchiveTable, rows: Arrow) -> Arrow:
     firsts = _numbered_keys(table, rows).group_by(list(table.keys), use_threads=False).aggregate([("row", "min")])
     return rows if firsts.num_rows == rows.num_rows else rows.take(firsts["row_min"])
 
 
-def _not_in(archive: Archive, table: Table, files: Sequence[File], rows: Arrow) -> Arrow:
+def _not_in(archive: Archive, table: ArchiveTable, files: Sequence[File], rows: Arrow) -> Arrow:
     """Every copy of a sample has the same `ts`, so only files with such times need be read."""
     times = rows["ts"].unique()
     first, last = (each.value for each in pc.min_max(times).values())
@@ -123,7 +123,7 @@ def _facts(row: Row) -> Row:
 
 def _arrow(runs: Sequence[Row]) -> Arrow:
     """SQL has 0 for an unknown time in a run's key, which a reader of Parquet would take for 1970."""
-    return RUNS.of_rows((*row[:2], row[2] or None, row[3] or None, *row[4:]) for row in runs)
+    return RUNS.of_rows([(*row[:2], row[2] or None, row[3] or None, *row[4:]) for row in runs])
 
 
 def _rows(archive: Archive, runs: Arrow) -> list[Row]:

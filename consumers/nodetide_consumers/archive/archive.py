@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from confluent_kafka import murmur2
 
 from nodetide_consumers.archive.folders import OWN, File, Folder, LocalFolder
-from nodetide_consumers.archive.tables import TIME, TIMES, Arrow, Table
+from nodetide_consumers.archive.tables import TIME, TIMES, ArchiveTable, Arrow
 from nodetide_consumers.store import StoreUnavailable
 from nodetide_consumers.store.database import DAY_MS
 from nodetide_runtime.secrets import redact
@@ -117,13 +117,13 @@ class Archive:
         """The folder of what sinks note about this cluster."""
         return f"{OWN}/{self.cluster}.notes"
 
-    def table_folder(self, table: Table) -> str:
+    def table_folder(self, table: ArchiveTable) -> str:
         return f"{table.name}/cluster={self.cluster}"
 
-    def day_folder(self, table: Table, day: int) -> str:
+    def day_folder(self, table: ArchiveTable, day: int) -> str:
         return f"{self.table_folder(table)}/day={date_of(day)}"
 
-    def days(self, table: Table, since: int = 0, until: int = _LAST_DAY * DAY_MS) -> list[int]:
+    def days(self, table: ArchiveTable, since: int = 0, until: int = _LAST_DAY * DAY_MS) -> list[int]:
         """Return the days that have a folder, and a part in a period."""
         names = (_DAY_NAME.fullmatch(entry.base_name) for entry in self.folder.entries(self.table_folder(table)))
         days = ((date.fromisoformat(name[1]) - _EPOCH).days for name in names if name)
@@ -133,22 +133,22 @@ class Archive:
         named = ((file, _FILE_NAME.fullmatch(file.base_name)) for file in self.folder.entries(folder))
         return [file for file, name in named if name and int(name[1]) in shards]
 
-    def all_files(self, table: Table) -> Iterator[File]:
+    def all_files(self, table: ArchiveTable) -> Iterator[File]:
         for folder in self.folder.entries(self.table_folder(table)):
             if "=" in folder.base_name:
                 yield from self.files(folder.name)
 
-    def read(self, table: Table, files: Sequence[File], columns: Sequence[str], condition: Any) -> Arrow:
+    def read(self, table: ArchiveTable, files: Sequence[File], columns: Sequence[str], condition: Any) -> Arrow:
         with self.folder.reaching():
             return self._dataset(table, files).to_table(columns=list(columns), filter=condition)
 
-    def scan(self, table: Table, file: File, columns: Sequence[str], condition: Any) -> Iterator[Any]:
+    def scan(self, table: ArchiveTable, file: File, columns: Sequence[str], condition: Any) -> Iterator[Any]:
         """Yield a file's rows in batches."""
         with self.folder.reaching():
             dataset = self._dataset(table, [file])
             yield from dataset.to_batches(columns=list(columns), filter=condition, batch_readahead=1)
 
-    def _dataset(self, table: Table, files: Sequence[File]) -> Any:
+    def _dataset(self, table: ArchiveTable, files: Sequence[File]) -> Any:
         paths = [self.folder.path(file.name) for file in files]
         return ds.FileSystemDataset.from_paths(paths, table.schema, ds.ParquetFileFormat(), self.folder.filesystem)
 

@@ -10,7 +10,7 @@ from msgspec import json
 from nodetide_consumers.archive.archive import Archive
 from nodetide_consumers.archive.folders import File
 from nodetide_consumers.archive.notes import note_forgotten, read_forgotten
-from nodetide_consumers.archive.tables import JOBS, NODES, RUNS, Arrow, Table, plain_rows
+from nodetide_consumers.archive.tables import JOBS, NODES, RUNS, ArchiveTable, Arrow, plain_rows
 from nodetide_consumers.store.forgetting import PERSONAL, Forgotten
 from nodetide_schemas.codec import encode
 from nodetide_schemas.sample import StrayUse
@@ -36,7 +36,7 @@ def forget(archive: Archive, user: str) -> Counter[str]:
     return +Counter({table.name: scrub(archive, table, archive.all_files(table), forgotten) for table in tables})
 
 
-def scrub(archive: Archive, table: Table, files: Iterable[File], forgotten: Forgotten) -> int:
+def scrub(archive: Archive, table: ArchiveTable, files: Iterable[File], forgotten: Forgotten) -> int:
     """Rewrite the files that name someone who has been forgotten, and return how many rows changed."""
 
     def anonymous(content: bytes) -> bytes:
@@ -50,7 +50,7 @@ def scrub(archive: Archive, table: Table, files: Iterable[File], forgotten: Forg
     return total
 
 
-def without_forgotten(table: Table, rows: Arrow, forgotten: Forgotten) -> tuple[Arrow, int]:
+def without_forgotten(table: ArchiveTable, rows: Arrow, forgotten: Forgotten) -> tuple[Arrow, int]:
     """Return the rows, and how many of them changed."""
     if not forgotten or table.name not in _NAMING:
         return rows, 0

@@ -6,7 +6,7 @@ from nodetide_consumers.archive.archive import Archive, shard_of
 from nodetide_consumers.archive.buffer import Buffer
 from nodetide_consumers.archive.forgetting import scrub
 from nodetide_consumers.archive.notes import note_forgotten, read_forgotten
-from nodetide_consumers.archive.tables import RUNS, SAMPLE_TABLES, Table
+from nodetide_consumers.archive.tables import RUNS, SAMPLE_TABLES, ArchiveTable
 from nodetide_consumers.store import Store, forgetting
 from nodetide_consumers.store.database import DAY_MS
 
@@ -32,7 +32,7 @@ def move_in(store: Store, archive: Archive, since: int, until: int) -> Counter[s
     return new
 
 
-def _query(store: Store, table: Table) -> str:
+def _query(store: Store, table: ArchiveTable) -> str:
     stored = store.columns(table.name)
     columns = ", ".join(name if name in stored else "NULL" for name in table.columns)
     period = "source = 'accounting' AND ended >= ? AND ended < ?" if table is RUNS else "taken >= ? AND taken < ?"

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from nodetide_consumers.archive.archive import Archive
 from nodetide_consumers.archive.reading import condition, files_of
-from nodetide_consumers.archive.tables import NODES, SAMPLE_TABLES, Arrow, Table, plain_rows
+from nodetide_consumers.archive.tables import NODES, SAMPLE_TABLES, ArchiveTable, Arrow, plain_rows
 from nodetide_consumers.store.aggregates import Aggregate
 from nodetide_consumers.store.database import Row
 from nodetide_consumers.store.series import Steps, Wanted
@@ -34,7 +34,7 @@ class ArchivedPlots:
         rows = plain_rows(self._read(NODES, ["taken", "extra", "seq"], since, until, {"node": [node]}).drop_null())
         return [(taken, extra) for taken, extra, seq in rows if seq % every == 0]
 
-    def _read(self, table: Table, columns: list[str], since: int, until: int, wanted: Wanted) -> Arrow:
+    def _read(self, table: ArchiveTable, columns: list[str], since: int, until: int, wanted: Wanted) -> Arrow:
         try:
             self._archive.require()
             files = files_of(self._archive, table, since, until, wanted)

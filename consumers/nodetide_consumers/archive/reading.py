@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from nodetide_consumers.archive.archive import SHARDS, Archive, between, shard_of
 from nodetide_consumers.archive.folders import File
-from nodetide_consumers.archive.tables import SAMPLE_TABLES, Table, plain_rows
+from nodetide_consumers.archive.tables import SAMPLE_TABLES, ArchiveTable, plain_rows
 from nodetide_consumers.store.database import DAY_MS, Row
 from nodetide_consumers.store.series import Wanted
 
@@ -18,14 +18,14 @@ _ROWS_SORTED_AT_ONCE = 200_000
 _ROWS_CONVERTED_AT_ONCE = 5000
 
 
-def files_of(archive: Archive, table: Table, since: int, until: int, wanted: Wanted) -> list[File]:
+def files_of(archive: Archive, table: ArchiveTable, since: int, until: int, wanted: Wanted) -> list[File]:
     shards = {shard_of(str(node)) for node in wanted["node"]} if "node" in wanted else range(SHARDS)
     folders = (archive.day_folder(table, day) for day in archive.days(table, since, until))
     files = (file for folder in folders for file in archive.files(folder, shards))
     return [file for file in files if archive.footer(file).overlaps("taken", since, until - 1)]
 
 
-def condition(table: Table, since: int, until: int, wanted: Wanted) -> Any:
+def condition(table: ArchiveTable, since: int, until: int, wanted: Wanted) -> Any:
     tests = [between("taken", since, until - 1)]
     for name, values in wanted.items():
         listed, column = pa.array(values, table.schema.field(name).type), pc.field(name)
@@ -61,7 +61,7 @@ def rows_in_order(
 
 
 def _sorted(
-    archive: Archive, table: Table, columns: list[str], files: list[File], since: int, until: int
+    archive: Archive, table: ArchiveTable, columns: list[str], files: list[File], since: int, until: int
 ) -> Iterator[Row]:
     files = [file for file in files if archive.footer(file).overlaps("taken", since, until - 1)]
     expected = 0.0

@@ -1,6 +1,6 @@
 """A sample as rows of the archive: the SQL tables' columns, and then every value that those leave out."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from nodetide_consumers.model.gpus import gpu_use
@@ -9,7 +9,7 @@ from nodetide_consumers.store import sample_rows as sql
 from nodetide_consumers.store.database import Row, storable
 from nodetide_consumers.store.gpu_holders import NO_HOLDERS
 from nodetide_schemas.codec import encode
-from nodetide_schemas.sample import Sample
+from nodetide_schemas.sample import JobSample, Sample
 
 _LONG_WAITS = ("pressure.mem_full", "pressure.io_full")
 _MORE_OF_A_NODE = (
@@ -45,10 +45,13 @@ def sample_rows(sample: Sample, taken: int) -> Mapping[str, list[Row]]:
     rows = {"node_samples": [node]}
     if sample.jobs:
         uses = gpu_use(sample, *NO_HOLDERS) if sample.gpus or any(job.gpus for job in sample.jobs) else {}
-        lives = {(storable(job.id), job.since): job for job in sample.jobs}.values()
+        shared = sql.job_rows(head, sample, uses)
+        lives: Collection[JobSample] = sample.jobs
+        if len(shared) < len(lives):
+            lives = {(storable(job.id), job.since): job for job in lives}.values()
         rows["job_samples"] = [
             row + _more_of_a_job(job) + (_NO_JSON if job.gpus is None else _json(job.gpus))
-            for row, job in zip(sql.job_rows(head, sample, uses), lives, strict=True)
+            for row, job in zip(shared, lives, strict=True)
         ]
     if sample.gpus:
         gpus = {storable(gpu.uuid): gpu for gpu in sample.gpus}.values()

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -18,9 +18,9 @@ Arrow = Any
 TIME = pa.timestamp("ms", "UTC")
 TIMES = {"ts", "taken", "since", "submitted", "started", "ended", "eligible", "recorded"}
 _TEXTS = {
-    "node", "epoch", "job", "kind", "user_name", "name", "inside", "gpu_uses", "agent_version", "sources", "strays",
-    "extra", "uuid", "parent", "model", "throttled", "health", "pci", "source", "scheduler", "inherited", "display_id",
-    "queue", *run_rows.TEXTS, *run_rows.JSON,
+    "cluster", "node", "epoch", "job", "kind", "user_name", "name", "inside", "gpu_uses", "agent_version", "sources",
+    "strays", "extra", "uuid", "parent", "model", "throttled", "health", "pci", "source", "scheduler", "inherited",
+    "display_id", "queue", *run_rows.TEXTS, *run_rows.JSON,
 }  # fmt: skip
 _FLAGS = {"prior_boot", "gpus_unread", "delivery_in_memory"}
 _FRACTIONS = {
@@ -50,7 +50,7 @@ def _schema(columns: Sequence[str], **exceptions: Any) -> Any:
     return pa.schema((name, exceptions.get(name) or _type_of(name)) for name in columns if name not in _LEFT_OUT)
 
 
-class Table(NamedTuple):
+class ArchiveTable(NamedTuple):
     name: str
     columns: Sequence[str]
     """Those of a row as it is built, which are more than a file has."""
@@ -60,9 +60,10 @@ class Table(NamedTuple):
     """Sorting puts one series' values side by side, where they compress, and lets a reader skip the other series."""
     group_rows: int
 
-    def of_rows(self, rows: Iterable[Row]) -> Arrow:
-        values = dict(zip(self.columns, zip(*rows, strict=True), strict=True))
-        return pa.table([_array(values[field.name], field.type) for field in self.schema], schema=self.schema)
+    def of_rows(self, rows: Sequence[Row]) -> Arrow:
+        kinds = dict(zip(self.schema.names, self.schema.types, strict=True))
+        whole = pa.array(rows, pa.struct((name, kinds.get(name) or _type_of(name)) for name in self.columns))
+        return pa.table([whole.field(name) for name in kinds], schema=self.schema)
 
     def encode(self, rows: Arrow) -> bytes:
         # Spark reads differences with its default settings, but not Parquet's encoding for floats, BYTE_STREAM_SPLIT.
@@ -88,11 +89,6 @@ class Table(NamedTuple):
         return pq.read_table(pa.BufferReader(content), schema=self.schema)
 
 
-def _array(values: tuple[Any, ...], kind: Any) -> Any:
-    """A node lacks most sources, and Arrow is slow to take None one at a time."""
-    return pa.nulls(len(values), kind) if values[0] is None and {*values} == {None} else pa.array(values, kind)
-
-
 def plain_rows(rows: Arrow) -> list[Row]:
     """Return rows as SQL gives them, with times in Unix milliseconds."""
     columns = (column.cast(pa.int64()) if column.type == TIME else column for column in rows.columns)
@@ -100,8 +96,8 @@ def plain_rows(rows: Arrow) -> list[Row]:
 
 
 _SAMPLE = ("node", "epoch", "seq")
-NODES = Table("node_samples", NODE_COLUMNS, _schema(NODE_COLUMNS), _SAMPLE, ("node", "taken"), 16_384)
-JOBS = Table(
+NODES = ArchiveTable("node_samples", NODE_COLUMNS, _schema(NODE_COLUMNS), _SAMPLE, ("node", "taken"), 16_384)
+JOBS = ArchiveTable(
     "job_samples",
     JOB_COLUMNS,
     _schema(JOB_COLUMNS, cpus=pa.float64()),
@@ -109,8 +105,10 @@ JOBS = Table(
     ("job", "node", "taken"),
     32_768,
 )
-GPUS = Table("gpu_samples", GPU_COLUMNS, _schema(GPU_COLUMNS), (*_SAMPLE, "uuid"), ("node", "uuid", "taken"), 32_768)
-RUNS = Table("runs", run_rows.COLUMNS, _schema(run_rows.COLUMNS), run_rows.KEYS[1:], ("job",), 32_768)
+GPUS = ArchiveTable(
+    "gpu_samples", GPU_COLUMNS, _schema(GPU_COLUMNS), (*_SAMPLE, "uuid"), ("node", "uuid", "taken"), 32_768
+)
+RUNS = ArchiveTable("runs", run_rows.COLUMNS, _schema(run_rows.COLUMNS), run_rows.KEYS[1:], ("job",), 32_768)
 
 # They are written in this order, so a reader who finds a node's row finds the rest of its sample too.
 SAMPLE_TABLES = {table.name: table for table in (JOBS, GPUS, NODES)}

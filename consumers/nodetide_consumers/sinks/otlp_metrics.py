@@ -1,10 +1,13 @@
-"""A sample as OTLP's `ResourceMetrics`, in JSON. Names follow OpenTelemetry's conventions wherever they have one."""
+"""A sample as an OTLP request. Names follow OpenTelemetry's conventions wherever they have one."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
-import orjson
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.metrics.v1 import metrics_pb2 as otlp
 
 from nodetide_consumers.model.arithmetic import total
 from nodetide_consumers.model.gpus import UNKNOWN_GPU_USE, gpu_use
@@ -16,14 +19,14 @@ from nodetide_schemas.version import __version__
 Attributes = tuple[tuple[str, str], ...]
 
 
-class Metric(NamedTuple):
+class _Metric(NamedTuple):
     name: str
     unit: str
     kind: Literal["gauge", "counter", "updowncounter"]
 
 
 class _Point(NamedTuple):
-    metric: Metric
+    metric: _Metric
     value: float | None
     attributes: Attributes = ()
     began: int | None = None
@@ -38,58 +41,57 @@ _USE = {
     "gpu.memory.usage": "By",
     "power": "W",
 }
-_JOB_USE = [Metric(f"nodetide.job.{name}", unit, "gauge") for name, unit in _USE.items()]
-_USER_USE = [Metric(f"nodetide.user.{name}", unit, "gauge") for name, unit in _USE.items()]
-_USER_JOBS = Metric("nodetide.user.job.count", "{job}", "gauge")
-_JOB_CPU_TIME = Metric("nodetide.job.cpu.time", "s", "counter")
-_JOB_CPUS = Metric("nodetide.job.cpu.limit", "{cpu}", "gauge")
-_JOB_MEMORY_LIMIT = Metric("nodetide.job.memory.limit", "By", "gauge")
-_JOB_OOM_KILLS = Metric("nodetide.job.oom_kills", "{process}", "counter")
-_CPU = Metric("system.cpu.utilization", "1", "gauge")
-_MEMORY = Metric("system.memory.usage", "By", "updowncounter")
-_SWAP = Metric("system.paging.usage", "By", "updowncounter")
+_JOB_USE = [_Metric(f"nodetide.job.{name}", unit, "gauge") for name, unit in _USE.items()]
+_USER_USE = [_Metric(f"nodetide.user.{name}", unit, "gauge") for name, unit in _USE.items()]
+_USER_JOBS = _Metric("nodetide.user.job.count", "{job}", "gauge")
+_JOB_CPU_TIME = _Metric("nodetide.job.cpu.time", "s", "counter")
+_JOB_CPUS = _Metric("nodetide.job.cpu.limit", "{cpu}", "gauge")
+_JOB_MEMORY_LIMIT = _Metric("nodetide.job.memory.limit", "By", "gauge")
+_JOB_OOM_KILLS = _Metric("nodetide.job.oom_kills", "{process}", "counter")
+_CPU = _Metric("system.cpu.utilization", "1", "gauge")
+_MEMORY = _Metric("system.memory.usage", "By", "updowncounter")
+_SWAP = _Metric("system.paging.usage", "By", "updowncounter")
 _TRAFFIC = {
-    "net": (Metric("system.network.io", "By", "counter"), "network.io.direction", "receive", "transmit"),
-    "disk": (Metric("system.disk.io", "By", "counter"), "disk.io.direction", "read", "write"),
+    "net": (_Metric("system.network.io", "By", "counter"), "network.io.direction", "receive", "transmit"),
+    "disk": (_Metric("system.disk.io", "By", "counter"), "disk.io.direction", "read", "write"),
     "infiniband": (
-        Metric("nodetide.node.infiniband.io", "By", "counter"),
+        _Metric("nodetide.node.infiniband.io", "By", "counter"),
         "network.io.direction",
         "receive",
         "transmit",
     ),
-    "lustre": (Metric("nodetide.node.lustre.io", "By", "counter"), "disk.io.direction", "read", "write"),
-    "nfs": (Metric("nodetide.node.nfs.io", "By", "counter"), "disk.io.direction", "read", "write"),
+    "lustre": (_Metric("nodetide.node.lustre.io", "By", "counter"), "disk.io.direction", "read", "write"),
+    "nfs": (_Metric("nodetide.node.nfs.io", "By", "counter"), "disk.io.direction", "read", "write"),
 }
 _OF_A_NODE = {
-    "uptime": Metric("system.uptime", "s", "gauge"),
-    "cpus": Metric("system.cpu.logical.count", "{cpu}", "updowncounter"),
-    "mem_total": Metric("system.memory.limit", "By", "updowncounter"),
-    "mem_available": Metric("system.memory.linux.available", "By", "updowncounter"),
-    "cpu_busy": Metric("nodetide.node.cpu.busy", "1", "gauge"),
-    "oom_kills": Metric("nodetide.node.oom_kills", "{process}", "counter"),
+    "uptime": _Metric("system.uptime", "s", "gauge"),
+    "cpus": _Metric("system.cpu.logical.count", "{cpu}", "updowncounter"),
+    "mem_total": _Metric("system.memory.limit", "By", "updowncounter"),
+    "mem_available": _Metric("system.memory.linux.available", "By", "updowncounter"),
+    "cpu_busy": _Metric("nodetide.node.cpu.busy", "1", "gauge"),
+    "oom_kills": _Metric("nodetide.node.oom_kills", "{process}", "counter"),
     # The conventions' `hw.host.power` is that of the whole machine, and this is of its CPUs and memory.
-    "power_w": Metric("nodetide.node.power", "W", "gauge"),
+    "power_w": _Metric("nodetide.node.power", "W", "gauge"),
 }
 # The conventions have no load average. These are the names that the Collector's own host receiver gives.
-_LOADS = [Metric(f"system.cpu.load_average.{minutes}m", "{thread}", "gauge") for minutes in (1, 5, 15)]
+_LOADS = [_Metric(f"system.cpu.load_average.{minutes}m", "{thread}", "gauge") for minutes in (1, 5, 15)]
 _OF_A_GPU = {
-    "util": Metric("hw.gpu.utilization", "1", "gauge"),
-    "mem_used": Metric("hw.gpu.memory.usage", "By", "updowncounter"),
-    "mem_total": Metric("hw.gpu.memory.limit", "By", "updowncounter"),
-    "power_w": Metric("hw.power", "W", "gauge"),
-    "energy_j": Metric("hw.energy", "J", "counter"),
-    "temperature_c": Metric("hw.temperature", "Cel", "gauge"),
-    "errors": Metric("hw.errors", "{error}", "counter"),
+    "util": _Metric("hw.gpu.utilization", "1", "gauge"),
+    "mem_used": _Metric("hw.gpu.memory.usage", "By", "updowncounter"),
+    "mem_total": _Metric("hw.gpu.memory.limit", "By", "updowncounter"),
+    "power_w": _Metric("hw.power", "W", "gauge"),
+    "energy_j": _Metric("hw.energy", "J", "counter"),
+    "temperature_c": _Metric("hw.temperature", "Cel", "gauge"),
+    "errors": _Metric("hw.errors", "{error}", "counter"),
 }
-_CUMULATIVE, _NO_RECORDED_VALUE = 2, 1
-_SCOPE = {"name": "nodetide", "version": __version__}
+_LATEST_MS = 2**63 // 10**6
 
 
 class _Before(NamedTuple):
     epoch: str
     seq: int
     booted: int
-    series: Mapping[Attributes, list[Metric]]
+    series: Mapping[Attributes, list[_Metric]]
     """Those of jobs and users."""
 
 
@@ -100,9 +102,10 @@ class SampleEncoder:
         self._before: dict[str, _Before] = {}
 
     def encode(self, sample: Sample, taken: int) -> bytes:
+        """Such requests can be joined end to end, which in Protocol Buffers makes one request."""
         booted, ended = max(0, taken - int((sample.uptime or 0) * 1000)), list[_Point]()
         of_jobs = [point for point in _job_points(sample) if point.value is not None]
-        series: dict[Attributes, list[Metric]] = defaultdict(list)
+        series: dict[Attributes, list[_Metric]] = defaultdict(list)
         for point in of_jobs:
             series[point.attributes].append(point.metric)
         before = self._before.get(sample.node)
@@ -112,13 +115,18 @@ class SampleEncoder:
             gone = before.series.keys() - series.keys() if before else ()
             ended = [_Point(metric, None, each) for each in gone if before for metric in before.series[each]]
             self._before[sample.node] = _Before(sample.epoch, sample.seq, booted, series)
-        points: dict[Metric, list[Any]] = defaultdict(list)
-        for point in (*(each for each in _node_points(sample) if each.value is not None), *of_jobs, *ended):
-            points[point.metric].append(_data_point(point, taken, booted))
+        request = ExportMetricsServiceRequest()
+        resource = request.resource_metrics.add()
         names = {"service.name": "nodetide", "service.namespace": sample.cluster, "service.instance.id": sample.node}
-        resource = {"attributes": _attributes((*names.items(), ("host.name", sample.node)))}
-        metrics = [_metric(metric, data) for metric, data in points.items()]
-        return orjson.dumps({"resource": resource, "scopeMetrics": [{"scope": _SCOPE, "metrics": metrics}]})
+        resource.resource.attributes.extend(_attributes((*names.items(), ("host.name", sample.node))))
+        scope = resource.scope_metrics.add()
+        scope.scope.name, scope.scope.version = "nodetide", __version__
+        lists: dict[_Metric, Any] = {}
+        for point in (*(each for each in _node_points(sample) if each.value is not None), *of_jobs, *ended):
+            if point.metric not in lists:
+                lists[point.metric] = _add_metric(scope, point.metric)
+            _fill(lists[point.metric].add(), point, taken, booted)
+        return bytes(request.SerializeToString())
 
 
 def _node_points(sample: Sample) -> Iterator[_Point]:
@@ -142,7 +150,7 @@ def _node_points(sample: Sample) -> Iterator[_Point]:
         yield from (_Point(metric, getattr(gpu, field), attributes) for field, metric in _OF_A_GPU.items())
     for text, reading in (sample.extra or {}).items():
         if series := split_series(text):
-            yield _Point(Metric(f"nodetide.extra.{series[0]}", "", "gauge"), reading, series[1])
+            yield _Point(_Metric(f"nodetide.extra.{series[0]}", "", "gauge"), reading, series[1])
 
 
 def _less(whole: int | None, part: int | None) -> int | None:
@@ -169,20 +177,27 @@ def _job_points(sample: Sample) -> Iterator[_Point]:
             yield _Point(metric, total(values), owner)
 
 
-def _attributes(attributes: Attributes) -> list[Any]:
-    return [{"key": key, "value": {"stringValue": value}} for key, value in attributes]
+@lru_cache(maxsize=1024)
+def _attributes(attributes: Attributes) -> list[KeyValue]:
+    return [KeyValue(key=key, value=AnyValue(string_value=value)) for key, value in attributes]
 
 
-def _data_point(point: _Point, taken: int, booted: int) -> dict[str, Any]:
-    data: dict[str, Any] = {"timeUnixNano": str(taken * 10**6), "attributes": _attributes(point.attributes)}
-    if point.metric.kind != "gauge":
-        data["startTimeUnixNano"] = str(min(point.began or booted, taken) * 10**6)
-    return data | ({"flags": _NO_RECORDED_VALUE} if point.value is None else {"asDouble": float(point.value)})
-
-
-def _metric(metric: Metric, points: list[Any]) -> dict[str, Any]:
-    named = {"name": metric.name, "unit": metric.unit}
+def _add_metric(scope: otlp.ScopeMetrics, metric: _Metric) -> Any:
+    """Return its list of data points."""
+    added = scope.metrics.add(name=metric.name, unit=metric.unit)
     if metric.kind == "gauge":
-        return {**named, "gauge": {"dataPoints": points}}
-    is_monotonic = metric.kind == "counter"
-    return {**named, "sum": {"dataPoints": points, "aggregationTemporality": _CUMULATIVE, "isMonotonic": is_monotonic}}
+        return added.gauge.data_points
+    added.sum.aggregation_temporality = otlp.AGGREGATION_TEMPORALITY_CUMULATIVE
+    added.sum.is_monotonic = metric.kind == "counter"
+    return added.sum.data_points
+
+
+def _fill(data: otlp.NumberDataPoint, point: _Point, taken: int, booted: int) -> None:
+    data.time_unix_nano = min(taken, _LATEST_MS) * 10**6
+    data.attributes.extend(_attributes(point.attributes))
+    if point.metric.kind != "gauge":
+        data.start_time_unix_nano = min(point.began or booted, taken, _LATEST_MS) * 10**6
+    if point.value is None:
+        data.flags = otlp.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK
+    else:
+        data.as_double = point.value

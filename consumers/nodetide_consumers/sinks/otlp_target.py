@@ -14,7 +14,8 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import unquote
 
 import httpx
-import orjson
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 
 from nodetide_consumers.sinks.otlp_metrics import SampleEncoder
 from nodetide_consumers.store import StoreUnavailable
@@ -38,7 +39,7 @@ _LATE_MS = 60_000
 _LOG_EVERY_S = 60.0
 
 _Request = list[bytes]
-"""Samples, each as its `ResourceMetrics`."""
+"""Samples, each encoded."""
 
 
 class OtlpTarget:
@@ -47,7 +48,7 @@ class OtlpTarget:
     def __init__(self, settings: Settings) -> None:
         self._url = _endpoint(settings.store or "")
         self._name = f"the OTLP receiver at {self._url.netloc.decode()}"
-        headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+        headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "gzip"}
         headers |= {"User-Agent": f"nodetide/{__version__}", **_headers()}
         self._client = httpx.Client(timeout=_TIMEOUT_S, headers=headers, verify=_trust())
         self._encoder, self._clocks = SampleEncoder(), NodeClocks()
@@ -93,7 +94,7 @@ class OtlpTarget:
 
     def _send_next(self) -> None:
         request = self._unsent[0]
-        body = gzip.compress(b'{"resourceMetrics":[' + b",".join(request) + b"]}", 1)
+        body = gzip.compress(b"".join(request), 1)
         try:
             answer = self._client.post(self._url, content=body)
         except httpx.HTTPError as error:
@@ -176,8 +177,8 @@ def _seconds_until(retry_after: str | None) -> float:
 
 def _partial_success(answer: httpx.Response) -> str | None:
     try:
-        partly = orjson.loads(answer.content)["partialSuccess"]
-        rejected, why = int(partly.get("rejectedDataPoints", 0)), str(partly.get("errorMessage", ""))
-    except (ValueError, KeyError, TypeError, AttributeError):
+        partly = ExportMetricsServiceResponse.FromString(answer.content).partial_success
+    except DecodeError:
         return None
+    rejected, why = partly.rejected_data_points, partly.error_message
     return f"took a request but for {rejected} data points: {printable(why[:300])}" if rejected or why else None

@@ -1,6 +1,6 @@
 """A sample as rows of `node_samples`, `job_samples` and `gpu_samples`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from nodetide_consumers.model.arithmetic import storable_total
 from nodetide_consumers.model.gpus import UNKNOWN_GPU_USE, GpuUse, whole_gpus
@@ -75,7 +75,7 @@ def node_row(head: Row, s: Sample) -> Row:
     )  # fmt: skip
 
 
-def job_rows(head: Row, sample: Sample, gpus: Mapping[str, GpuUse]) -> Iterable[Row]:
+def job_rows(head: Row, sample: Sample, gpus: Mapping[str, GpuUse]) -> Collection[Row]:
     """Return a row for each life of a job. Of a life that is listed twice, the last entry counts."""
     rows = {}
     for j in sample.jobs or ():
