@@ -50,9 +50,11 @@ def defaults_from_up(settings: Settings) -> dict[str, object]:
             running = _is_locked(file.fileno())
     except (OSError, msgspec.DecodeError):
         return {}
+    # A sink that writes to an archive or another outlet is an addition to `up`, and not another installation.
+    is_history = (settings.store or "").lower().startswith(("sqlite", "postgres"))
     places = (
         (settings.kafka.brokers, note.brokers),
-        (settings.store, note.store),
+        (settings.store if is_history else None, note.store),
         (settings.local_log.file, note.log_file),
     )
     if any(given not in (None, noted) for given, noted in places):

@@ -6,6 +6,7 @@ import pytest
 from tests.history.make import finished
 from tests.history.test_sink import Bench
 from tests.services.processes import wait_until
+from tests.system.running import start_up
 
 NODES = [f"n{number}" for number in range(20)]
 COUNTS = "SELECT COUNT(*), COUNT(DISTINCT (node, seq)), (SELECT COUNT(*) FROM runs) FROM job_samples"
@@ -39,3 +40,9 @@ def test_a_stopping_sink_writes_what_it_holds_and_commits_no_sooner(folder, kafk
         assert sink.stop() == 0
         assert "going back" not in sink.output()
     assert folder.query(COUNTS) == [(80, 80, 1)]
+
+
+def test_it_finds_a_running_up(folder, nodetide):
+    start_up(nodetide, env={"NODETIDE_AGENT_INTERVAL": 1})
+    sink = nodetide.start("sink", folder.url, env={"NODETIDE_SINK_ARCHIVE_FLUSH_S": 1})
+    sink.wait_until(lambda: folder.query("SELECT mem_total FROM node_samples")[0][0], ignore=duckdb.Error)

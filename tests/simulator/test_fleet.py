@@ -73,7 +73,9 @@ def test_samples_are_full(messages):
     sample = next(sample for sample in only(Sample, messages) if sample.gpus and sample.jobs)
     assert [name for name, value in asdict(sample).items() if value is None] == ["extra"]
     # A batch job is named by the scheduler, and `mem_charged` stands in for parts that cannot be read.
-    assert [name for name, value in asdict(sample.jobs[0]).items() if value is None] == ["name", "mem_charged"]
+    # An A100 does not report its activity, and few samples have a look inside.
+    absent = {name for name, value in asdict(sample.jobs[0]).items() if value is None} - {"inside"}
+    assert absent == {"name", "mem_charged", "gpus_sm_active", "gpus_tensor_active", "gpus_mem_active"}
 
 
 def test_shared_nodes_run_about_eight_jobs():

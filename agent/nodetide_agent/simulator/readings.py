@@ -168,6 +168,8 @@ class SimReader:
         totals.write_rate += write_rate
         if len(job.parts) > 1 and use.exchanges:
             totals.fabric_rate += cpus_used * 8e6
+        gpus = self._read_job_gpus(part, use, totals) if part.gpus else None
+        read = (totals.gpus[gpu.minor] for gpu in part.gpus[use.idle_gpus :] if not gpu.missing)
         return JobSample(
             id=record.id,
             kind="batch",
@@ -187,7 +189,8 @@ class SimReader:
             procs=2 + int(cpus * use.threads_per_cpu),
             io=Traffic(read=part.read, write=part.written, read_rate=local_read, write_rate=local_write),
             pressure=_strain(use, noise) if use.iowait or use.threads_per_cpu > 1 else _CALM[int(noise * 90)],
-            gpus=self._read_job_gpus(part, use, totals) if part.gpus else None,
+            gpus=gpus,
+            gpu_power_w=round(sum(gpu.power_w or 0 for gpu in read), 1) if gpus else None,
             power_w=int(watts * 10) / 10,
             energy_j=int(part.energy_j),
             inside=look_inside(part, use, mem, now),
