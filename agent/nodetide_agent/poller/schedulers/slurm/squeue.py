@@ -8,7 +8,7 @@ from nodetide_agent.poller.schedulers.common.records import convert_each, readab
 from nodetide_agent.poller.schedulers.losses import cached_parser, optional
 from nodetide_agent.poller.schedulers.slurm import jobs
 from nodetide_agent.poller.schedulers.slurm.fields import SlurmFields
-from nodetide_agent.poller.schedulers.slurm.paths import set_paths
+from nodetide_agent.poller.schedulers.slurm.paths import default_output, set_paths
 from nodetide_agent.poller.schedulers.slurm.resources import Resources, parse_tres
 from nodetide_agent.poller.schedulers.slurm.submit_options import Asked, memory_option
 from nodetide_agent.poller.schedulers.slurm.values import (
@@ -125,5 +125,7 @@ def _job(row: list[str], resized: set[str]) -> Job:
     elif leader != "N/A":
         jobs.set_heterogeneous(job, leader, offset)
     jobs.settle(job, common.resources, common.asked)
-    set_paths(job, work_dir, output)
+    # The squeue of 22.05 makes up this name for a job that gave none, even for a task, which writes to another.
+    is_made_up = output == f"{work_dir}/slurm-{job.id}.out"
+    set_paths(job, work_dir, default_output(job) if is_made_up else output)
     return job
