@@ -357,3 +357,11 @@ def test_too_many_jobs_leave_out_the_smallest_and_say_so(machine):
     assert sample.jobs_omitted > 0 and len(sample.jobs) + sample.jobs_omitted == 3000
     assert sample.jobs[0].id.endswith(":3000")
     assert MAX_MESSAGE_BYTES - 2000 < len(encode(sample)) <= MAX_MESSAGE_BYTES - 1000
+
+
+def test_a_job_that_is_left_only_in_one_empty_controller_is_gone(machine):
+    machine.write(f"{CGROUP}/cpuacct/slurm/uid_1500/job_91", {"cpuacct.usage": "5", "cgroup.procs": ""})
+    machine.write(f"{CGROUP}/freezer/slurm/uid_1500/job_90/step_0", {"cgroup.procs": ""})
+    machine.write(f"{CGROUP}/freezer/slurm/uid_1500/job_90", {"cgroup.procs": ""})
+    machine.write(f"{CGROUP}/freezer/slurm/uid_1500/job_92", {"cgroup.procs": "41"})
+    assert sorted(machine.jobs()) == ["91", "92"]

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(1500)]
 
 def test_the_tour_and_that_sparks_totals_are_those_of_serve(kafka, cluster, nodetide, tmp_path):
     def run(script):
-        return run_checked(bash(swapped(script, swaps)), cwd=tmp_path, env=env, timeout=900).stdout
+        return run_checked(bash(swapped(script, swaps)), cwd=tmp_path, env=env, timeout=400).stdout
 
     copy_sources(tmp_path)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

@@ -65,6 +65,11 @@ class TrackedJob:
         self.process_cpu: ProcessCpu | None = None
         self._counted_oom_kills: int | None = None
 
+    @property
+    def is_a_remnant(self) -> bool:
+        """A scheduler may fail to remove a job from one controller. With no process and nothing counted, it is gone."""
+        return self.sample.procs == 0 and not (self.reader.has_cpu or self.reader.has_memory or self.process_cpu)
+
     def list_processes(self, root: str) -> None:
         self.pids, self.is_newly_listed = self.reader.subtree.pids(), True
         listed = self.pids or os.access(f"{self.reader.folder}/cgroup.procs", os.R_OK)
@@ -170,6 +175,7 @@ class CgroupJobs:
         return [
             replace(job.sample, mem_limit=None) if job.reader.uncharged_huge_pages else replace(job.sample)
             for job in self.jobs.values()
+            if not job.is_a_remnant
         ]
 
     def _scan(self, now: float) -> None:
@@ -253,7 +259,7 @@ class CgroupJobs:
     def _read_details(self, job: TrackedJob, now: float, node: NodeContext) -> None:
         is_new = job.detail_reads < _SAMPLES_WHILE_NEW
         try:
-            # ListedJob processes costs more than all the rest, and limits hardly change.
+            # Listing processes costs more than all the rest, and limits hardly change.
             if is_new or now >= job.listing_due or job.sample.uid is None:
                 job.listing_due = now + _LISTING_EVERY_S - 1
                 job.reader.fault = None
