@@ -17,7 +17,7 @@ def folder(tmp_path):
     return Place(f"parquet://{tmp_path}/archive", tmp_path / "archive")
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.full)])
 def place(request, cluster, tmp_path, monkeypatch):
     """An empty archive of each kind."""
     if request.param == "folder":

@@ -1,7 +1,6 @@
 """The archive's sink against real Kafka."""
 
 import duckdb
-import pytest
 
 from tests.history.make import finished
 from tests.history.test_sink import Bench
@@ -12,7 +11,6 @@ NODES = [f"n{number}" for number in range(20)]
 COUNTS = "SELECT COUNT(*), COUNT(DISTINCT (node, seq)), (SELECT COUNT(*) FROM runs) FROM job_samples"
 
 
-@pytest.mark.parametrize("place", ["folder", pytest.param("s3", marks=pytest.mark.full)], indirect=True)
 def test_two_sinks_share_the_work_and_a_killed_one_loses_nothing(place, kafka, cluster, nodetide):
     def wait_for(rounds):
         wanted = [(rounds * len(NODES), rounds * len(NODES), 1)]
