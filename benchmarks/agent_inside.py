@@ -27,7 +27,7 @@ print("ready", flush=True)
 
 
 def beside_the_first_release(bench: Rig, *, quick: bool) -> None:
-    copies, warm_up_s, window_s = (1, 5, 20) if quick else (3, 70, 180)
+    copies, warm_up_s, window_s = (1, 5, 20) if quick else (3, 70, 240)
     releases = {"new": {}, "old": {"PYTHONPATH": first_release_path(bench.directory / "first-release")}}
     with bench.jobs(64, 16) as cgroups, ExitStack() as stack:
         agents = {
