@@ -2,9 +2,11 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -19,11 +21,15 @@ from nodetide_runtime.addresses import Address
 from nodetide_runtime.transport import transport_for
 from nodetide_schemas.codec import encode
 from nodetide_schemas.errors import NodetideError
+from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import FINDINGS
 
+log = logging.getLogger(__name__)
+
 _CONSUMERS = {"sink": roles.sink, "serve": roles.serve, "detect": roles.detect}
 _PAST_SAMPLES = 24_000
+_PRESENT_MS, _LONGEST_WAIT_S = 30_000, 60
 _PAST_INTERVAL_S = 120
 _SHORTEST_PAST_S, _LONGEST_PAST_S = 1800, 4 * 3600
 
@@ -37,6 +43,7 @@ def run_up(
         children = Children(data, stop)
         address = _free_address(settings.serve.listen)
         settings = _settle(settings, data, address, simulate)
+        asked = settings
         if _prepare(settings) and simulate:
             settings = _with_a_past(settings)
         try:
@@ -45,6 +52,8 @@ def run_up(
             while not _answers(address) and not stop.wait(0.05):
                 children.raise_if_failed()
             stack.enter_context(announce_up(settings))
+            if settings is not asked:
+                _wait_for_the_present(settings, children, stop)
             on_ready(settings)
             while not stop.wait(0.5):
                 children.raise_if_failed()
@@ -62,6 +71,15 @@ def _with_a_past(settings: Settings) -> Settings:
     if options.past or options.past_interval or options.duration or past < _SHORTEST_PAST_S:
         return settings
     return replace(settings, simulate=replace(options, past=past, past_interval=_PAST_INTERVAL_S))
+
+
+def _wait_for_the_present(settings: Settings, children: Children, stop: threading.Event) -> None:
+    """Until the past has been played, every node looks silent, which is no first sight for a newcomer."""
+    log.info("simulating the last %.1f hours first", settings.simulate.past / 3600)
+    deadline = time.monotonic() + _LONGEST_WAIT_S
+    with store_of(settings, read_only=True) as store:
+        while (store.jobs_seen() or 0) < now_ms() - _PRESENT_MS and time.monotonic() < deadline and not stop.wait(0.2):
+            children.raise_if_failed()
 
 
 def _prepare(settings: Settings) -> bool:

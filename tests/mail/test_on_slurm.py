@@ -41,7 +41,7 @@ def test_a_job_that_asks_for_mail_at_its_end_gets_its_report_and_shows_its_files
     body, folder = mail.get_content(), f"{slurm.inside}/home/alice"
     assert mail.recipients == ["alice@example.org"] and mail["Subject"].startswith(f"Slurm Job_id={job} Name=two words")
     assert "Efficiency" in body and "status 3" in body, body
-    (run,) = json.loads(nodetide.run("jobs", "--json", "--name", "two*", env=roles.env, check=True).stdout)
+    (run,) = json.loads(nodetide.run("jobs", "--json", "--name", "two w*", env=roles.env, check=True).stdout)
     assert (run["work_dir"], run["output_file"], run["mail_user"]) == (
         folder,
         f"{folder}/two words-{job}.log",
