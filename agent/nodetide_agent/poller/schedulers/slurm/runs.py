@@ -129,7 +129,7 @@ def _list_steps(job: Job, steps: Sequence[Step]) -> None:
             signal=step.exit.signal,
             tasks=step.tasks,
             cpu_s=round((step.cpu_s or step.gathered_cpu_s or 0) * 1e6) // 1000 / 1000 or None,
-            mem_peak=step.mem_total,
+            mem_peak=step.mem_total or None,  # sacct prints 0 for a step that ended before it was measured
         )
         for step in sorted(
             kept, key=lambda step: (step.start or 0, step.name[:1].isdecimal(), len(step.name), step.name)
