@@ -74,6 +74,7 @@ def test_a_plot_uses_roll_ups_where_the_archive_is_missing_or_has_a_hole(history
     assert history.job_history("7", points=7).values["cpus_used"] == [2.0] * 6
 
 
+@pytest.mark.full
 def test_samples_move_in_and_are_then_exported_and_replayed_from_there(history, store_url, folder, nodetide):
     def results():
         for table in ("job_samples", "node_samples", "gpu_samples"):

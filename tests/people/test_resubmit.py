@@ -48,6 +48,7 @@ def shares(review):
     return {each["resource"]: each["share"] for each in review["efficiency"]}
 
 
+@pytest.mark.full
 def test_an_oversized_slurm_job_resubmitted_as_advised_succeeds_and_is_more_efficient(
     nodetide, slurm, kafka, cluster, browser
 ):
