@@ -134,8 +134,8 @@ def test_yesterday_begins_at_midnight():
 def test_imported_jobs_are_listed_alike_from_the_store_and_through_the_server(nodetide, store_url, tmp_path):
     (tmp_path / "sacct.txt").write_text(
         "JobID|User|Account|State|ExitCode|Start|End|AllocCPUS|TotalCPU|NodeList|WorkDir|StdOut|JobName\n"
-        "7|ana|phys|FAILED|3:0|2026-03-01T10:00:00|2026-03-01T12:00:00|8|04:00:00|n[2-3]|/work/ana|o-%j.txt|\x1b[2Jmd\n"
-        "8|bo|phys|COMPLETED|0:0|2026-03-01T10:00:00|2026-03-01T13:00:00|1|03:00:00|n30|/work/bo||fine\n"
+        "7|ana|phys|FAILED|3:0|2026-03-01T10:00:00|2026-03-01T12:00:00|8|04:00:00|n[2-3]|/scratch/ana|o-%j.txt|\x1b[2Jmd\n"
+        "8|bo|phys|COMPLETED|0:0|2026-03-01T10:00:00|2026-03-01T13:00:00|1|03:00:00|n30|/scratch/bo||fine\n"
     )
     direct = ("--store", store_url, "--cluster", "hpc")
     nodetide.run("import", str(tmp_path / "sacct.txt"), *direct, check=True)
@@ -157,5 +157,5 @@ def test_imported_jobs_are_listed_alike_from_the_store_and_through_the_server(no
             == printed("report", "--format", "csv", *direct).splitlines()
         )
     facts = ("id", "user", "state", "exit_code", "elapsed", "cpu_efficiency", "wasted_core_hours", "output_file")
-    assert [run[name] for name in facts] == ["7", "ana", "failed", 3, 7200, 0.25, 12, "/work/ana/o-7.txt"]
+    assert [run[name] for name in facts] == ["7", "ana", "failed", 3, 7200, 0.25, 12, "/scratch/ana/o-7.txt"]
     assert table[1].split()[:6] == ["7", "ana", r"\x1b[2Jmd", "-", "failed", "3"]

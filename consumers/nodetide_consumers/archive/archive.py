@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 from confluent_kafka import murmur2
 
 from nodetide_consumers.archive.folders import OWN, File, Folder, LocalFolder
-from nodetide_consumers.archive.tables import TIME, TIMES, ArchiveTable, Arrow
+from nodetide_consumers.archive.tables import TIME, ArchiveTable, Arrow
 from nodetide_consumers.store import StoreUnavailable
-from nodetide_consumers.store.database import DAY_MS
+from nodetide_consumers.store.database import DAY_MS, TIME_COLUMNS
 from nodetide_runtime.secrets import redact
 from nodetide_schemas.errors import NodetideError
 
@@ -160,7 +160,7 @@ class Archive:
                 raise OSError(f"{file.name} is damaged, so restore it or move it away: {error}") from None
         spans = {}
         for index, name in enumerate(metadata.schema.names):
-            if name in TIMES:
+            if name in TIME_COLUMNS:
                 groups = [metadata.row_group(n).column(index).statistics for n in range(metadata.num_row_groups)]
                 if groups and all(each and each.has_min_max for each in groups):
                     spans[name] = min(each.min_raw for each in groups), max(each.max_raw for each in groups)

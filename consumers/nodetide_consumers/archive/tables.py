@@ -10,13 +10,12 @@ import pyarrow.parquet as pq
 
 from nodetide_consumers.archive.rows import GPU_COLUMNS, JOB_COLUMNS, NODE_COLUMNS
 from nodetide_consumers.store import run_rows
-from nodetide_consumers.store.database import Row
+from nodetide_consumers.store.database import TIME_COLUMNS, Row
 
 Arrow = Any
 """A `pyarrow.Table`."""
 
 TIME = pa.timestamp("ms", "UTC")
-TIMES = {"ts", "taken", "since", "submitted", "started", "ended", "eligible", "recorded"}
 _TEXTS = {
     "cluster", "node", "epoch", "job", "kind", "user_name", "name", "inside", "gpu_uses", "agent_version", "sources",
     "strays", "extra", "uuid", "parent", "model", "throttled", "health", "pci", "source", "scheduler", "inherited",
@@ -35,7 +34,7 @@ _LEFT_OUT = ("cluster", "batch")
 
 
 def _type_of(column: str) -> Any:
-    if column in TIMES:
+    if column in TIME_COLUMNS:
         return TIME
     if column in _TEXTS or column.startswith("uname_"):
         return pa.string()
@@ -78,7 +77,7 @@ class ArchiveTable(NamedTuple):
             compression_level=3,
             use_dictionary=[field.name for field in encoded if field.name not in whole_numbers],
             column_encoding=dict.fromkeys(whole_numbers, "DELTA_BINARY_PACKED"),
-            write_statistics=sorted({*self.keys, *self.order, *TIMES, "user_name"} & {*self.schema.names}),
+            write_statistics=sorted({*self.keys, *self.order, *TIME_COLUMNS, "user_name"} & {*self.schema.names}),
             write_page_checksum=True,
             store_schema=False,
         )

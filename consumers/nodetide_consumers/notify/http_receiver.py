@@ -23,7 +23,9 @@ class HttpReceiver(Receiver):
         # The rest of a URL is often its secret.
         super().__init__(f"{setting} at {self._url.netloc.decode()}", settings.notify_severity)
         headers = {"Content-Type": "application/json", "User-Agent": f"nodetide/{__version__}"}
-        self._client = httpx.Client(timeout=_TIMEOUT_S, headers=headers, verify=_trust(settings.ca_file))
+        self._client = httpx.Client(
+            timeout=_TIMEOUT_S, headers=headers, verify=trusting("detect.ca_file", settings.ca_file)
+        )
 
     def _release(self) -> None:
         self._client.close()
@@ -62,8 +64,8 @@ def _checked(setting: str, text: str) -> httpx.URL:
     return url
 
 
-def _trust(ca_file: str | None) -> ssl.SSLContext:
+def trusting(setting: str, ca_file: str | None) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=ca_file)
     except OSError as error:
-        raise NodetideError(f"cannot use detect.ca_file {ca_file}: {error.strerror}") from None
+        raise NodetideError(f"cannot use {setting} {ca_file}: {error.strerror}") from None

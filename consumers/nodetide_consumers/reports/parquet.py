@@ -10,12 +10,10 @@ from nodetide_consumers.archive.opening import open_archive
 from nodetide_consumers.model.job_runs import of_latest_job
 from nodetide_consumers.store import Store
 from nodetide_consumers.store.aggregates import ROLLUP_MS
-from nodetide_consumers.store.database import RAW_TABLES, ROLLUP_TABLES, Row, storable
+from nodetide_consumers.store.database import RAW_TABLES, ROLLUP_TABLES, TIME_COLUMNS, Row, storable
 from nodetide_schemas.errors import NodetideError
 
 TABLES = ("job_samples", "node_samples", "gpu_samples", "runs", *ROLLUP_TABLES)
-_TIMES = ("ts", "taken", "since", "submitted", "started", "ended", "eligible", "recorded")
-_MEASURED_TIMES = ("measured_since", "measured_until")
 _ROWS_A_GROUP = 50_000
 _BOOKKEEPING = ("batch", "inherited")
 # In the key of `runs`, 0 stands for a time that is unknown.
@@ -48,7 +46,7 @@ def export_table(
     for name in choice[2].keys() - columns.keys() - ({"node"} if table == "runs" else set()):
         raise NodetideError(f"{table} has no column {name} to choose rows by")
     schema = arrow.schema(
-        (name, arrow.timestamp("ms", "UTC") if name in _TIMES + _MEASURED_TIMES else types.get(kind, arrow.int64()))
+        (name, arrow.timestamp("ms", "UTC") if name in TIME_COLUMNS else types.get(kind, arrow.int64()))
         for name, kind in columns.items()
     )
     choices = _by_job(store, table, _Choice(*choice))

@@ -5,7 +5,6 @@ import hashlib
 import logging
 import os
 import random
-import ssl
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ import httpx
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 
+from nodetide_consumers.notify.http_receiver import trusting
 from nodetide_consumers.sinks.otlp_metrics import SampleEncoder
 from nodetide_consumers.store import StoreUnavailable
 from nodetide_consumers.store.placement import NodeClocks
@@ -31,6 +31,7 @@ from nodetide_schemas.version import __version__
 
 log = logging.getLogger(__name__)
 
+_AUTHORITY = "OTEL_EXPORTER_OTLP_CERTIFICATE"
 _RETRYABLE = (429, 502, 503, 504)
 _TIMEOUT_S = 30.0
 _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S, _LONGEST_PAUSE_S = 0.5, 30.0, 3600.0
@@ -50,7 +51,9 @@ class OtlpTarget:
         self._name = f"the OTLP receiver at {self._url.netloc.decode()}"
         headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "gzip"}
         headers |= {"User-Agent": f"nodetide/{__version__}", **_headers()}
-        self._client = httpx.Client(timeout=_TIMEOUT_S, headers=headers, verify=_trust())
+        self._client = httpx.Client(
+            timeout=_TIMEOUT_S, headers=headers, verify=trusting(_AUTHORITY, os.environ.get(_AUTHORITY))
+        )
         self._encoder, self._clocks = SampleEncoder(), NodeClocks()
         self._records: Sequence[Received] = ()
         self._unsent: deque[_Request] = deque()
@@ -156,14 +159,6 @@ def _headers() -> dict[str, str]:
     ):
         raise NodetideError("OTEL_EXPORTER_OTLP_HEADERS must be NAME=VALUE pairs in ASCII, with commas between them")
     return headers
-
-
-def _trust() -> ssl.SSLContext:
-    path = os.environ.get("OTEL_EXPORTER_OTLP_CERTIFICATE")
-    try:
-        return ssl.create_default_context(cafile=path)
-    except OSError as error:
-        raise NodetideError(f"cannot use OTEL_EXPORTER_OTLP_CERTIFICATE {path}: {error.strerror}") from None
 
 
 def _seconds_until(retry_after: str | None) -> float:

@@ -28,6 +28,23 @@ class Removed(NamedTuple):
     """Whether more may be due."""
 
 
+TIME_COLUMNS = frozenset(
+    (
+        "ts",
+        "taken",
+        "since",
+        "submitted",
+        "started",
+        "ended",
+        "eligible",
+        "recorded",
+        "measured_since",
+        "measured_until",
+    )
+)
+"""The columns of samples, roll-ups and runs that hold Unix milliseconds, and that Parquet has as timestamps."""
+
+
 class StoreUnavailable(NodetideError):
     """The database cannot be used now. Nothing was written, and the same call may work later."""
 
