@@ -5,9 +5,9 @@ import sys
 
 # Speed and memory. The fault and accuracy runs are named where their results are documented.
 BENCHMARKS = (
-    "agent", "agent_inside", "agent_memory", "agent_slowdown", "agent_stop", "serve", "system", "up",
-    "detect", "detect_scale", "sink", "sink_scale", "sink_catch_up", "archive", "metrics", "history", "imports",
-    "reads", "run_list", "poller", "novelty_speed", "web", "simulator",
+    "agent", "agent_inside", "agent_memory", "agent_slowdown", "agent_stop", "serve", "serve_sums", "system", "up",
+    "scale_out", "detect", "detect_scale", "sink", "sink_scale", "sink_catch_up", "archive", "metrics", "history",
+    "imports", "reads", "run_list", "poller", "novelty_speed", "web", "simulator",
 )  # fmt: skip
 
 if __name__ == "__main__":

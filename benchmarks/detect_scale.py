@@ -45,7 +45,7 @@ def measure(nodes: int, warm_up_polls: int, polls: int) -> tuple[list[float], fl
 
 def main() -> None:
     quick = parse_arguments(__doc__).quick
-    runs = [(500, 1, 2), (2000, 1, 2)] if quick else [(1000, 1, 5), (10_000, 1, 3), (100_000, 1, 1), (1000, 64, 3)]
+    runs = [(500, 1, 2), (2000, 1, 2)] if quick else [(1000, 1, 5), (10_000, 1, 3), (1000, 64, 3)]
     first = 0.0
     for nodes, warm_up_polls, polls in runs:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:

@@ -34,7 +34,11 @@ def fold_fleet(nodes: int) -> ClusterState:
 
 
 def families_of(state: ClusterState) -> list[MetricFamily]:
-    return list(native_families(state.view(START + 10_000), [], "sim-x", 0))
+    families: dict[str, MetricFamily] = {}
+    for each in native_families(state.view(START + 10_000), [], "sim-x", 0):
+        earlier = families[each.name].columns if each.name in families else ()
+        families[each.name] = each._replace(columns=[*earlier, *each.columns])
+    return list(families.values())
 
 
 def rows_of(family: MetricFamily) -> Rows:

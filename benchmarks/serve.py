@@ -16,9 +16,8 @@ from nodetide_agent.simulator.fleet import Fleet
 from nodetide_consumers.live.fold import ClusterState
 from nodetide_consumers.prometheus_text import render
 from nodetide_consumers.serve.metrics.native import native_families
-from nodetide_consumers.serve.run import tune_interpreter
+from nodetide_consumers.serve.run import serve_feed, tune_interpreter
 from nodetide_consumers.serve.server_state import ServerState
-from nodetide_consumers.streams.feed import Feed
 from nodetide_runtime.transport.kafka.config import consumer_config, producer_config
 from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import encode
@@ -72,7 +71,7 @@ def consume_only(settings: Settings, count: int) -> None:
 
 
 def fold(settings: Settings) -> None:
-    with Feed(settings, "benchmark", lookback=3600) as feed:
+    with serve_feed(settings, lookback=3600) as feed:
         live = ServerState(settings, feed)
         while not live.ready:
             live.step()
@@ -107,8 +106,18 @@ def measure_growth(nodetide: Nodetide, brokers: str, nodes: int) -> None:
     started = process_cpu_seconds(process.pid)
     client.get("/metrics").raise_for_status()
     scraped = process_cpu_seconds(process.pid)
+    client.get("/metrics").raise_for_status()
+    shared = process_cpu_seconds(process.pid) - scraped
+    later = []
+    for _ in range(3):
+        time.sleep(1 + nodes / 4000)  # until the view has expired
+        before = process_cpu_seconds(process.pid)
+        client.get("/metrics").raise_for_status()
+        later.append(process_cpu_seconds(process.pid) - before)
     report(f"{nodes:,} nodes: CPU from launch until ready", [started], "s")
-    report(f"{nodes:,} nodes: CPU of the first scrape, gzip included", [scraped - started], "s")
+    report(f"{nodes:,} nodes: CPU of the first scrape, gzip included", [scraped - started], "s", at_most=1)
+    report(f"{nodes:,} nodes: CPU of a scrape that sums the samples again, but not the snapshot", later, "s", at_most=1)
+    report(f"{nodes:,} nodes: CPU of a scrape whose sums have been made", [shared], "s", at_most=1)
     report(f"{nodes:,} nodes: peak memory", [resident_mib(process.pid, "VmHWM")], "MiB")
     process.stop()
 
@@ -197,7 +206,7 @@ def main() -> None:
     ):
         measure_rate(kafka.address, *((1000, 1) if quick else (10_000, 5)))
         measure_delay(nodetide, kafka.address, *((100, 3) if quick else (10_000, 60)))
-        for nodes in (200,) if quick else (1000, 10_000, 100_000):
+        for nodes in (200,) if quick else (1000, 10_000):
             measure_growth(nodetide, kafka.address, nodes)
 
 

@@ -4,10 +4,15 @@ Everything shares this machine, the fleet too. Each minute it prints every part'
 """
 
 import argparse
+import re
 import statistics
+import threading
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +34,9 @@ from tests.services.processes import free_port, open_directory, wait_until
 from tests.services.prometheus import Prometheus
 
 CLUSTER = "sim-system"
+# With a median run of 10 minutes, most jobs are replaced during the benchmark.
+JOB_LENGTH_S = 600
+FAULTS = ("job_idle", "job_stalled", "job_memory_growing")
 # Out of step with the commits, scrapes and polls, so that it sees every stage of them.
 LOOK_EVERY_S = 3.7
 
@@ -57,6 +65,30 @@ def follow(pids: dict[str, int], lags: dict[str, Reader], minutes: int, minute_s
         waiting = ", ".join(f"{name} {behind[name][-1]:,.0f}" for name in lags)
         print(f"{minute:2}: cores/MiB {use}; uncommitted samples {waiting}", flush=True)
     return series
+
+
+def sink_lag(client: httpx.Client, address: str) -> float:
+    return float(
+        re.findall(r"(?m)^nodetide_sink_lag_seconds\S* (\S+)", client.get(f"http://{address}/metrics").text)[0]
+    )
+
+
+@contextmanager
+def sampled(read: Callable[[], float]) -> Iterator[list[float]]:
+    """Yield a list that gets a reading every second."""
+    readings, stop = list[float](), threading.Event()
+
+    def keep_reading() -> None:
+        while not stop.wait(1):
+            readings.append(read())
+
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(keep_reading)
+        try:
+            yield readings
+        finally:
+            stop.set()
+        reader.result()
 
 
 def report_by_thirds(name: str, values: list[float], unit: str) -> None:
@@ -95,9 +127,11 @@ def main() -> None:
             groups = {"sink": sink_group(CLUSTER, opened.id)} | {r: group_id(CLUSTER, r) for r in ("serve", "detect")}
         env = {"NODETIDE_KAFKA_BROKERS": kafka.address, "NODETIDE_CLUSTER": CLUSTER, "NODETIDE_STORE": store}
         nodetide.run("topics", env=env, check=True)
-        roles = {role: nodetide.start(role, env=env | {"NODETIDE_SERVE_LISTEN": address}) for role in groups}
+        health = f"127.0.0.1:{free_port()}"
+        own = {"serve": {"NODETIDE_SERVE_LISTEN": address}, "sink": {"NODETIDE_HEALTH_LISTEN": health}, "detect": {}}
+        roles = {role: nodetide.start(role, env=env | own[role]) for role in groups}
         scraper = enter(Prometheus(directory, [address], scrape={"scrape_interval": "30s", "scrape_timeout": "25s"}))
-        load = enter(running_fleet(settings, nodes, address))
+        load = enter(running_fleet(settings, nodes, address, job_length=JOB_LENGTH_S, faults=FAULTS))
 
         def fleet_is_up() -> bool:
             time.sleep(INTERVAL_S / 2)  # each question sums the cluster
@@ -111,6 +145,7 @@ def main() -> None:
             name: process.pid for name, process in (roles | servers | {"fleet": load.process}).items()
         }
         load.timing = True
+        sink_lags = enter(sampled(partial(sink_lag, enter(httpx.Client(timeout=60, trust_env=False)), health)))
         cores, memory, behind = follow(pids, lags, minutes, minute_s)
         load.timing = False
         to_kafka, delays = zip(*[delay.result() for delay in list(load.delays)], strict=True)
@@ -120,6 +155,9 @@ def main() -> None:
         for name in roles:
             report_by_thirds(f"{name}'s memory", memory[name], "MiB")
             report_by_thirds(f"{name}'s lag", behind[name], "uncommitted samples")
+        report("the sink's lag", sink_lags, "s")
+        report("its 99th percentile", [statistics.quantiles(sink_lags, n=100, method="inclusive")[98]], "s")
+        report("its highest, roll-ups included", [max(sink_lags)], "s", at_most=5)
         report("time from a sample to Kafka's log", to_kafka, "s")
         report("time from a sample to the API", delays, "s")
         report("its 99th percentile", [statistics.quantiles(delays, n=100, method="inclusive")[98]], "s")
@@ -127,6 +165,7 @@ def main() -> None:
         run = f"[{minutes * minute_s}s]"
         report("series in a scrape", [scraper.value("scrape_samples_scraped") or 0])
         report("scrapes that worked", [100 * (scraper.value(f"avg_over_time(up{run})") or 0)], "%")
+        report("longest scrape", [scraper.value(f"max_over_time(scrape_duration_seconds{run})") or 0], "s")
         report("mean scrape", [scraper.value(f"avg_over_time(scrape_duration_seconds{run})") or 0], "s")
         report_disk(directory / "kafka", settings)
 

@@ -1,6 +1,7 @@
 """What the whole-system benchmark puts in, and how it times what comes out."""
 
 import multiprocessing
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from math import inf
 from multiprocessing.queues import Queue
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 from confluent_kafka import Consumer, KafkaError, Producer
@@ -22,15 +23,20 @@ from nodetide_schemas.record import now_ms
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.topics import SAMPLES
 
-# With a median run of 10 minutes, most jobs are replaced during the benchmark.
-JOB_LENGTH_S = 600
-FAULTS = ("job_idle", "job_stalled", "job_memory_growing")
 # A broker serves one request at a time on each connection, so one alone could not keep up.
 CONNECTIONS = 8
 AS_AGENTS = {"batch.num.messages": 1, "linger.ms": 0, "enable.idempotence": False}
 PROBE_EVERY_MS = 400
 ASK_EVERY_S = 0.1
 GIVE_UP_AFTER_S = 60
+
+
+def _fail(error: KafkaError | None, _: object) -> None:
+    raise RuntimeError(f"the load was not delivered: {error}")
+
+
+_CHECKED = {"delivery.report.only.error": True, "on_delivery": _fail}
+_INTERVAL = re.compile(rb'"interval":([\d.]+)')
 
 
 class Probe(NamedTuple):
@@ -41,16 +47,25 @@ class Probe(NamedTuple):
     due_ms: int
 
 
-def publish(settings: Settings, nodes: int, probes: "Queue[Probe]") -> None:
-    """Send each sample when it is due, in a request of its own, as separate agents do."""
-    always = {"delivery.report.only.error": True, "on_delivery": _fail}
-    agents = [Producer(producer_config(settings.kafka, "agent", always | AS_AGENTS)) for _ in range(CONNECTIONS)]
-    poller = Producer(producer_config(settings.kafka, "poll", always))
-    next_probe = 0
-    messages = fleet_messages(settings.cluster, nodes, now_ms(), inf, job_length=JOB_LENGTH_S, faults=FAULTS)
-    for number, (due_ms, topic, key, value) in enumerate(messages):
+def agent_producers(settings: Settings) -> list[Producer]:
+    return [Producer(producer_config(settings.kafka, "agent", _CHECKED | AS_AGENTS)) for _ in range(CONNECTIONS)]
+
+
+def publish(settings: Settings, nodes: int, probes: "Queue[Probe]", slowed: int, **options: Any) -> None:
+    """Send each sample when it is due, in a request of its own, as separate agents do.
+
+    The same messages can be sent `slowed` times more slowly. They then name intervals that are as much longer.
+    """
+    agents, poller = agent_producers(settings), Producer(producer_config(settings.kafka, "poll", _CHECKED))
+    next_probe, start = 0, now_ms()
+    for number, (time_ms, topic, key, value) in enumerate(
+        fleet_messages(settings.cluster, nodes, start, inf, **options)
+    ):
+        due_ms = start + slowed * (time_ms - start)
         if (early_ms := due_ms - now_ms()) > 0:
             time.sleep(early_ms / 1000)
+        if slowed > 1:
+            value = _INTERVAL.sub(lambda found: b'"interval":%d' % (slowed * float(found[1])), value, 1)
         producer = agents[hash(key) % CONNECTIONS] if topic is SAMPLES else poller
         producer.produce(topic.name(settings.cluster), value, key)
         # The copies of a sample come together, and the remainder keeps the probes from all being of the first.
@@ -77,10 +92,6 @@ def warm_up_broker(settings: Settings, requests: int) -> None:
     producer.flush()
 
 
-def _fail(error: KafkaError | None, _: object) -> None:
-    raise RuntimeError(f"the load was not delivered: {error}")
-
-
 class Delay(NamedTuple):
     """Seconds from when a sample was due."""
 
@@ -99,11 +110,11 @@ class Load:
 
 
 @contextmanager
-def running_fleet(settings: Settings, nodes: int, server: str) -> Iterator[Load]:
+def running_fleet(settings: Settings, nodes: int, server: str, slowed: int = 1, **options: Any) -> Iterator[Load]:
     """Probes start on the fleet's clock and not when the last has ended, so a stall counts for all that it delays."""
     context = multiprocessing.get_context("spawn")
     probes = context.Queue()
-    load = Load(context.Process(target=publish, args=(settings, nodes, probes), daemon=True))
+    load = Load(context.Process(target=publish, args=(settings, nodes, probes, slowed), kwargs=options, daemon=True))
     with ThreadPoolExecutor(64) as watchers:
 
         def hand_out() -> None:

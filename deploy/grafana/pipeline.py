@@ -2,9 +2,6 @@
 
 from deploy.grafana.parts import CLUSTER_VARIABLES, dashboard, once, plot, promql, rate, selector, stat
 
-_STORED = selector("sink_stored_timestamp_seconds")
-_SINK_LAG = f"max((time() - {_STORED}) and changes({_STORED}[5m]) > 0)"
-
 
 def _of_agents(metric: str) -> str:
     return f"sum({once(f'agent_{metric}', 'node')})"
@@ -32,7 +29,7 @@ DASHBOARD = dashboard(
             "s",
             promql(once("serve_lag_seconds"), "serve"),
             promql(f"max({selector('detect_lag_seconds')})", "detect"),
-            promql(_SINK_LAG, "sink, as of its last scrape"),
+            promql(f"max({selector('sink_lag_seconds')})", "sink"),
         ),
         plot(
             "Messages a second",

@@ -132,11 +132,13 @@ tests:
         exp_alerts:
           - exp_labels: {cluster: hpc, severity: warning}
             exp_annotations: {summary: "Findings of hpc are 3m 0s late."}
-  - name: one sink stores at half speed, and one has nothing to store
+  - name: one sink stores at half speed, and one cannot reach the database
     interval: 1m
     input_series:
-      - {series: 'nodetide_sink_stored_timestamp_seconds{cluster="hpc",instance="a"}', values: 0+30x60}
-      - {series: 'nodetide_sink_stored_timestamp_seconds{cluster="hpc",instance="b"}', values: 0x60}
+      - {series: 'nodetide_sink_lag_seconds{cluster="hpc",instance="a"}', values: 0+30x60}
+      - {series: 'nodetide_sink_database_up{cluster="hpc",instance="a"}', values: 1x60}
+      - {series: 'nodetide_sink_lag_seconds{cluster="hpc",instance="b"}', values: 0+60x60}
+      - {series: 'nodetide_sink_database_up{cluster="hpc",instance="b"}', values: 0x60}
     alert_rule_test:
       - {alertname: NodetideSinkLagging, eval_time: 30m}
       - alertname: NodetideSinkLagging

@@ -13,14 +13,21 @@ from nodetide_runtime.transport import transport_for
 @click.option(
     "--replicas", type=click.IntRange(min=1), help="Copies of each new topic.  [default: one a broker, up to 3]"
 )
-def command(config: str | None, kafka: str | None, cluster: str | None, replicas: int | None) -> None:
+@click.option(
+    "--partitions",
+    type=click.IntRange(min=2, max=1000),
+    help="Of new samples and state topics, on Kafka. Replicas share work by these.  [default: 12]",
+)
+def command(
+    config: str | None, kafka: str | None, cluster: str | None, replicas: int | None, partitions: int | None
+) -> None:
     """Create the cluster's Kafka topics.
 
     It is safe to repeat. A topic that exists is checked and never changed: if it would give wrong results, the
     command says what to set and exits with 1.
     """
     settings = command_settings(config, {"kafka.brokers": kafka, "cluster": cluster})
-    statuses = transport_for(settings, "topics").create_topics(replicas)
+    statuses = transport_for(settings, "topics").create_topics(replicas, partitions)
     for status in statuses:
         verb = "created" if status.created else "exists "
         if status.partitions:

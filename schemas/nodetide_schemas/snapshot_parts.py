@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
@@ -91,7 +92,8 @@ class SnapshotAssembler:
                 del self._unfinished[next(iter(self._unfinished))]
             return None
         slices = [parts[number].content for number in range(part.parts)]
-        joined = {name: [record for content in slices for record in getattr(content, name)] for name in _LISTS}
+        lists = [name for name in slices[0].__struct_fields__ if isinstance(getattr(slices[0], name), list)]
+        joined = {name: list(chain.from_iterable(getattr(content, name) for content in slices)) for name in lists}
         return replace(slices[0], **joined)
 
     def _holds_too_much(self) -> bool:

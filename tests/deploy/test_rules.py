@@ -32,9 +32,9 @@ def test_sinks_scale_on_lag_but_not_for_an_idle_sink_or_a_database_that_is_down(
     scaler = yaml.safe_load((ROOT / "k8s/components/operators/sink-scaling.yaml").read_text())
     query = scaler["spec"]["triggers"][0]["metadata"]["query"]
     series = {
-        ("stored_timestamp_seconds", "slow"): "0+30x20",
+        ("lag_seconds", "slow"): "0+30x20",
         ("database_up", "slow"): "1x14 0x5",
-        ("stored_timestamp_seconds", "idle"): "0x20",
+        ("lag_seconds", "idle"): "0x20",
         ("database_up", "idle"): "1x20",
     }
     test = {
@@ -45,7 +45,7 @@ def test_sinks_scale_on_lag_but_not_for_an_idle_sink_or_a_database_that_is_down(
         ],
         "promql_expr_test": [
             {"expr": query, "eval_time": "10m", "exp_samples": [{"labels": "{}", "value": 300}]},
-            {"expr": query, "eval_time": "16m", "exp_samples": []},
+            {"expr": query, "eval_time": "16m", "exp_samples": [{"labels": "{}", "value": 0}]},
         ],
     }
     (tmp_path / "test.yml").write_text(yaml.safe_dump({"tests": [test]}))

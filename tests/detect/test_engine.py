@@ -31,6 +31,10 @@ class Partitions:
     def owns_fleet(self):
         return 0 in self.numbers
 
+    @property
+    def owns_all(self):
+        return len(self.numbers) == 2
+
     def owns(self, key):
         return murmur2(key.encode(), 2) in self.numbers
 

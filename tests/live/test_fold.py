@@ -1,11 +1,13 @@
 import itertools
+import json
 
 import pytest
 from msgspec.structs import replace
 
 from nodetide_consumers.live.findings import RecentFindings
 from nodetide_consumers.live.fold import ClusterState
-from nodetide_schemas.codec import encode
+from nodetide_consumers.model.gist import CheckedWithLooks
+from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.sample import Delivery
 from nodetide_schemas.scheduler import Job, Node, SourceStatus
 from nodetide_schemas.snapshot_parts import split_snapshot
@@ -165,15 +167,42 @@ def test_samples_that_are_kept_encoded_give_the_same_view():
     plain, encoded = folded(samples, SNAPSHOT).view(T0), encoded_state(samples).view(T0)
 
     assert encoded.node_states["n1"].cpu_busy == 0.5
-    assert (encoded.nodes, encoded.job_states) == (plain.nodes, plain.job_states)
+    assert (encoded.node_states, encoded.job_states) == (plain.node_states, plain.job_states)
+    assert encoded.find_node("n1").sample == samples[0]
 
 
 @pytest.mark.parametrize("name", ["n1", "n1.example.org", "n3", "unheard-of"])
 def test_finding_one_node_decodes_no_other(name):
     view = encoded_state([sample("n1.example.org"), sample("n2")]).view(T0)
-    view.find_node(name)
+    view.readings["n2"].content = b"decoding this raises"
 
-    assert isinstance(view.readings["n2"].content, bytes)
+    found = view.find_node(name)
+
+    assert (found and found.name) == {"n3": "n3", "unheard-of": None}.get(name, "n1")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_job_that_holds_one_node_is_summed_over_all_that_report_it(order):
+    """Its last run may linger on another node."""
+    samples = [sample(node, jobs=[part("202", cpus_used=used)]) for node, used in (("g1", 2), ("n1", 3), ("n2", 4))]
+    view = encoded_state(samples[::order]).view(T0)
+
+    assert (view.job_states["202"].cpus_used, view.job_states["202"].nodes_reporting) == (9, 3)
+    assert view.groups["user"]["bernhard"].cpus_used == 9
+    assert [each.node for each in view.parts_of(view.find_job("202"))] == ["g1", "n1", "n2"]
+
+
+def test_a_bad_detail_of_a_job_costs_only_details():
+    good = sample("n1", cpu_busy=0.5, jobs=[part("101", cpus_used=6, mem_kernel_peak=7)])
+    message = encode(good).replace(b'"mem_kernel_peak":7', b'"mem_kernel_peak":-7,"inside":{"seconds":"soon"}')
+    state = folded([], SNAPSHOT)
+    state.add_sample(MessageDecoder(CheckedWithLooks).decode(message), T0, message)
+    view = state.view(T0)
+
+    (shown,) = view.parts_on(view.find_node("n1"))
+    assert (view.job_states["101"].cpus_used, view.find_node("n1").sample.cpu_busy) == (6, 0.5)
+    assert (json.loads(encode(shown))["measured"]["cpus_used"], shown.measured.mem_kernel_peak) == (6, None)
+    assert shown.inside is None
 
 
 def test_one_sample_with_a_wild_number_does_not_hide_the_later_ones():

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.prometheus_text import family, label, render, series
-from nodetide_consumers.serve.exposition import metrics_text
+from nodetide_consumers.serve.exposition import metrics_pieces
 from nodetide_consumers.standins.slurm_exporter import slurm_text
 from nodetide_schemas.scheduler import Job, Node, SourceStatus
 from tests.live.examples import GIB, SNAPSHOT, T0, part, sample, snapshot
@@ -14,7 +14,7 @@ from tests.services.prometheus import promtool
 
 
 def scrape(**options):
-    return metrics_text(example_live(**options)).decode()
+    return b"".join(metrics_pieces(example_live(**options))).decode()
 
 
 def slurm_series(polled, gpus=True):
@@ -91,7 +91,7 @@ def test_a_server_that_is_catching_up_gives_no_partial_totals():
     live = example_live()
     live.ready = False
 
-    assert all(key[0].startswith("nodetide_serve_") for key in parse_metrics(metrics_text(live).decode()))
+    assert all(key[0].startswith("nodetide_serve_") for key in parse_metrics(b"".join(metrics_pieces(live)).decode()))
 
 
 def test_all_68_slurm_metrics_hold_the_values_worked_out_by_hand():

@@ -93,7 +93,7 @@ def node_finding(cluster: str, rule: AnyRule, nodes: Sequence[NodeFacts], exampl
 
 
 def _jobs_on(node: NodeFacts) -> Iterable[str]:
-    return [*node.live.allocations, *(job.id for job in node.live.jobs)]
+    return [*sorted(node.live.allocations), *(job.id for job in node.live.jobs)]
 
 
 def _finding(cluster: str, rule: AnyRule, stem: str, now: int, who: str, symptom: Symptom, nodes: list[str]) -> Finding:

@@ -10,11 +10,21 @@ from nodetide_consumers.detect.facts import Facts, JobFacts, NodeFacts
 from nodetide_consumers.detect.job_findings import JobFindings
 from nodetide_consumers.detect.node_findings import NodeFindings
 from nodetide_consumers.detect.open_finding import Settling
-from nodetide_consumers.detect.rule import AnyRule, JobRule
+from nodetide_consumers.detect.rule import AnyRule, JobRule, NodeRule
 from nodetide_consumers.detect.rules import RULE_TABLE
-from nodetide_consumers.detect.subjects import SoleOwner, SubjectOwner, Subjects, Watch, is_fleet_rule, owner_key
+from nodetide_consumers.detect.sieve import Sieve
+from nodetide_consumers.detect.subjects import (
+    SoleOwner,
+    SubjectOwner,
+    Subjects,
+    Watch,
+    is_fleet_rule,
+    node_key,
+    owner_key,
+)
 from nodetide_consumers.live.fold import ClusterState
 from nodetide_consumers.wording import duration
+from nodetide_runtime.transport import Message
 from nodetide_schemas.findings import Finding
 from nodetide_schemas.sample import Sample
 from nodetide_schemas.scheduler import Snapshot, SnapshotPart
@@ -45,6 +55,8 @@ class Engine:
         enabled = self._enabled = [rule for rule in self._rules.values() if rule.limits.enabled]
         self.longest_window: float = max((rule.lookback for rule in enabled), default=0.0)
         self._state = ClusterState()
+        reads_jobs = any(isinstance(rule, NodeRule) and rule.together and rule.reads_jobs for rule in enabled)
+        self._sieve = Sieve(cluster, self._owner, settings.interval, fleet_reads_jobs=reads_jobs)
         self._subjects = Subjects(enabled, settings.exempt, self._owner)
         self._checker = Checker(enabled, settings.interval, self._covers)
         self._settling = Settling()
@@ -95,12 +107,23 @@ class Engine:
     def drop_unowned(self) -> None:
         """Forget the subjects and findings that another replica now owns, without resolving those findings."""
         self._subjects.drop_unowned()
+        self._sieve.follow_owner()
         for finding in self.open_findings:
             if not self.owns(finding):
                 (self._jobs if finding.job else self._nodes).drop(finding)
 
-    def add(self, message: Sample | SnapshotPart | Snapshot, appended: int) -> Sequence[Finding]:
-        """Fold one message, and return the findings that opened, changed or resolved in the time leading up to it."""
+    def decode_sample(self, message: Message) -> Sample | None:
+        """Return as much of a sample as this replica needs, given all that has been added so far."""
+        return self._sieve.sample(message.value, message.appended, self._state)
+
+    def decode_part(self, message: Message) -> SnapshotPart:
+        return self._sieve.part(message.value)
+
+    def add(self, message: Sample | SnapshotPart | Snapshot | None, appended: int) -> Sequence[Finding]:
+        """Fold one message, and return the findings that opened, changed or resolved in the time leading up to it.
+
+        None is a sample that this replica does not need. It moves time all the same, as it does in the others.
+        """
         if appended >= self.now - _TOLERATED_STEP_MS:
             self._behind_since = None
         elif self._has_stepped_back(appended):
@@ -111,7 +134,7 @@ class Engine:
             self._state.add_sample(message, appended)
         elif isinstance(message, SnapshotPart):
             self._state.add_part(message, appended)
-        else:
+        elif message is not None:
             self._state.add_snapshot(message, appended)
         return changes
 
@@ -134,7 +157,9 @@ class Engine:
         rule = self._rules.get(finding.rule)
         if rule is None or is_fleet_rule(rule):
             return self._owner.owns_fleet
-        return self._owner.owns(owner_key(finding.user, finding.job) if finding.job else next(iter(finding.nodes), ""))
+        if finding.job:
+            return self._owner.owns(owner_key(finding.user, finding.job))
+        return self._owner.owns(node_key(next(iter(finding.nodes), "")))
 
     def _has_stepped_back(self, appended: int) -> bool:
         """Return whether the broker's clock has gone back.
@@ -158,6 +183,7 @@ class Engine:
         if now // _HOUR_MS != self.now // _HOUR_MS:
             self._state.forget(now)
             self._jobs.forget(now)
+            self._sieve.forget(now)
         self.now = now
         self._subjects.update(self._state.view(now))
         for name in self._novelty_notes.keys() & self._subjects.nodes.keys():

@@ -96,10 +96,12 @@ class JobRule(Rule[JobFacts, LimitsT]):
 
 
 class NodeRule(Rule[NodeFacts, LimitsT]):
-    """A rule about nodes."""
+    """A rule about nodes. In a sample, each job that another replica watches is only an OtherPart."""
 
     together: ClassVar[bool] = False
-    """One cause often strikes many nodes at once, and they then share one finding."""
+    """One cause often strikes many nodes at once, and they then share one finding. One replica runs such a rule."""
+    reads_jobs: ClassVar[bool] = False
+    """It is `together` and needs more of a sample's jobs than an OtherPart has, so that replica decodes them all."""
 
 
 AnyRule = Rule[Any, Any]

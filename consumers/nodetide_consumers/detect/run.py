@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 from nodetide_consumers.detect.earlier_findings import EarlierFindings
 from nodetide_consumers.detect.engine import Engine
+from nodetide_consumers.detect.exemptions import check_exemptions
 from nodetide_consumers.detect.site_rules import all_rules
 from nodetide_consumers.notify.alertmanager import Alertmanager
 from nodetide_consumers.notify.owner_mail import OwnerMail
@@ -58,7 +59,7 @@ class _Detector:
         self._settings, self._stop, self._health = settings, stop, health
         detect = settings.detect
         self._rules = all_rules(settings)
-        self._engine = Engine(settings.cluster, detect, rule_table=self._rules)
+        check_exemptions(detect.exempt, [kind.name for kind in self._rules])
         self._alertmanagers = [Alertmanager(detect, url) for url in detect.alertmanagers]
         webhook = read_secret("detect.webhook", detect.webhook, detect.webhook_file)
         self._receivers: list[Receiver] = [*self._alertmanagers, *([Webhook(settings, webhook)] if webhook else [])]
@@ -66,7 +67,10 @@ class _Detector:
             self._receivers.append(OwnerMail(settings, lambda finding: self._engine.mail_user_of(finding)))
         # Until this replica is given partitions, the feed only finds the topics and joins the group.
         self._feed = Feed(settings, "detect", lookback=0, ordered=True, topics=(SAMPLES, SCHEDULER))
+        self._feed.decode_messages(SAMPLES, lambda message: self._engine.decode_sample(message))
+        self._feed.decode_messages(SCHEDULER, lambda message: self._engine.decode_part(message))
         self._ownership = self._feed.ownership
+        self._engine = Engine(settings.cluster, detect, self._ownership, self._rules)
         self._outbox = Outbox(self._feed.transport.producer(on_error=ignore_error), FINDINGS)
         self._share: tuple[int, frozenset[int]] = (0, frozenset())
         self._quiet_polls = 0
@@ -81,21 +85,22 @@ class _Detector:
         if not self._outbox.flush(1.0):
             self._stop.wait(_POLL_S)
             return
-        events = self._feed.poll(_POLL_S)
-        if (self._ownership.partition_count, self._ownership.partitions) != self._share and self._follow_ownership():
+        engine, week, read = self._engine, self._engine.now // _REPUBLISH_MS, self._feed.messages
+        changes: list[Finding] = []
+        for message, appended, _ in self._feed.stream(_POLL_S):
+            if self._share[1] and not isinstance(message, Finding):
+                changes += engine.add(message, appended)
+        read = self._feed.messages - read
+        if (self._ownership.partition_count, self._ownership.partitions) != self._share:
+            self._follow_ownership([finding for finding in changes if engine.owns(finding)])
             return
         if not self._share[1]:
             return
-        engine, week = self._engine, self._engine.now // _REPUBLISH_MS
-        changes: list[Finding] = []
-        for message, appended in events:
-            if not isinstance(message, Finding):
-                changes += engine.add(message, appended)
-        changes += self._advance_while_quiet(bool(events))
+        changes += self._advance_while_quiet(read > 0)
         self._publish(self._published.revise(changes, self._silences.active()))
         if week and engine.now // _REPUBLISH_MS != week:
             self._send(old for old in self._published.open.values() if engine.now - old.opened > _REPUBLISH_MS)
-        self._health.count("nodetide_detect_messages", "Samples and snapshot parts read.", len(events))
+        self._health.count("nodetide_detect_messages", "Samples and snapshot parts read.", read)
 
     def close(self) -> None:
         self._outbox.flush(1.5)
@@ -111,8 +116,7 @@ class _Detector:
         self._quiet_polls = self._quiet_polls + 1 if is_quiet else 0
         return self._engine.advance(feed.now() - _QUIET_MS) if self._quiet_polls > _QUIET_POLLS else []
 
-    def _follow_ownership(self) -> bool:
-        """Return whether the feed was rewound."""
+    def _follow_ownership(self, unpublished: list[Finding]) -> None:
         count, partitions = self._share
         self._share = self._ownership.partition_count, self._ownership.partitions
         gained = bool(self._share[1]) and (self._share[0] != count or not self._share[1] <= partitions)
@@ -120,16 +124,16 @@ class _Detector:
             log.info("this replica has %d of %d partitions", len(self._share[1]), self._share[0])
         if gained:
             self._take_over()
+            unpublished = []  # the replay finds them again
         else:
             self._engine.drop_unowned()
-        self._published.keep_only(self._engine.open_findings)
+        self._published.keep_only([*self._engine.open_findings, *unpublished])
         # Before the receivers start, so that none is told of a finding that was silenced while no detector ran.
-        self._publish(self._published.revise((), self._silences.active()))
+        self._publish(self._published.revise(unpublished, self._silences.active()))
         for alertmanager in self._alertmanagers:
             alertmanager.speak_for(self._published.open.values())
         for receiver in self._receivers if gained else ():
             receiver.start()
-        return gained
 
     def _take_over(self) -> None:
         """Load what was published, and replay the longest window, since symptoms are known only to their watcher."""

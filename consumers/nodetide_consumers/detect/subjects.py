@@ -12,6 +12,7 @@ from nodetide_consumers.detect.symptom_timer import SymptomTimer
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.model.joined import LiveJob
+from nodetide_consumers.model.node_names import short_name
 from nodetide_schemas.sample import is_session
 from nodetide_schemas.scheduler import Job
 from nodetide_schemas.settings.detect import Exemption
@@ -25,9 +26,12 @@ class SubjectOwner(Protocol):
     @property
     def owns_fleet(self) -> bool: ...
 
+    @property
+    def owns_all(self) -> bool: ...
+
 
 class SoleOwner:
-    owns_fleet = True
+    owns_fleet = owns_all = True
 
     def owns(self, key: str) -> bool:
         return True
@@ -55,6 +59,11 @@ class Watch(Generic[FactsT]):
 def owner_key(user: str | None, subject: str) -> str:
     """Jobs are shared out by user, so that one replica sees all the jobs that may share a finding."""
     return user or subject
+
+
+def node_key(name: str) -> str:
+    """A node has one owner under all of the names that may be taken for it."""
+    return short_name(name).lower()
 
 
 def turn_of(key: str) -> int:
@@ -109,7 +118,7 @@ class Subjects:
         return self._share.owns(owner_key(job.live.user, job.subject))
 
     def _owns_node_rule(self, rule: AnyRule, node: str) -> bool:
-        return self._share.owns_fleet if is_fleet_rule(rule) else self._share.owns(node)
+        return self._share.owns_fleet if is_fleet_rule(rule) else self._share.owns(node_key(node))
 
     def _update_nodes(self, view: ClusterView) -> None:
         before, self.nodes = self.nodes, {}

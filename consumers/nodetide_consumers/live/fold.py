@@ -41,8 +41,9 @@ class ClusterState:
     def add_sample(self, sample: Sample, appended: int, encoded: bytes | None = None) -> Reading | None:
         """Return the node's new reading, or None if the sample is a repeat, a backlog or refused.
 
-        If the message is given as `encoded`, that is kept in the sample's place. A sample is some 300 objects: held
-        for an interval they scatter over the heap, and freeing them then costs more than decoding them a second time.
+        If the message is given as `encoded`, that is kept in the sample's place, and `sample` may be CheckedWithLooks.
+        A sample is some 300 objects: held for an interval they scatter over the heap, and freeing them then costs more
+        than decoding one sample in three a second time.
         """
         taken = taken_at(sample, appended)
         held = self._readings.get(sample.node)
@@ -58,7 +59,15 @@ class ClusterState:
                 self._readings[sample.node] = replace(held, delivery=sample.delivery)
             return None
         reading = self._readings[sample.node] = Reading(
-            encoded or sample, taken, sample.delivery, sample.epoch, sample.seq, sample.interval, sample.prior_boot
+            encoded or sample,
+            sample.node,
+            sample.ts,
+            taken,
+            sample.delivery,
+            sample.epoch,
+            sample.seq,
+            sample.interval,
+            sample.prior_boot,
         )
         reading.looks = held.looks if held else None
         if sample.jobs and any(map(_inside_of, sample.jobs)):
@@ -78,6 +87,9 @@ class ClusterState:
             return None
         self.schedule = Schedule(snapshot, taken, self.schedule)
         return self.schedule
+
+    def drop_node(self, host: str) -> None:
+        self._readings.pop(host, None)
 
     def forget(self, now: int) -> None:
         """Drop nodes and a snapshot that have been silent for a day. Call it now and then, from the folding thread."""

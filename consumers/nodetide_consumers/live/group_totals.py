@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 
 from nodetide_consumers.live.waiting import GROUP_KINDS, WHOLE_CLUSTER, Owners, Waiting, groups_of
 from nodetide_consumers.model.group_use import GroupSums, group_state, sum_jobs
@@ -36,8 +37,7 @@ def group_states(
 
 def _add_waiting(group: GroupState, waiting: Waiting) -> None:
     group.jobs_pending, group.cpus_pending, group.gpus_pending = waiting.jobs, waiting.cpus, waiting.gpus
-    group.pending_reasons = dict(waiting.reasons.most_common())
-    group.pending_waits = waiting.pending_waits if any(waiting.pending_waits.counts) else None
-    group.running_waits = waiting.running_waits if any(waiting.running_waits.counts) else None
+    group.pending_reasons = dict(sorted(waiting.reasons.items(), key=itemgetter(1), reverse=True))
+    group.pending_waits, group.running_waits = waiting.pending_waits, waiting.running_waits
     if not group.jobs_running:  # the scheduler says so, which makes these zero and not unknown
         group.cpus_alloc = group.mem_alloc = group.gpus_alloc = 0

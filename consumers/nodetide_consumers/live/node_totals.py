@@ -22,7 +22,7 @@ def node_state(node: LiveNode) -> NodeState:
         state.gpus, state.gpus_alloc = scheduled.gpus, scheduled.gpus_alloc
     if (reading := node.reading) is not None:
         state.sampled = reading.taken
-        state.host = reading.sample.node if reading.sample.node != node.name else None
+        state.host = reading.host if reading.host != node.name else None
         if node.sample is not None:
             state.clock_skew = reading.clock_skew
             _add_measured(state, node.sample)

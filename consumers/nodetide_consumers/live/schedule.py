@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 
 from msgspec.structs import replace
 
+from nodetide_consumers.live.lots import Lot, count_lots
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
 from nodetide_consumers.model.job_ids import JobIndex
 from nodetide_consumers.model.job_totals import job_state
 from nodetide_consumers.model.joined import LiveJob
 from nodetide_consumers.model.node_names import NodeNames
+from nodetide_consumers.model.others import SharedSnapshot
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Sample, is_session
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node, Snapshot
 from nodetide_schemas.state import JobState, SchedulerHealth, SourceHealth
@@ -29,12 +32,15 @@ class Schedule:
             if status.read_at is not None
         }
         """When each source was last read, by the broker's clock."""
+        self._others: list[Job] = snapshot.others if isinstance(snapshot, SharedSnapshot) else []
         for name, status in snapshot.sources.items():
             failed = status.error is not None or status.read_at is None
             if failed and previous and previous.read_at.get(name, -1) > self.read_at.get(name, -1):
                 self.read_at[name] = previous.read_at[name]
                 if name in _SOURCES_WITH_VALUES:
                     snapshot = replace(snapshot, **{name: getattr(previous.snapshot, name)})
+                if name == "jobs":
+                    self._others = previous._others
         self.snapshot: Snapshot = snapshot
         self.is_batch_system = snapshot.scheduler != "fork"
         """False for `fork`, which only lists its own machine's sessions and says nothing of other nodes."""
@@ -80,6 +86,11 @@ class Schedule:
         return {job.id: job for job in self.snapshot.jobs if job.state in ACTIVE_STATES}
 
     @cached_property
+    def other_ids(self) -> set[str]:
+        """The jobs that other replicas watch. Of all that is here, only `allocations` has them too."""
+        return {job.id for job in self._others} - self.jobs.keys()
+
+    @cached_property
     def unfinished_arrays(self) -> set[str]:
         """The arrays that have a task which waits or runs."""
         return {job.array_id for job in self._unfinished() if job.array_id}
@@ -107,14 +118,18 @@ class Schedule:
     def allocations(self) -> dict[str, dict[str, Allocation]]:
         """What active jobs hold, by node and then by job id."""
         by_node: dict[str, dict[str, Allocation]] = defaultdict(dict)
-        for job in self.active_jobs.values():
+        for job in chain(self.active_jobs.values(), (job for job in self._others if job.state in ACTIVE_STATES)):
             for allocation in job.allocations:
                 by_node[allocation.node][job.id] = allocation
         return dict(by_node)
 
     @cached_property
+    def lots(self) -> list[Lot]:
+        return count_lots(self.snapshot.jobs, self.snapshot.ts)
+
+    @cached_property
     def waiting(self) -> dict[str, dict[str, Waiting]]:
-        return waiting_by_group(self.snapshot.jobs, self.snapshot.ts)
+        return waiting_by_group(self.lots)
 
     def node_for(self, host: str) -> Node | None:
         """Find the node that an agent's host name means."""

@@ -1,20 +1,24 @@
 """The cluster at one moment. Each join and sum is made once, when it is first asked for."""
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
+from nodetide_consumers.live.claims import Claim, claims
 from nodetide_consumers.live.group_totals import group_states
-from nodetide_consumers.live.node_totals import capacity, node_state
+from nodetide_consumers.live.node_totals import capacity
 from nodetide_consumers.live.schedule import Schedule
+from nodetide_consumers.live.tally import Tally
 from nodetide_consumers.live.unlisted import unlisted_use
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
-from nodetide_consumers.model.job_totals import job_state, part_state, unnamed_state, unreported_part_state
+from nodetide_consumers.model.job_totals import part_state, unreported_part_state
 from nodetide_consumers.model.joined import JobPart, LiveJob, LiveNode, Reading
-from nodetide_consumers.model.node_names import short_name
+from nodetide_consumers.model.others import OtherPart
 from nodetide_consumers.model.viewer import Viewer
-from nodetide_schemas.scheduler import ACTIVE_STATES, Job, Node
+from nodetide_schemas.sample import Sample
+from nodetide_schemas.scheduler import ACTIVE_STATES, Job
 from nodetide_schemas.state import Capacity, GroupState, JobState, NodeState, PartState, SchedulerHealth, UnlistedUse
 
 
@@ -37,58 +41,51 @@ class ClusterView:
         self.readings = readings
         self.schedule = schedule
         self.now = now
+        self._parts: dict[str, dict[str, list[JobPart]]] = {}
+        """By node and job, for the nodes of the jobs that have been asked for."""
+
+    @cached_property
+    def claims(self) -> dict[str, Claim]:
+        """Every node that an agent or the scheduler knows, by the scheduler's name or else the agent's."""
+        found = claims(self.readings.values(), self.schedule, self.now)
+        for name, scheduled in self.schedule.nodes.items() if self.schedule else ():
+            if name not in found:
+                found[name] = None, scheduled
+        return found
 
     @cached_property
     def nodes(self) -> dict[str, LiveNode]:
-        """Every node that an agent or the scheduler knows, by the scheduler's name or else the agent's."""
-        return self._join_all(self.readings)
-
-    def _join_all(self, readings: Mapping[str, Reading]) -> dict[str, LiveNode]:
-        nodes: dict[str, LiveNode] = {}
-        schedule = self.schedule
-        for host, reading in readings.items():
-            node = self._join(host, reading, schedule.node_for(host) if schedule else None)
-            if node.name in nodes:
-                node = self._settle(nodes, node)
-            nodes[node.name] = node
-        for name, scheduled in schedule.nodes.items() if schedule else ():
-            if name not in nodes:
-                nodes[name] = self._join(name, None, scheduled)
-        return nodes
+        """Those nodes with their whole samples. Summaries do not need this."""
+        return {name: self._join(name, claim) for name, claim in self.claims.items()}
 
     def find_node(self, name: str) -> LiveNode | None:
         """Find a node by the scheduler's name or its agent's, without decoding the samples of the others."""
         reading, schedule = self.readings.get(name), self.schedule
         scheduled = schedule.node_for(name) if schedule else None
         if schedule is None or scheduled is None:
-            return None if reading is None else self._join(name, reading, None)
+            return None if reading is None else self._join(name, (reading, None))
         if reading is not None and reading.is_current(self.now) and scheduled.name == name:
-            return self._join(name, reading, scheduled)  # no other agent has a better claim to the name
-        nodes = vars(self).get("nodes") or self._join_all(
-            {host: claim for host, claim in self.readings.items() if schedule.node_for(host) is scheduled}
-        )
-        return nodes.get(name) or nodes.get(scheduled.name)
+            return self._join(name, (reading, scheduled))  # no other agent has a better claim to the name
+        name = name if name in self.claims else scheduled.name
+        return self._join(name, self.claims[name])
 
     @cached_property
     def jobs(self) -> dict[str, LiveJob]:
         """The cluster's jobs that a current sample holds, or that hold resources by the scheduler."""
-        everything, unlisted = self._all_jobs, self.unlisted_jobs
-        return {job_id: job for job_id, job in everything.items() if job_id not in unlisted} if unlisted else everything
+        return {job_id: job for job_id, job in self.jobs_except(()).items() if not job.unlisted}
 
     @cached_property
     def unlisted_jobs(self) -> dict[str, LiveJob]:
         """What runs outside the scheduler, such as the sessions of a login node."""
-        return {job_id: job for job_id, job in self._all_jobs.items() if job.scheduled is None and job.unlisted}
-
-    @cached_property
-    def _all_jobs(self) -> dict[str, LiveJob]:
-        return self.jobs_except(())
+        return self._tally.unlisted_jobs
 
     def jobs_except(self, left_out: Container[str]) -> dict[str, LiveJob]:
         active, scheduled = (self.schedule.active_jobs, self.schedule.jobs) if self.schedule else ({}, {})
         jobs = {job_id: LiveJob(job_id, job, []) for job_id, job in active.items() if job_id not in left_out}
         for node in self.nodes.values():
             for measured in (node.sample and node.sample.jobs) or ():
+                if type(measured) is OtherPart:
+                    continue
                 job = jobs.get(measured.id)
                 if job is None:
                     if measured.id in left_out:
@@ -99,14 +96,13 @@ class ClusterView:
 
     def find_job(self, job_id: str) -> LiveJob | None:
         """Find any job by its canonical id, pending, just ended and unlisted ones too."""
-        job = self._all_jobs.get(job_id)
-        if job is None and self.schedule and (scheduled := self.schedule.jobs.get(job_id)):
-            return LiveJob(job_id, scheduled, [])
-        return job
+        scheduled = self.schedule.jobs.get(job_id) if self.schedule else None
+        parts = [part for name in self._tally.nodes_reporting(job_id) for part in self._parts_by_job(name)[job_id]]
+        return LiveJob(job_id, scheduled, parts) if scheduled or parts else None
 
     @cached_property
     def node_states(self) -> dict[str, NodeState]:
-        return {name: node_state(node) for name, node in self.nodes.items()}
+        return self._tally.nodes
 
     @cached_property
     def capacity(self) -> Capacity:
@@ -124,7 +120,7 @@ class ClusterView:
     @cached_property
     def active_job_states(self) -> dict[str, JobState]:
         """The summaries of `jobs`."""
-        return {job_id: job_state(job) for job_id, job in self.jobs.items()}
+        return self._tally.jobs
 
     @cached_property
     def job_states(self) -> dict[str, JobState]:
@@ -190,35 +186,35 @@ class ClusterView:
         return self.schedule.inactive_states if self.schedule else {}
 
     def _unnamed_states(self) -> list[JobState]:
-        samples = [node.sample for node in self.nodes.values() if node.sample and not node.unlisted]
-        return [unnamed_state(use) for sample in samples for use in sample.strays or () if use.unnamed_jobs]
+        return self._tally.unnamed
 
     def _waiting(self, schedule: Schedule) -> dict[str, dict[str, Waiting]]:
         return schedule.waiting
 
-    def _join(self, host: str, reading: Reading | None, scheduled: Node | None) -> LiveNode:
-        sample = reading.sample if reading is not None and reading.is_current(self.now) else None
+    @cached_property
+    def _tally(self) -> Tally:
+        found = self.claims
+        return Tally(found, lambda name: self._join(name, found[name], attrgetter("gist")), self.schedule)
+
+    def _parts_by_job(self, name: str) -> dict[str, list[JobPart]]:
+        if name not in self._parts:
+            node = self._join(name, self.claims[name])
+            parts: dict[str, list[JobPart]] = {}
+            for each in (node.sample and node.sample.jobs) or ():
+                parts.setdefault(each.id, []).append(JobPart(node, each, node.allocations.get(each.id)))
+            self._parts[name] = parts
+        return self._parts[name]
+
+    def _join(self, name: str, claim: Claim, read: Callable[[Reading], Sample] = attrgetter("sample")) -> LiveNode:
+        reading, scheduled = claim
+        sample = read(reading) if reading is not None and reading.is_current(self.now) else None
         if (schedule := self.schedule) is None:
-            return LiveNode(host, reading, sample, None, {})
+            return LiveNode(name, reading, sample, None, {})
         if scheduled is None:
-            unlisted = reading is not None and schedule.leaves_out(reading.sample)
-            return LiveNode(host, reading, sample, None, {}, schedule.is_batch_system, unlisted)
-        held = schedule.allocations.get(scheduled.name, {})
-        return LiveNode(scheduled.name, reading, sample, scheduled, held, schedule.is_batch_system)
-
-    def _settle(self, nodes: dict[str, LiveNode], claimant: LiveNode) -> LiveNode:
-        """Choose between two agents that match one scheduler node, as after a change of host name."""
-        loser, winner = sorted((nodes[claimant.name], claimant), key=_claim)
-        if loser.sample is not None and winner.sample is not None:
-            renamed = short_name(loser.sample.node) == winner.sample.node
-            if not renamed:  # cn1.a and cn1.b are two machines
-                nodes[loser.sample.node] = self._join(loser.sample.node, loser.reading, None)
-        return winner
-
-
-def _claim(node: LiveNode) -> tuple[bool, bool, str]:
-    host = node.reading.sample.node if node.reading else ""
-    return node.sample is not None, host == node.name, host
+            unlisted = reading is not None and schedule.leaves_out(sample or read(reading))
+            return LiveNode(name, reading, sample, None, {}, schedule.is_batch_system, unlisted)
+        held = schedule.allocations.get(name, {})
+        return LiveNode(name, reading, sample, scheduled, held, schedule.is_batch_system)
 
 
 class UserView(ClusterView):
@@ -230,20 +226,28 @@ class UserView(ClusterView):
         self._viewer = viewer
 
     @cached_property
-    def nodes(self) -> dict[str, LiveNode]:
-        return self._whole.nodes
+    def claims(self) -> dict[str, Claim]:
+        return self._whole.claims
 
     @cached_property
-    def node_states(self) -> dict[str, NodeState]:
-        return self._whole.node_states
+    def _tally(self) -> Tally:
+        return self._whole._tally
 
     @cached_property
     def capacity(self) -> Capacity:
         return self._whole.capacity
 
     @cached_property
-    def _all_jobs(self) -> dict[str, LiveJob]:
-        return {job_id: job for job_id, job in self._whole._all_jobs.items() if self._sees(job)}
+    def jobs(self) -> dict[str, LiveJob]:
+        return {job_id: job for job_id, job in self._whole.jobs.items() if self._sees(job)}
+
+    @cached_property
+    def unlisted_jobs(self) -> dict[str, LiveJob]:
+        return {job_id: job for job_id, job in self._whole.unlisted_jobs.items() if self._sees(job)}
+
+    @cached_property
+    def active_job_states(self) -> dict[str, JobState]:
+        return self._only_visible(self._whole.active_job_states)
 
     def find_job(self, job_id: str) -> LiveJob | None:
         job = self._whole.find_job(job_id)
@@ -258,15 +262,13 @@ class UserView(ClusterView):
         return self._viewer.sees(job.user, job.scheduled.account if job.scheduled else None)
 
     def _inactive_states(self) -> dict[str, JobState]:
-        return {
-            job_id: job
-            for job_id, job in super()._inactive_states().items()
-            if self._viewer.sees(job.user, job.account)
-        }
+        return self._only_visible(super()._inactive_states())
+
+    def _only_visible(self, states: Mapping[str, JobState]) -> dict[str, JobState]:
+        return {job_id: job for job_id, job in states.items() if self._viewer.sees(job.user, job.account)}
 
     def _unnamed_states(self) -> list[JobState]:
         return [state for state in super()._unnamed_states() if self._viewer.sees(state.user)]
 
     def _waiting(self, schedule: Schedule) -> dict[str, dict[str, Waiting]]:
-        snapshot = schedule.snapshot
-        return waiting_by_group((job for job in snapshot.jobs if self._viewer.sees(job.user, job.account)), snapshot.ts)
+        return waiting_by_group(each for each in schedule.lots if self._viewer.sees(each.user, each.account))

@@ -1,13 +1,13 @@
 """Pending jobs and wait times by user, account and queue. They follow from a snapshot alone."""
 
-from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from nodetide_schemas.scheduler import ACTIVE_STATES, Job
-from nodetide_schemas.state import WAIT_BOUNDS, Waits
+from nodetide_consumers.live.lots import Lot
+from nodetide_schemas.scheduler import ACTIVE_STATES
+from nodetide_schemas.state import Waits
 
 GROUP_KINDS = ("cluster", "user", "account", "queue")
 WHOLE_CLUSTER = ""
@@ -17,17 +17,13 @@ Owners = tuple[str | None, str | None, tuple[str, ...]]
 """The user, account and queues that some jobs have in common."""
 
 
-def _no_waits() -> Waits:
-    return Waits(counts=[0] * (len(WAIT_BOUNDS) + 1), total_s=0.0)
-
-
 class Waiting(Struct):
     jobs: int = 0
     cpus: int = 0
     gpus: int = 0
-    reasons: Counter[str] = field(default_factory=Counter)
-    pending_waits: Waits = field(default_factory=_no_waits)
-    running_waits: Waits = field(default_factory=_no_waits)
+    reasons: dict[str, int] = {}
+    pending_waits: Waits | None = None
+    running_waits: Waits | None = None
 
 
 def groups_of(owners: Owners) -> Iterator[tuple[str, str]]:
@@ -42,46 +38,30 @@ def groups_of(owners: Owners) -> Iterator[tuple[str, str]]:
         yield "queue", queue
 
 
-def waiting_by_group(jobs: Iterable[Job], polled: int) -> dict[str, dict[str, Waiting]]:
-    # Jobs are visited once. Only the far fewer distinct owners are then added to each of their groups.
-    by_owners: dict[Owners, list[Job]] = defaultdict(list)
-    for job in jobs:
-        if job.state == "pending" or job.state in ACTIVE_STATES:
-            by_owners[job.user, job.account, tuple(job.queues)].append(job)
-    groups: dict[str, dict[str, Waiting]] = {kind: {} for kind in GROUP_KINDS}
-    for owners, their_jobs in by_owners.items():
-        waiting = _tally(their_jobs, polled)
-        for kind, name in groups_of(owners):
-            _merge(groups[kind].get(name) or groups[kind].setdefault(name, Waiting()), waiting)
-    return groups
+def waiting_by_group(lots: Iterable[Lot]) -> dict[str, dict[str, Waiting]]:
+    members: dict[str, dict[str, list[Lot]]] = {kind: defaultdict(list) for kind in GROUP_KINDS}
+    for lot in lots:
+        if lot.state == "pending" or lot.state in ACTIVE_STATES:
+            for kind, name in groups_of((lot.user, lot.account, lot.queues)):
+                members[kind][name].append(lot)
+    return {kind: {name: _waiting(lots) for name, lots in by_name.items()} for kind, by_name in members.items()}
 
 
-def _tally(jobs: Sequence[Job], polled: int) -> Waiting:
-    waiting = Waiting()
-    for job in jobs:
-        if job.state == "pending":
-            waiting.jobs += job.count
-            waiting.cpus += job.count * (job.cpus or 0)
-            waiting.gpus += job.count * (job.gpus or 0)
-            # What follows a comma is detail, such as a list of nodes, and would make a series of each job.
-            waiting.reasons[(job.reason or "None").partition(",")[0][:_LONGEST_REASON]] += job.count
-            waits, until = waiting.pending_waits, polled
-        elif job.start is not None:
-            waits, until = waiting.running_waits, job.start
-        else:
-            continue
-        if job.submit is not None:
-            waited = max(0, until - job.submit) / 1000
-            waits.counts[bisect_left(WAIT_BOUNDS, waited)] += job.count
-            waits.total_s += waited * job.count
+def _waiting(lots: Sequence[Lot]) -> Waiting:
+    pending = [lot for lot in lots if lot.state == "pending"]
+    waiting = Waiting(
+        pending_waits=_waits(pending), running_waits=_waits([lot for lot in lots if lot.state != "pending"])
+    )
+    for lot in pending:
+        waiting.jobs += lot.jobs
+        waiting.cpus += lot.cpus
+        waiting.gpus += lot.gpus
+        # What follows a comma is detail, such as a list of nodes, and would make a series of each job.
+        reason = (lot.reason or "None").partition(",")[0][:_LONGEST_REASON]
+        waiting.reasons[reason] = waiting.reasons.get(reason, 0) + lot.jobs
     return waiting
 
 
-def _merge(into: Waiting, more: Waiting) -> None:
-    into.jobs += more.jobs
-    into.cpus += more.cpus
-    into.gpus += more.gpus
-    into.reasons.update(more.reasons)
-    for waits, more_waits in ((into.pending_waits, more.pending_waits), (into.running_waits, more.running_waits)):
-        waits.counts = [a + b for a, b in zip(waits.counts, more_waits.counts, strict=True)]
-        waits.total_s += more_waits.total_s
+def _waits(lots: Sequence[Lot]) -> Waits | None:
+    counts = list(map(sum, zip(*[lot.waits for lot in lots], strict=True)))
+    return Waits(counts=counts, total_s=round(sum([lot.waited_s for lot in lots]), 3)) if any(counts) else None

@@ -1,15 +1,20 @@
 """Nodes and jobs with both of their sides: what was measured and what was allocated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from msgspec import Struct, json
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
 
+from nodetide_consumers.model.gist import Checked, Gist, WithoutJobs
 from nodetide_consumers.model.gpus import NO_GPUS, JobGpus, attribute_gpus
 from nodetide_consumers.model.run_figures import are_all_nodes, node_count
 from nodetide_schemas.inside import Inside
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS, Delivery, JobSample, Sample, is_session
 from nodetide_schemas.scheduler import ACTIVE_STATES, Allocation, Job, Node
 
+_decode_gist = json.Decoder(Gist).decode
+_decode_checked = json.Decoder(Checked).decode
+_decode_without_jobs = json.Decoder(WithoutJobs).decode
 _decode_sample = json.Decoder(Sample).decode
 _decode_look = json.Decoder(Inside).decode
 
@@ -30,7 +35,9 @@ class Reading(Struct, gc=False):
     """A node's newest sample, when it was taken by the broker's clock, and the newest word on its spool."""
 
     content: Sample | bytes
-    """The sample, or until it is first needed, the validated message that holds it."""
+    """The sample, or the message that holds it, which is valid as far as Checked goes."""
+    host: str
+    ts: int
     taken: int
     delivery: Delivery | None
     epoch: str
@@ -44,10 +51,22 @@ class Reading(Struct, gc=False):
 
     @property
     def sample(self) -> Sample:
-        content = self.content
-        if isinstance(content, bytes):
-            content = self.content = _decode_sample(content)  # two threads that race here get equal samples
-        return content
+        """The whole sample. If it is kept as a message, each use decodes it."""
+        try:
+            return self._as(_decode_sample)
+        except (DecodeError, UnicodeDecodeError):
+            return self._as(_decode_checked)
+
+    @property
+    def gist(self) -> Sample:
+        return self._as(_decode_gist)
+
+    @property
+    def without_jobs(self) -> Sample:
+        return self._as(_decode_without_jobs)
+
+    def _as(self, decode: Callable[[bytes], Sample]) -> Sample:
+        return decode(self.content) if isinstance(self.content, bytes) else self.content
 
     def is_current(self, now: int) -> bool:
         return not self.prior_boot and now - self.taken <= CURRENT_FOR_INTERVALS * 1000 * self.interval
@@ -61,12 +80,15 @@ class Reading(Struct, gc=False):
             or self.taken - kept.taken > _LOOK_IS_RECENT_MS + 1000 * self.interval
         ):
             return None
-        return _decode_look(kept.content) if isinstance(kept.content, bytes) else kept.content
+        try:
+            return _decode_look(kept.content) if isinstance(kept.content, bytes) else kept.content
+        except (DecodeError, UnicodeDecodeError):  # nothing has checked it before
+            return None
 
     @property
     def clock_skew(self) -> float:
         """Seconds by which the node's clock is ahead of the broker's."""
-        return (self.sample.ts - self.taken) / 1000
+        return (self.ts - self.taken) / 1000
 
 
 class LiveNode(Struct, gc=False):
@@ -99,6 +121,10 @@ class LiveNode(Struct, gc=False):
             configured = self.scheduled.gpus if self.scheduled else None
             self._job_gpus = attribute_gpus(self.sample, self.allocations, configured) if self.sample else {}
         return self._job_gpus
+
+    def without_sample(self) -> "LiveNode":
+        """Return what a job's summary needs of the node."""
+        return replace(self, sample=None, _job_gpus=self.job_gpus)
 
 
 class JobPart(Struct, gc=False):

@@ -13,11 +13,11 @@ from msgspec import Raw
 from nodetide_consumers.prometheus_text import CONTENT_TYPE
 from nodetide_consumers.serve import history_routes, job_route, live_routes, lrms_route, report_routes
 from nodetide_consumers.serve.access import AccessControl, caller, for_anyone, for_scrapers, for_users
-from nodetide_consumers.serve.exposition import metrics_text
+from nodetide_consumers.serve.exposition import metrics_pieces
 from nodetide_consumers.serve.listing import DEFAULT_LIMIT, QueryString, whole_number
 from nodetide_consumers.serve.page.routes import add_web_routes
 from nodetide_consumers.serve.request_context import RequestContext
-from nodetide_consumers.serve.responses import as_json, explain_errors, respond
+from nodetide_consumers.serve.responses import Bulky, as_json, explain_errors, respond
 from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.serve.silence_routes import add_silence_routes
 from nodetide_consumers.serve.stores import Stores
@@ -76,7 +76,7 @@ def make_app(live: ServerState, gate: AccessControl) -> web.Application:
     }
 
     async def metrics(request: web.Request) -> web.StreamResponse:
-        return await respond(request, workers["metrics"], partial(metrics_text, live), CONTENT_TYPE)
+        return await respond(request, workers["metrics"], lambda: Bulky(metrics_pieces(live)), CONTENT_TYPE)
 
     async def clean_up(_: web.Application) -> None:
         for pool in workers.values():

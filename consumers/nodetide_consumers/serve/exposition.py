@@ -1,23 +1,29 @@
 """The body of /metrics: the server's own health, and then the cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from functools import partial
 
-from nodetide_consumers.prometheus_text import MetricFamily, family, label, render, series
+from nodetide_consumers.prometheus_text import MetricFamily, family, label, render, render_each, series
 from nodetide_consumers.serve.metrics.native import native_families
 from nodetide_consumers.serve.server_state import ServerState
-from nodetide_consumers.standins.slurm_exporter import slurm_text
+from nodetide_consumers.standins.slurm_exporter import slurm_families, slurm_text
 from nodetide_schemas.version import __version__
 
 
-def metrics_text(live: ServerState) -> bytes:
-    own = render(own_families(live))
+def metrics_pieces(live: ServerState) -> Generator[bytes, None, None]:
+    yield render(own_families(live))
     if not live.ready:
-        return own  # until the server has caught up, its totals would be plausible but too low
-    view, settings = live.view(), live.settings
-    native = render(native_families(view, live.findings.open(), settings.cluster, settings.serve.job_metrics))
-    schedule = view.schedule
-    is_slurm = settings.serve.slurm_metrics and schedule is not None and schedule.snapshot.scheduler == "slurm"
-    return b"".join([own, native, slurm_text(schedule) if schedule and is_slurm else b""])
+        return  # until the server has caught up, its totals would be plausible but too low
+    view, settings = live.scraped_view(), live.settings
+    shows = partial(_owns_node, live) if settings.serve.split_node_metrics else None
+    findings = live.findings.open()
+    yield from render_each(native_families(view, findings, settings.cluster, settings.serve.job_metrics, shows))
+    if settings.serve.slurm_metrics and view.schedule is not None and view.schedule.snapshot.scheduler == "slurm":
+        yield render(slurm_families(view.schedule, shows=shows)) if shows else slurm_text(view.schedule)
+
+
+def _owns_node(live: ServerState, name: str) -> bool:
+    return live.feed.ownership.owns(f"node/{name}")  # its key in the state topic
 
 
 def own_families(live: ServerState) -> Iterator[MetricFamily]:

@@ -46,7 +46,13 @@ class Download(NamedTuple):
     content_type: str
 
 
-Body = bytes | LongList | Download
+class Bulky(NamedTuple):
+    """A text that is compressed while it is being made, and then sent whole, so that no slow client holds a thread."""
+
+    pieces: Generator[bytes, None, None]
+
+
+Body = bytes | LongList | Download | Bulky
 
 
 def long_page(total_and_items: Generator[object, None, None]) -> LongList:
@@ -69,7 +75,7 @@ async def respond(
     request: web.Request, workers: Workers, make_body: Callable[[], Body], content_type: str = JSON
 ) -> web.StreamResponse:
     may_compress = "gzip" in request.headers.get("Accept-Encoding", "")
-    async with aclosing(workers.run(lambda: _compressed(_pieces(make_body()), may_compress))) as pieces:
+    async with aclosing(workers.run(lambda: _to_send(make_body(), may_compress))) as pieces:
         first = await anext(pieces)
         headers = (
             _HEADERS
@@ -102,7 +108,17 @@ async def _stream(
             request.transport.abort()
 
 
-def _pieces(body: Body) -> Generator[_Piece, None, None]:
+def _to_send(body: Body, may_compress: bool) -> Generator[_Piece, None, None]:
+    if not isinstance(body, Bulky):
+        yield from _compressed(_pieces(body), may_compress)
+    elif may_compress:
+        gzip = zlib.compressobj(1, wbits=_GZIP_FORMAT)
+        yield _Piece(b"".join([*map(gzip.compress, body.pieces), gzip.flush()]), is_last=True, is_compressed=True)
+    else:
+        yield _Piece(b"".join(body.pieces), is_last=True)
+
+
+def _pieces(body: bytes | LongList | Download) -> Generator[_Piece, None, None]:
     if isinstance(body, bytes):
         yield _Piece(body, is_last=True)
         return

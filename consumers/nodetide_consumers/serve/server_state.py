@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from nodetide_consumers.live.findings import RecentFindings
 from nodetide_consumers.live.fold import ClusterState
 from nodetide_consumers.live.view import ClusterView, ViewSums
+from nodetide_consumers.serve.scrapes import Scrapes
 from nodetide_consumers.streams.feed import Feed
 from nodetide_consumers.streams.silences import Silences
 from nodetide_schemas.findings import Finding
@@ -26,7 +27,10 @@ _FAR_FUTURE_MS = 600_000
 _ROUND_OF_INTERVALS = 1.5
 _AGENTS_RECONNECT_MS = 45_000
 # Summing a larger cluster costs more, so requests share its view for longer: one second for this many nodes.
-_NODES_A_SECOND = 10_000
+_NODES_A_SECOND = 4000
+_LONGEST_SHARED_S = 30.0
+# One node needs no sums, only a copy of the list of readings.
+_LONGEST_SHARED_FOR_ONE_NODE_S = 0.25
 # Below this many nodes, summing is so quick that earlier sums are not worth keeping.
 _NODES_WORTH_KEEPING = 2000
 
@@ -46,6 +50,7 @@ class ServerState:
         self.suspects: Suspects | None = None
         """The last ranking that was asked for."""
         self.requests_under_way = 0
+        self.scrapes = Scrapes()
         self._views: dict[bool, tuple[float, ClusterView]] = {}
         self._last_step = self._last_tidied = time.monotonic()
         self._refusals_logged = self._last_cut_off = 0
@@ -68,7 +73,7 @@ class ServerState:
                 add_sample(message, appended, encoded)
             elif isinstance(message, Finding):
                 self.findings.add(message)
-            else:
+            elif message is not None:
                 self.state.add_part(message, appended)
         self._last_step = time.monotonic()
         self._drop_expired_views()
@@ -91,8 +96,14 @@ class ServerState:
         expires, view = self._views.get(for_one_node, (0.0, None))
         if view is None or (asked_at or time.monotonic()) >= expires:
             view = self.state.view(self.feed.now())
-            lifetime = len(view.readings) / _NODES_A_SECOND / (4 if for_one_node else 1)
+            longest = _LONGEST_SHARED_FOR_ONE_NODE_S if for_one_node else _LONGEST_SHARED_S
+            lifetime = min(len(view.readings) / _NODES_A_SECOND / (10 if for_one_node else 1), longest)
             self._views[for_one_node] = time.monotonic() + lifetime, view
+        return view
+
+    def scraped_view(self) -> ClusterView:
+        view = self.view()
+        self.scrapes.note(view)
         return view
 
     def keep_sums(self, view: ClusterView) -> None:

@@ -1,6 +1,7 @@
 """Keeps the compacted state topic equal to live state, for the keys that this replica owns."""
 
 import threading
+import time
 from collections.abc import Iterator
 from functools import partial
 
@@ -36,24 +37,31 @@ class StatePublisher:
         self._generation = 0
 
     def run(self) -> None:
-        pause = 0.0
-        while not self._stop.wait(pause):
-            live, pause = self._live, 0.2
+        live, interval, due = self._live, self._settings.serve.state_interval, 0.0
+        while not self._stop.is_set():
+            scraped = live.scrapes.view_near(due, interval, self._stop)
             if live.ready and live.feed.connected and live.feed.lag_seconds < _MAX_LAG_S and self._ownership.partitions:
-                pause = self._settings.serve.state_interval
+                began = time.monotonic()
                 try:
-                    self._publish()
+                    self._publish(scraped)
                 except TransportError as error:
                     self._fail(error)
+                # However long a round takes, the other threads get some time before the next.
+                due = max(began + interval, time.monotonic() + interval / 4)
+            else:
+                self._stop.wait(0.2)
+            del scraped
         self._producer.flush(1.0)
 
-    def _publish(self) -> None:
+    def _publish(self, scraped: ClusterView | None) -> None:
+        if self._stop.is_set():
+            return
         owns, generation = self._ownership.owns, self._ownership.generation
         if generation != self._generation:
             # Only the topic knows what an earlier owner left there, and so which tombstones are due.
             self._digests = dict.fromkeys(filter(owns, self._keys_in_topic()), _UNKNOWN)
-            self._generation = generation
-        view, gone = self._live.view(), set(self._digests)
+            self._generation, scraped = generation, None  # the earlier owner may have published a later view
+        view, gone = scraped or self._live.view(), set(self._digests)
         self._live.keep_sums(view)
         for kind, name, record in _subjects(view):
             key = f"{kind}/{name}"

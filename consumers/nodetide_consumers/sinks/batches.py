@@ -37,6 +37,8 @@ class Batch:
     """The offset and the append time of each partition's last message."""
     offsets: dict[Partition, int] = field(default_factory=dict)
     """Where reading may resume once it is stored."""
+    oldest: int | None = None
+    """The earliest append time of its messages."""
     messages: int = 0
     size: int = 0
     snapshot_records: int = 0
@@ -71,6 +73,8 @@ class BatchBuilder:
         partition, offset = (message.topic, message.partition), message.offset
         batch, value, appended = self.batch, message.value, max(0, message.appended)
         batch.last_read[partition] = offset, appended
+        if batch.oldest is None or appended < batch.oldest:
+            batch.oldest = appended
         batch.messages += 1
         batch.size += len(value or b"")
         if value is None and partition[0] == self._findings_topic:

@@ -23,6 +23,7 @@ class Counts:
         self._database_up, self._upkeep_up = False, True
         for name in _COUNTERS:
             self.add(name, 0)
+        self.set_lag(0.0)
 
     def add(self, name: str, amount: int = 1) -> None:
         with self._lock:
@@ -37,6 +38,10 @@ class Counts:
         self._health.gauge("nodetide_sink_upkeep_up", "Whether roll-ups and retention worked when last tried.", int(up))
         self._upkeep_up = up
         self._health.ready = up and self._database_up
+
+    def set_lag(self, seconds: float) -> None:
+        description = "How long the oldest message that this sink has yet to store has been in Kafka."
+        self._health.gauge("nodetide_sink_lag_seconds", description, seconds)
 
     def set_last_stored(self, appended: int) -> None:
         description = "When Kafka appended the oldest message of the last batch stored."

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Self
 
 from nodetide_consumers.sinks.batches import BatchBuilder
+from nodetide_consumers.sinks.lag import Lag
 from nodetide_consumers.sinks.rejections import TooManyRejected
 from nodetide_consumers.sinks.topic_watch import TopicWatch
 from nodetide_consumers.sinks.writer import Offsets, Writer
@@ -36,7 +37,9 @@ class Pump:
     def __init__(self, reader: GroupReader, builder: BatchBuilder, writer: Writer, watch: TopicWatch) -> None:
         self._reader, self._builder, self._writer, self._watch = reader, builder, writer, watch
         self._writing: list[Future[Offsets]] = []
+        self._writing_since: int | None = None
         self._undecoded: deque[Message] = deque()
+        self._lag = Lag(reader)
         self._submitted_at = 0.0
         self._partitions = 0
         self.ends: Offsets = {}
@@ -55,6 +58,12 @@ class Pump:
             self._reader.mark_done(error.first_offsets)
         self._reader.close(_LEAVE_S)
 
+    @property
+    def lag_seconds(self) -> float:
+        undecoded = self._undecoded[0].appended if self._undecoded else None
+        held = self._writing_since if self._writing else None, self._builder.batch.oldest, undecoded
+        return self._lag.seconds(since for since in held if since is not None)
+
     def turn(self) -> None:
         if self._writer.failure:
             raise self._writer.failure
@@ -69,7 +78,9 @@ class Pump:
         else:
             self._reader.set_paused(batch.is_full)
             if batch.is_full or not self._undecoded:  # a paused reader gives nothing, but must still be called
-                self._undecoded += self._reader.read(_POLL_S, _MESSAGES_AT_ONCE)
+                messages = self._reader.read(_POLL_S, _MESSAGES_AT_ONCE)
+                self._lag.note_read(messages)
+                self._undecoded += messages
             while self._undecoded and not batch.is_full:
                 self._builder.add(self._undecoded.popleft())
             if since_submit >= _PAUSE_AFTER_S:
@@ -84,6 +95,7 @@ class Pump:
             self.ends |= ends
 
     def _submit(self) -> None:
+        self._writing_since = self._builder.batch.oldest
         self._writing.append(self._writer.submit(self._builder.take()))
         self._submitted_at = time.monotonic()
 

@@ -3,6 +3,7 @@
 import gc
 import logging
 import threading
+import time
 from collections.abc import Container, Mapping
 from concurrent.futures import Future, wait
 from functools import partial
@@ -103,10 +104,13 @@ class _Sink:
             complete = {topic.name(settings.cluster) for topic in self._topics if not topic.is_compacted}
             reader.on_missing = partial(self._report_expired, complete)
             with Pump(reader, BatchBuilder(settings.cluster), self._writer, watch) as pump:
-                self._last_ends = pump.ends
+                self._last_ends, lag_due = pump.ends, 0.0
                 while not self._stop.is_set():
                     self._health.beat()
                     pump.turn()
+                    if time.monotonic() >= lag_due:
+                        lag_due = time.monotonic() + _POLL_S
+                        self._counts.set_lag(pump.lag_seconds)
 
     def _await(self, task: Future[_Result]) -> _Result:
         while not wait([task], _POLL_S).done:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
-from nodetide_consumers.sinks.upkeep import Upkeep
-from nodetide_consumers.store import Store, open_store
+from nodetide_consumers.sinks.upkeep import BackgroundUpkeep, Upkeep
+from nodetide_consumers.store import Store, open_again, open_store, url_scheme
 from nodetide_consumers.store.positions import Positions, Progress, check_not_behind
 from nodetide_consumers.store.samples import Written
 from nodetide_consumers.store.target import Received
@@ -23,6 +23,7 @@ class StoreTarget:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._upkeep: Upkeep | BackgroundUpkeep | None = None
         self.positions: Positions = {}
 
     @cached_property
@@ -30,16 +31,17 @@ class StoreTarget:
         settings = self._settings
         return open_store(settings.store, settings.cluster, password_file=settings.sink.password_file)
 
-    @cached_property
-    def _upkeep(self) -> Upkeep:
-        return Upkeep(self._store, self._settings.sink)
-
     def open(self) -> str:
-        vars(self).pop("_upkeep", None)
-        if (earlier := vars(self).pop("_store", None)) is not None:
-            earlier.close()
+        self._let_go()
         self.positions = {}
-        return self._store.id
+        store, settings = self._store, self._settings
+        if url_scheme(settings.store or "") == "sqlite":  # which has one writer at a time anyway
+            self._upkeep = Upkeep(store, settings.sink)
+        else:
+            self._upkeep = BackgroundUpkeep(
+                open_again(store, settings.store, settings.sink.password_file), settings.sink
+            )
+        return store.id
 
     def follow(self, topic_ids: Mapping[str, str], inherited: Mapping[Partition, int]) -> Positions:
         self._store.positions()  # which raises if the store has been replaced since it was opened
@@ -82,6 +84,8 @@ class StoreTarget:
         return Written()
 
     def maintain(self, *, after_outage: bool = False) -> str | None:
+        if self._upkeep is None:
+            return None
         if after_outage:
             self._upkeep.retry_failed()
         return self._upkeep.do_due()
@@ -90,6 +94,13 @@ class StoreTarget:
         return self._store.forget(user)[1]
 
     def close(self) -> None:
-        if "_store" in vars(self):
+        if self._upkeep is not None:
             self._upkeep.finish()
-            self._store.close()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        if self._upkeep is not None:
+            self._upkeep.close()
+            self._upkeep = None
+        if (store := vars(self).pop("_store", None)) is not None:
+            store.close()

@@ -1,6 +1,7 @@
 """When a store's roll-ups and retention are done, and what is said of them."""
 
 import logging
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -58,6 +59,9 @@ class Upkeep:
             if self._store.pending_rows() <= _FEW_ROWS:
                 self._store.roll_up()
 
+    def close(self) -> None:
+        """Do nothing, since the store is the caller's."""
+
     def _roll_up(self) -> bool:
         # A small cluster's reports may as well be fresh. A large one waits, so as to write each roll-up row once.
         if self._store.pending_rows() <= _FEW_ROWS:
@@ -97,3 +101,46 @@ class Upkeep:
                 kept = f"samples from {utc_time(raw_before)} and roll-ups from {utc_time(rollups_before)}"
                 log.info("retention keeps %s, and has removed %s", kept, what)
         return more
+
+
+class BackgroundUpkeep:
+    """The same on a connection and in a thread of its own, so that storing goes on during a long roll-up."""
+
+    def __init__(self, store: Store, settings: SinkSettings) -> None:
+        self._store, self._upkeep = store, Upkeep(store, settings)
+        self._wanted = threading.Event()
+        self._is_closed = self._was_away = False
+        self._problem: str | None = None
+        self._failure: BaseException | None = None
+        # A call to a frozen database cannot be interrupted, and must not keep the process alive.
+        threading.Thread(target=self._run, name="sink-upkeep", daemon=True).start()
+
+    def do_due(self) -> str | None:
+        """Have what is due begun, and return what has failed so far."""
+        if self._failure:
+            raise self._failure
+        self._wanted.set()
+        return self._problem
+
+    def retry_failed(self) -> None:
+        self._was_away = True
+
+    def finish(self) -> None:
+        self._upkeep.finish()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._wanted.set()
+
+    def _run(self) -> None:
+        try:
+            with self._store:
+                while not self._is_closed and self._wanted.wait() and not self._is_closed:
+                    if self._was_away:
+                        self._was_away = False
+                        self._store.close()  # the outage has broken its connection too, and it makes another
+                        self._upkeep.retry_failed()
+                    self._problem = self._upkeep.do_due()
+                    self._wanted.clear()
+        except BaseException as error:
+            self._failure = error

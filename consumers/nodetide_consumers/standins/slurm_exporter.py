@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from operator import attrgetter
 from weakref import WeakKeyDictionary
 
+from nodetide_consumers.live.lots import Lot
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.prometheus_text import Column, MetricFamily, label, render, series
-from nodetide_schemas.scheduler import Job, Node
+from nodetide_schemas.scheduler import Node
 
 _MIB = 2**20
 _CPU_STATES = ("alloc", "idle", "other", "total")
@@ -63,17 +65,22 @@ def slurm_text(schedule: Schedule, gpus: bool = True) -> bytes:
     return texts[gpus]
 
 
-def slurm_families(schedule: Schedule, gpus: bool = True) -> Iterator[MetricFamily]:
-    """A source that has never been read gives no series, so a failure never looks like an empty cluster."""
+def slurm_families(
+    schedule: Schedule, gpus: bool = True, shows: Callable[[str], bool] | None = None
+) -> Iterator[MetricFamily]:
+    """A source that has never been read gives no series, so a failure never looks like an empty cluster.
+
+    With `shows`, only the nodes that it accepts get series of their own.
+    """
     snapshot, nodes = schedule.snapshot, schedule.nodes.values()
     if schedule.knows("nodes"):
-        yield from _node_families(nodes)
-        yield from _partition_families(nodes)
+        yield from _each_node_families([node for node in nodes if shows(node.name)] if shows else nodes)
+        yield from _all_nodes_families(nodes)
     if schedule.knows("jobs"):
-        yield from _queue_families(snapshot.jobs)
-        yield from _owner_families(snapshot.jobs)
+        yield from _queue_families(schedule.lots)
+        yield from _owner_families(schedule.lots)
     if gpus and schedule.knows("nodes") and schedule.knows("jobs"):
-        yield from _gpu_families(nodes, snapshot.jobs)
+        yield from _gpu_families(nodes, schedule.lots)
     if schedule.knows("statistics"):
         for name, (statistic, factor, help_text) in _SCHEDULER_GAUGES.items():
             # sdiag prints no mean until there has been a cycle, and the original then gives 0.
@@ -108,75 +115,71 @@ def _status(node: Node) -> str:
     return (node.native_state or node.state or "unknown").lower()
 
 
-def _node_gauge(node: Node) -> str:
-    status = _status(node)
+def _node_gauge(status: str) -> str:
     gauge = next((gauge for prefix, gauge in _NODE_PREFIXES.items() if status.startswith(prefix)), "down")
     return "down" if gauge == "idle" and status.endswith(_UNUSABLE_SUFFIXES) else gauge
 
 
-def _node_families(nodes: Collection[Node]) -> Iterator[MetricFamily]:
+def _each_node_families(nodes: Collection[Node]) -> Iterator[MetricFamily]:
     labels = [f"{label('node', node.name)},{label('status', _status(node))}" for node in nodes]
-    cpus = [_cpu_states(node) for node in nodes]
-    for index, state in enumerate(_CPU_STATES):
-        values = [counts[index] for counts in cpus]
-        yield _single(f"slurm_cpus_{state}", f"CPUs: {state}.", sum(values))
+    for state, values in zip(_CPU_STATES, zip(*map(_cpu_states, nodes), strict=True), strict=False):
         yield _gauge(f"slurm_node_cpu_{state}", f"The node's CPUs: {state}.", Column(labels, values))
     allocated = [(node.mem_alloc or 0) // _MIB for node in nodes]
     yield _gauge("slurm_node_mem_alloc", "The node's allocated memory, in MiB.", Column(labels, allocated))
     configured = [(node.mem or 0) // _MIB for node in nodes]
     yield _gauge("slurm_node_mem_total", "The node's configured memory, in MiB.", Column(labels, configured))
-    counts = Counter(map(_node_gauge, nodes))
-    for gauge in _NODE_GAUGES:
-        yield _single(f"slurm_nodes_{gauge}", f"Nodes: {gauge}.", counts[gauge])
 
 
-def _partition_families(nodes: Collection[Node]) -> Iterator[MetricFamily]:
-    cpus = [(node.queues, _cpu_states(node)) for node in nodes]
-    for index, state in enumerate(("allocated", *_CPU_STATES[1:])):
-        counts: Counter[str] = Counter()
-        for partitions, their_cpus in cpus:
+def _all_nodes_families(nodes: Collection[Node]) -> Iterator[MetricFamily]:
+    alike = Counter((tuple(node.queues), _cpu_states(node), _status(node)) for node in nodes)
+    for index, state in enumerate(_CPU_STATES):
+        total = 0
+        by_partition: Counter[str] = Counter()
+        for (partitions, cpus, _), count in alike.items():
+            total += count * cpus[index]
             for partition in partitions:
-                counts[partition] += their_cpus[index]
-        yield _without_zeros(f"slurm_partition_cpus_{state}", f"The partition's CPUs: {state}.", "partition", counts)
+                by_partition[partition] += count * cpus[index]
+        yield _single(f"slurm_cpus_{state}", f"CPUs: {state}.", total)
+        word = "allocated" if index == 0 else state
+        yield _without_zeros(
+            f"slurm_partition_cpus_{word}", f"The partition's CPUs: {word}.", "partition", by_partition
+        )
+    gauges: Counter[str] = Counter()
+    for (_, _, status), count in alike.items():
+        gauges[_node_gauge(status)] += count
+    for gauge in _NODE_GAUGES:
+        yield _single(f"slurm_nodes_{gauge}", f"Nodes: {gauge}.", gauges[gauge])
 
 
-def _queue_families(jobs: Collection[Job]) -> Iterator[MetricFamily]:
+def _queue_families(lots: Collection[Lot]) -> Iterator[MetricFamily]:
     counts: Counter[str] = Counter()
     by_partition: Counter[str] = Counter()
-    for job in jobs:
-        counts[_NEAREST_QUEUE_GAUGE.get(job.state, job.state)] += job.count
-        if job.state == "pending":
-            counts["pending_dependency"] += job.count if job.reason == "Dependency" else 0
-            for partition in job.queues:
-                by_partition[partition] += job.count
+    for lot in lots:
+        counts[_NEAREST_QUEUE_GAUGE.get(lot.state, lot.state)] += lot.jobs
+        if lot.state == "pending":
+            counts["pending_dependency"] += lot.jobs if lot.reason == "Dependency" else 0
+            for partition in lot.queues:
+                by_partition[partition] += lot.jobs
     for gauge in (*_QUEUE_GAUGES, "pending_dependency"):
         yield _single(f"slurm_queue_{gauge}", f"Jobs: {gauge}.", counts[gauge])
     yield _without_zeros("slurm_partition_jobs_pending", "The partition's pending jobs.", "partition", by_partition)
 
 
-def _owner_families(jobs: Collection[Job]) -> Iterator[MetricFamily]:
-    sums: dict[tuple[str | None, str | None, str], list[int]] = defaultdict(lambda: [0, 0, 0])
-    for job in jobs:
-        theirs = sums[job.user, job.account, job.state]
-        theirs[0] += job.count
-        theirs[1] += job.count * (job.cpus or 0)
-        theirs[2] += job.count * (job.gpus or 0)
-    for kind in ("user", "account"):
-        gauges: dict[str, Counter[str]] = defaultdict(Counter)
-        for (user, account, state), theirs in sums.items():
-            # squeue's word for a job with no account.
-            owner = (user if kind == "user" else account) or "(null)"
-            for what, amount in zip(("jobs", "cpus", "gpus"), theirs, strict=True):
-                gauges[f"{what}_{state}"][owner] += amount
-        for gauge in _OWNER_GAUGES:
-            what, _, state = gauge.partition("_")
+def _owner_families(lots: Collection[Lot]) -> Iterator[MetricFamily]:
+    for gauge in _OWNER_GAUGES:
+        what, _, state = gauge.partition("_")
+        in_state = [lot for lot in lots if lot.state == state]
+        for kind in ("user", "account"):
+            amounts: dict[str, int] = defaultdict(int)
+            for owner, amount in map(attrgetter(kind, what), in_state):
+                amounts[owner or "(null)"] += amount  # squeue's word for a job with no account
             help_text = f"The {kind}'s {state} jobs." if what == "jobs" else f"The {what} of the {kind}'s {state} jobs."
-            yield _without_zeros(f"slurm_{kind}_{gauge}", help_text, kind, gauges[gauge])
+            yield _without_zeros(f"slurm_{kind}_{gauge}", help_text, kind, amounts)
 
 
-def _gpu_families(nodes: Collection[Node], jobs: Collection[Job]) -> Iterator[MetricFamily]:
+def _gpu_families(nodes: Collection[Node], lots: Collection[Lot]) -> Iterator[MetricFamily]:
     total = sum(node.gpus or 0 for node in nodes)
-    allocated = sum(job.gpus or 0 for job in jobs if job.state == "running")
+    allocated = sum(lot.gpus for lot in lots if lot.state == "running")
     yield _single("slurm_gpus_alloc", "GPUs in running jobs.", allocated)
     yield _single("slurm_gpus_idle", "GPUs in no running job.", max(0, total - allocated))
     yield _single("slurm_gpus_total", "GPUs configured.", total)

@@ -19,6 +19,16 @@ def open_store(url: str | None, cluster: str, *, read_only: bool = False, passwo
         raise
 
 
+def open_again(store: Store, url: str | None, password_file: str | None) -> Store:
+    """Open a second connection for writing. It creates nothing, so it cannot get in the way of a restore."""
+    db = open_database(url, password_file=password_file)
+    try:
+        return Store(db, store.cluster, read_only=True)
+    except BaseException:
+        db.close()
+        raise
+
+
 def open_database(url: str | None, *, read_only: bool = False, password_file: str | None = None) -> Database:
     if not url:
         raise NodetideError("no store is set: give sqlite:///FILE or postgresql://..., or run `nodetide up` first")

@@ -14,11 +14,23 @@ from nodetide_consumers.store.run_keys import OWNER
 from nodetide_consumers.store.runs import reconcile_runs
 
 _ROWS_AT_ONCE = 3_000_000
+# No sink can store a snapshot or a finished run while runs are given their measurements, so that is done in pieces.
+_RUNS_AT_ONCE = 2000
 _JOB_AND_LIFE = list(dict.fromkeys(m.JOB_AGGREGATES + m.LIFE_AGGREGATES))
 
 
 def roll_up(db: Database, cluster: str, before: int) -> bool:
     """Roll up batches that begin before a time. Return whether there are more."""
+    more = _roll_up_due(db, cluster, before)
+    while _has_pending_runs(db, cluster):
+        with write_transaction(db):
+            if not db.lock(f"rollup {cluster}", wait=False):
+                return False
+            _reconcile_some(db, cluster)
+    return more
+
+
+def _roll_up_due(db: Database, cluster: str, before: int) -> bool:
     with db.snapshot():
         batches, more = _due_batches(db, cluster, before)
         if not batches:
@@ -70,6 +82,21 @@ def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
     job_ids = [job for (job,) in db.with_rows("rolled", rolled, merges, "SELECT DISTINCT job FROM rolled")]
     roll_up_looks(db, cluster, batches)
     db.execute(f"DELETE FROM pending_batches WHERE {batches}")
+    reconcile_runs(db, cluster, job_ids[:_RUNS_AT_ONCE])
+    if later := [(cluster, job) for job in job_ids[_RUNS_AT_ONCE:]]:
+        db.insert("pending_runs", ("cluster", "job"), later, "ON CONFLICT (cluster, job) DO NOTHING")
+
+
+def _has_pending_runs(db: Database, cluster: str) -> bool:
+    with db.snapshot():
+        return bool(db.query("SELECT 1 FROM pending_runs WHERE cluster = ? LIMIT 1", (cluster,)))
+
+
+def _reconcile_some(db: Database, cluster: str) -> None:
+    sql = "SELECT job FROM pending_runs WHERE cluster = ? ORDER BY job LIMIT ?"
+    job_ids = [job for (job,) in db.query(sql, (cluster, _RUNS_AT_ONCE))]
+    listed, ids = db.one_of(job_ids)
+    db.execute(f"DELETE FROM pending_runs WHERE cluster = ? AND job {listed}", (cluster, ids))
     reconcile_runs(db, cluster, job_ids)
 
 

@@ -22,8 +22,10 @@ from nodetide_schemas.topics import FINDINGS, SAMPLES, SCHEDULER, Topic, group_i
 
 Event = tuple[Sample | SnapshotPart | Finding, int]
 """A message, and when the broker appended it."""
-EncodedEvent = tuple[Sample | SnapshotPart | Finding, int, bytes | None]
-"""The same, with the bytes that it was decoded from."""
+EncodedEvent = tuple[Sample | SnapshotPart | Finding | None, int, bytes | None]
+"""The same, with the bytes that it was decoded from. The message is None if its decoder passed over it."""
+Decode = Callable[[Message], Sample | SnapshotPart | Finding | None]
+"""It raises UnreadableMessage and nothing else."""
 
 _MESSAGE_TYPES: dict[str, type] = {SAMPLES.suffix: Sample, SCHEDULER.suffix: SnapshotPart, FINDINGS.suffix: Finding}
 # How long a message may be on its way from a partition that seems to have nothing more.
@@ -61,9 +63,10 @@ class Feed:
         self._samples_topic, self._findings_topic = SAMPLES.name(cluster), FINDINGS.name(cluster)
         self._scheduler_topic = SCHEDULER.name(cluster)
         self._deferred_parts: deque[Message] = deque()
-        self._decoders: dict[str, Callable[[bytes | None], Any]] = {
-            topic.name(cluster): MessageDecoder[Any](_MESSAGE_TYPES[topic.suffix], cluster).decode for topic in topics
-        }
+        self._cluster = cluster
+        self._decoders: dict[str, Decode] = {}
+        for topic in topics:
+            self.decode_values(topic, MessageDecoder[Any](_MESSAGE_TYPES[topic.suffix], cluster).decode)
         self._clock = BrokerClock()
         self.transport = transport_for(settings, role)
         group = group_id(cluster, role)
@@ -87,9 +90,16 @@ class Feed:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def decode_messages(self, topic: Topic, decode: Decode) -> None:
+        """Give a topic a decoder that reads less than all."""
+        self._decoders[topic.name(self._cluster)] = decode
+
+    def decode_values(self, topic: Topic, decode: Callable[[bytes | None], Sample | SnapshotPart | Finding]) -> None:
+        self.decode_messages(topic, lambda message: decode(message.value))
+
     def poll(self, timeout: float = 0.1) -> list[Event]:
         """Return the next messages. While Kafka or its topics are away it returns none, within a few seconds."""
-        return [(message, appended) for message, appended, _ in self.stream(timeout)]
+        return [(message, appended) for message, appended, _ in self.stream(timeout) if message is not None]
 
     def stream(self, timeout: float = 0.1) -> Iterator[EncodedEvent]:
         """Do one `poll`, but decode each message only when it is asked for. The caller must take them all.
@@ -192,8 +202,10 @@ class Feed:
         for message in messages:
             value = message.value
             try:
-                content, appended = decoders[message.topic](value), message.appended
+                content, appended = decoders[message.topic](message), message.appended
                 if is_in_the_future(appended, now) and not isinstance(content, Finding):
+                    if content is None:
+                        continue
                     appended = now if self._clock.is_confirmed else corrected_stamp(content, appended, now)
                 yield content, appended, value
             except UnreadableMessage as error:

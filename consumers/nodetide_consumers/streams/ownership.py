@@ -29,6 +29,10 @@ class Ownership:
         """Whether this is the one replica that speaks for the cluster as a whole."""
         return 0 in self.partitions
 
+    @property
+    def owns_all(self) -> bool:
+        return 0 < self.partition_count == len(self.partitions)
+
     def join(self, partition_count: int) -> None:
         """Join the group, once the topic exists. Call it again if the topic grows."""
         if partition_count != self.partition_count and self.generation:

@@ -73,11 +73,8 @@ spec:
           annotations:
             summary: "Findings of {{ $labels.cluster }} are {{ $value | humanizeDuration }} late."
         - alert: NodetideSinkLagging
-          # A sink whose partitions are empty stores nothing, and is not behind.
-          expr: >-
-            max by (cluster) (
-              (time() - nodetide_sink_stored_timestamp_seconds) and changes(nodetide_sink_stored_timestamp_seconds[5m]) > 0
-            ) > 600
+          # A database that is down has its own alert.
+          expr: max by (cluster) (nodetide_sink_lag_seconds and nodetide_sink_database_up == 1) > 600
           for: 15m
           labels: {severity: warning}
           annotations:

@@ -24,10 +24,6 @@ spec:
       metadata:
         serverAddress: http://prometheus-operated.monitoring:9090
         threshold: "180"
-        # The seconds of lag of the sinks that are storing. More sinks would not help a database that is down.
+        # More sinks would not help a database that is down.
         query: >-
-          max(
-            (time() - nodetide_sink_stored_timestamp_seconds{namespace="nodetide"})
-            and changes(nodetide_sink_stored_timestamp_seconds{namespace="nodetide"}[2m]) > 0
-            and nodetide_sink_database_up{namespace="nodetide"} == 1
-          )
+          max(nodetide_sink_lag_seconds{namespace="nodetide"} and nodetide_sink_database_up{namespace="nodetide"} == 1)

@@ -32,7 +32,7 @@ class Transport(ABC):
     """The addresses by which it can be reached. Any one is enough."""
 
     @abstractmethod
-    def create_topics(self, replicas: int | None = None) -> list[TopicStatus]:
+    def create_topics(self, replicas: int | None = None, partitions: int | None = None) -> list[TopicStatus]:
         """Create the topics that are missing, and change none that exists."""
 
     @abstractmethod

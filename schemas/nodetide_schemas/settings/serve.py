@@ -50,6 +50,8 @@ class ServeSettings(Section, frozen=True):
     """Also expose the metrics of prometheus-slurm-exporter when the scheduler is Slurm."""
     job_metrics: Annotated[int, Meta(ge=0)] = 0
     """How many running jobs get series of their own, largest first."""
+    split_node_metrics: bool = False
+    """Each replica's /metrics has the series of only its share of the nodes. Prometheus must then scrape them all."""
     state_interval: Annotated[float, Meta(ge=0, le=86_400)] = 30.0
     """Seconds between updates of the state topic. With 0 it is not written."""
     max_nodes: Annotated[int, Meta(ge=1)] = 200_000

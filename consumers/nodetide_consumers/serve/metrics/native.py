@@ -1,7 +1,7 @@
 """All of nodetide's own metrics about a cluster."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from nodetide_consumers.live.view import ClusterView
 from nodetide_consumers.prometheus_text import Field, MetricFamily, family, field_families, label, series
@@ -21,13 +21,18 @@ _CAPACITY = (
 
 
 def native_families(
-    view: ClusterView, findings: Iterable[Finding], name: str, job_limit: int
+    view: ClusterView,
+    findings: Iterable[Finding],
+    name: str,
+    job_limit: int,
+    shows: Callable[[str], bool] | None = None,
 ) -> Iterator[MetricFamily]:
+    """With `shows`, only the nodes that it accepts get series of their own."""
     cluster = label("cluster", name)
     yield from field_families("nodetide_cluster_", _CAPACITY, [cluster], [view.capacity])
     yield from group_families(view, cluster)
     yield from unlisted_families(view, cluster)
-    yield from node_families(view, cluster)
+    yield from node_families(view, cluster, shows)
     yield from job_families(view, cluster, job_limit)
     if view.schedule is not None:
         yield from scheduler_families(view.schedule, view.now, cluster)

@@ -1,13 +1,14 @@
 """The metrics of each node, its agent and its GPUs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 
 from nodetide_consumers.live.view import ClusterView
-from nodetide_consumers.model.joined import LiveNode
+from nodetide_consumers.model.joined import Reading
 from nodetide_consumers.prometheus_text import Column, Field, MetricFamily, family, field_families, label, series
 from nodetide_consumers.serve.metrics.extra import extra_families
 from nodetide_schemas.sample import SOURCE_OK, Delivery, Sample, StrayUse
+from nodetide_schemas.state import NodeState
 
 _STATE = (
     Field("up", "up", "1 if the node has a current sample."),
@@ -74,23 +75,31 @@ _GPU_HEALTH = (
     Field("pcie_max_lanes", "pcie_max_width", "The most PCIe lanes that the card and its slot allow."),
 )
 _DEVICES = {"net": "network", **{name: name for name in ("disk", "swap", "infiniband", "lustre", "nfs")}}
+_NODES_AT_ONCE = 250
 _CPU_MODES = ("user", "system", "iowait", "steal")
 _PRESSURES = {"cpu": "cpu", "mem": "memory", "mem_full": "memory_full", "io": "io", "io_full": "io_full"}
 
 
-def node_families(view: ClusterView, cluster: str) -> Iterator[MetricFamily]:
-    nodes = list(view.nodes.values())
-    labels = [f"{cluster},{label('node', node.name)}" for node in nodes]
-    yield from field_families("nodetide_node_", _STATE, labels, list(view.node_states.values()))
-    unlisted = series((their_labels, 1) for their_labels, node in zip(labels, nodes, strict=True) if node.unlisted)
+def node_families(view: ClusterView, cluster: str, shows: Callable[[str], bool] | None) -> Iterator[MetricFamily]:
+    """Yield each family once for every few nodes, whose samples are then still in the CPU's cache."""
+    states = [state for name, state in view.node_states.items() if shows is None or shows(name)]
+    for first in range(0, len(states) or 1, _NODES_AT_ONCE):
+        some = states[first : first + _NODES_AT_ONCE]
+        yield from _families_of(some, [view.claims[state.name][0] for state in some], cluster)
+
+
+def _families_of(states: list[NodeState], readings: list[Reading | None], cluster: str) -> Iterator[MetricFamily]:
+    labels = [f"{cluster},{label('node', state.name)}" for state in states]
+    yield from field_families("nodetide_node_", _STATE, labels, states)
+    unlisted = Column(labels, [state.unlisted or None for state in states])
     yield family("nodetide_node_unlisted", "1 for each node that the scheduler does not list.", unlisted)
-    up_labels = [their_labels for their_labels, node in zip(labels, nodes, strict=True) if node.sample is not None]
-    samples = [node.sample for node in nodes if node.sample is not None]
+    up_labels = [their_labels for their_labels, state in zip(labels, states, strict=True) if state.up]
+    samples = [reading.without_jobs for reading, state in zip(readings, states, strict=True) if reading and state.up]
     yield from field_families("nodetide_node_", _SAMPLE, up_labels, samples)
     yield from _sample_families(up_labels, samples)
     yield from _traffic_families(up_labels, samples)
     yield from _agent_families(up_labels, samples)
-    yield from _delivery_families(labels, nodes)
+    yield from _delivery_families(labels, readings)
     yield from _gpu_families(up_labels, samples)
     yield from extra_families(up_labels, samples)
 
@@ -148,9 +157,9 @@ def _agent_families(labels: list[str], samples: list[Sample]) -> Iterator[Metric
     yield family("nodetide_agent_omitted_jobs", "Jobs that did not fit in the sample, if any.", series(omitted))
 
 
-def _delivery_families(labels: list[str], nodes: list[LiveNode]) -> Iterator[MetricFamily]:
+def _delivery_families(labels: list[str], readings: list[Reading | None]) -> Iterator[MetricFamily]:
     # What an agent dropped stays true after it has gone silent, so these do not expire with its sample.
-    known = [(their_labels, node.reading) for their_labels, node in zip(labels, nodes, strict=True) if node.reading]
+    known = [(their_labels, reading) for their_labels, reading in zip(labels, readings, strict=True) if reading]
     known_labels = [their_labels for their_labels, _ in known]
     deliveries = [reading.delivery or Delivery() for _, reading in known]
     yield from field_families("nodetide_agent_", _DELIVERY, known_labels, deliveries)

@@ -30,8 +30,8 @@ def scheduler_families(schedule: Schedule, now: int, cluster: str) -> Iterator[M
         "nodetide_scheduler_nodes", "Nodes, by state in the scheduler's words.", series(_by_state(cluster, nodes))
     )
     jobs: Counter[str] = Counter()
-    for job in snapshot.jobs:
-        jobs[job.state] += job.count
+    for lot in schedule.lots:
+        jobs[lot.state] += lot.jobs
     yield family(
         "nodetide_scheduler_jobs", "Jobs that the scheduler holds, by state.", series(_by_state(cluster, jobs))
     )

@@ -187,3 +187,4 @@ FROM runs;
 CREATE VIEW run_nodes AS SELECT cluster, job, submitted, started, ended,
     $time_of NULLIF(started, 0) $in_ms AS start_time, $time_of ended $in_ms AS end_time, user_name, state, $held_node AS node
 FROM runs, $each_held AS held;
+CREATE TABLE pending_runs (cluster TEXT NOT NULL, job TEXT NOT NULL, PRIMARY KEY (cluster, job));

@@ -13,19 +13,21 @@ from nodetide_runtime.transport.kafka.errors import translated
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.limits import MAX_MESSAGE_BYTES
 from nodetide_schemas.settings import Settings
-from nodetide_schemas.topics import ALL_TOPICS, Topic
+from nodetide_schemas.topics import ALL_TOPICS, SAMPLES, STATE, Topic
 
 _MOST_REPLICAS = 3
 
 
-def create_topics(settings: Settings, replicas: int | None = None) -> list[TopicStatus]:
-    """Create the topics that are missing, and change none that exists."""
+def create_topics(settings: Settings, replicas: int | None = None, partitions: int | None = None) -> list[TopicStatus]:
+    """Create the topics that are missing, and change none that exists. `partitions` is for samples and state."""
     admin, metadata = connect_admin(settings, "topics")
     brokers = len(metadata.brokers)
     replicas = replicas or min(brokers, _MOST_REPLICAS)
     if replicas > brokers:
         raise NodetideError(f"{replicas} replicas need as many brokers, and Kafka has {brokers} running")
     topics = {topic.name(settings.cluster): topic for topic in ALL_TOPICS}
+    if partitions:
+        topics |= {topic.name(settings.cluster): topic._replace(partitions=partitions) for topic in (SAMPLES, STATE)}
     with translated(settings.kafka.brokers or ""):
         missing = {name: topics[name] for name in topics.keys() - metadata.topics.keys()}
         created, denied = _create(admin, missing, replicas)
@@ -34,11 +36,11 @@ def create_topics(settings: Settings, replicas: int | None = None) -> list[Topic
         configs = read_configs(admin, [name for name in topics if name not in created])
     statuses = []
     for name, topic in topics.items():
-        partitions = layouts[name].partitions
-        copies = min(len(partition.replicas) for partition in partitions.values())
-        problems = list(differences(topic, len(partitions), configs[name])) if name in configs else []
+        found = layouts[name].partitions
+        copies = min(len(partition.replicas) for partition in found.values())
+        problems = list(differences(topic, len(found), configs[name])) if name in configs else []
         advice = list(risks(copies, brokers, configs[name])) if name in configs else []
-        statuses.append(TopicStatus(name, name in created, len(partitions), copies, problems, advice))
+        statuses.append(TopicStatus(name, name in created, len(found), copies, problems, advice))
     cure = (
         "this user's ACLs deny it, so its feature may be unavailable: run deploy/kafka/create_users.py, then this again"
     )

@@ -57,10 +57,10 @@ class KafkaTransport(Transport):
         self.location = f"Kafka at {self._brokers}"
         self.addresses = self._brokers.replace(",", " ").split()
 
-    def create_topics(self, replicas: int | None = None) -> list[TopicStatus]:
+    def create_topics(self, replicas: int | None = None, partitions: int | None = None) -> list[TopicStatus]:
         from nodetide_runtime.transport.kafka.topics import create_topics  # the agent need not hold the admin client
 
-        return create_topics(self._settings, replicas)
+        return create_topics(self._settings, replicas, partitions)
 
     def check(self) -> None:
         from nodetide_runtime.transport.kafka.admin import connect_admin

@@ -24,7 +24,7 @@ class LocalTransport(Transport):
         self.location = f"the local log {self._path}"
         self.addresses = [self._path]
 
-    def create_topics(self, replicas: int | None = None) -> list[TopicStatus]:
+    def create_topics(self, replicas: int | None = None, partitions: int | None = None) -> list[TopicStatus]:
         topics = {topic.name(self.cluster): topic for topic in ALL_TOPICS}
         with closing(LogFile(self._path)) as log:
             created = log.create_topics(topics)

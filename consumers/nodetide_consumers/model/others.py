@@ -1,0 +1,17 @@
+"""What one of several detectors keeps of the jobs that the others watch."""
+
+from msgspec import field
+
+from nodetide_consumers.model.narrow import narrowed
+from nodetide_schemas.sample import JobSample
+from nodetide_schemas.scheduler import Job, Snapshot
+
+OtherPart = narrowed(JobSample, ("id", "kind", "user", "oom_kills", "gpus"))
+"""Enough to tell whose a node's GPUs and kills are, and to list its jobs."""
+
+OtherJob = narrowed(Job, ("id", "user", "state", "allocations"))
+
+
+class SharedSnapshot(Snapshot, kw_only=True):
+    others: list[Job] = field(default_factory=list, name="others, which no poller sends")
+    """Each is an OtherJob, and is not in `jobs`."""
