@@ -202,6 +202,16 @@ def test_consumers_for_agents_on_bare_metal(api, image, secure_kafka, postgres_u
         wait_for_node(pods["serve"], "metal-1", credentials(api)["password"], postgres_url)
 
 
+def test_the_large_overlay_scales_the_consumers(api, image, secure_kafka, postgres_url, tmp_path):
+    swaps = prepare_production(api, secure_kafka, postgres_url)
+    follow(api, code_blocks("kubernetes.md", "Production")[0].replace("overlays/production", "overlays/large"))
+    check_manifests(api, "large")
+    replicas = {each["metadata"]["name"]: each["spec"]["replicas"] for each in read(api, "deployments")}
+    assert (replicas["nodetide-serve"], replicas["nodetide-detect"]) == (3, 8)
+    with running(api, image, tmp_path, swaps) as pods:
+        assert pods.keys() == {"serve", "detect", "sink"}
+
+
 def test_production(api, image, secure_kafka, postgres_url, slurm, tmp_path):
     swaps = prepare_production(api, secure_kafka, postgres_url) | {
         "https://slurm.example.org:6820": slurm.rest_url,

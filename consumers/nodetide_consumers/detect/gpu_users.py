@@ -14,7 +14,7 @@ def jobs_on(node: LiveNode, gpus: Sequence[Gpu]) -> list[str]:
     faulty = {gpu.uuid for gpu in gpus}
     faulty |= {gpu.uuid for gpu in node.sample.gpus or () if gpu.parent in faulty}
     using = [job.id for job in node.jobs if any(use.uuid in faulty for use in job.gpus or ())]
-    held = {job: node.job_gpus.get(job, NO_GPUS).named for job in node.allocations}
+    held = {job: node.job_gpus.get(job, NO_GPUS).named for job in sorted(node.allocations)}
     return using + [job for job, named in held.items() if any(gpu.uuid in faulty for gpu in named)]
 
 

@@ -10,7 +10,7 @@ from nodetide_consumers.live.claims import Claim, claims
 from nodetide_consumers.live.group_totals import group_states
 from nodetide_consumers.live.node_totals import capacity
 from nodetide_consumers.live.schedule import Schedule
-from nodetide_consumers.live.tally import Tally
+from nodetide_consumers.live.summaries import Summaries
 from nodetide_consumers.live.unlisted import unlisted_use
 from nodetide_consumers.live.waiting import Waiting, waiting_by_group
 from nodetide_consumers.model.job_totals import part_state, unreported_part_state
@@ -77,7 +77,7 @@ class ClusterView:
     @cached_property
     def unlisted_jobs(self) -> dict[str, LiveJob]:
         """What runs outside the scheduler, such as the sessions of a login node."""
-        return self._tally.unlisted_jobs
+        return self._summaries.unlisted_jobs
 
     def jobs_except(self, left_out: Container[str]) -> dict[str, LiveJob]:
         active, scheduled = (self.schedule.active_jobs, self.schedule.jobs) if self.schedule else ({}, {})
@@ -97,12 +97,12 @@ class ClusterView:
     def find_job(self, job_id: str) -> LiveJob | None:
         """Find any job by its canonical id, pending, just ended and unlisted ones too."""
         scheduled = self.schedule.jobs.get(job_id) if self.schedule else None
-        parts = [part for name in self._tally.nodes_reporting(job_id) for part in self._parts_by_job(name)[job_id]]
+        parts = [part for name in self._summaries.nodes_reporting(job_id) for part in self._parts_by_job(name)[job_id]]
         return LiveJob(job_id, scheduled, parts) if scheduled or parts else None
 
     @cached_property
     def node_states(self) -> dict[str, NodeState]:
-        return self._tally.nodes
+        return self._summaries.nodes
 
     @cached_property
     def capacity(self) -> Capacity:
@@ -120,7 +120,7 @@ class ClusterView:
     @cached_property
     def active_job_states(self) -> dict[str, JobState]:
         """The summaries of `jobs`."""
-        return self._tally.jobs
+        return self._summaries.jobs
 
     @cached_property
     def job_states(self) -> dict[str, JobState]:
@@ -186,15 +186,15 @@ class ClusterView:
         return self.schedule.inactive_states if self.schedule else {}
 
     def _unnamed_states(self) -> list[JobState]:
-        return self._tally.unnamed
+        return self._summaries.unnamed
 
     def _waiting(self, schedule: Schedule) -> dict[str, dict[str, Waiting]]:
         return schedule.waiting
 
     @cached_property
-    def _tally(self) -> Tally:
+    def _summaries(self) -> Summaries:
         found = self.claims
-        return Tally(found, lambda name: self._join(name, found[name], attrgetter("gist")), self.schedule)
+        return Summaries(found, lambda name: self._join(name, found[name], attrgetter("gist")), self.schedule)
 
     def _parts_by_job(self, name: str) -> dict[str, list[JobPart]]:
         if name not in self._parts:
@@ -230,8 +230,8 @@ class UserView(ClusterView):
         return self._whole.claims
 
     @cached_property
-    def _tally(self) -> Tally:
-        return self._whole._tally
+    def _summaries(self) -> Summaries:
+        return self._whole._summaries
 
     @cached_property
     def capacity(self) -> Capacity:

@@ -27,7 +27,7 @@ Gist = narrowed(Sample, _OF_A_NODE, jobs=_list_of(narrowed(JobSample, _OF_A_JOB)
 
 WithoutJobs = narrowed(Sample, set(Sample.__struct_fields__) - {"jobs"})
 
-Checked = with_jobs_as(narrowed(JobSample, _OF_A_JOB))
+Checked = with_jobs_as(narrowed(JobSample, _OF_A_JOB, unknown=set(JobSample.__struct_fields__) - _OF_A_JOB))
 """Both of those. `serve` takes a sample if this much of it is valid, so a bad detail of a job costs only details."""
 
 CheckedWithLooks = with_jobs_as(narrowed(JobSample, _OF_A_JOB, inside=Raw))

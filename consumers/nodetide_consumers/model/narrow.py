@@ -10,21 +10,22 @@ from nodetide_schemas.record import Record
 RecordT = TypeVar("RecordT", bound=Record)
 
 
-def narrowed(record: type[RecordT], kept: Collection[str], **types: Any) -> type[RecordT]:
-    """Return a smaller class that reads like `record`. Each field that is not kept has its default, as if unknown.
+def narrowed(
+    record: type[RecordT], kept: Collection[str], unknown: Collection[str] = (), **types: Any
+) -> type[RecordT]:
+    """Return a smaller class that stands in for `record`. `types` names further fields, and gives them another type.
 
-    `types` gives some of the kept fields another type.
+    The `unknown` fields read as None. Reading any other raises, so that code which needs more cannot go wrong quietly.
     """
-    fields = msgspec.structs.fields(record)
     return msgspec.defstruct(  # type: ignore[return-value]
         record.__name__,
         [
             (each.name, types.get(each.name, each.type), _default_of(each))
-            for each in fields
+            for each in msgspec.structs.fields(record)
             if each.name in kept or each.name in types
         ],
         bases=(Record,),
-        namespace={each.name: _plain_default(each) for each in fields if not (each.name in kept or each.name in types)},
+        namespace=dict.fromkeys(unknown),
         kw_only=True,
     )
 
@@ -38,9 +39,3 @@ def retyped(record: type[RecordT], **types: Any) -> type[RecordT]:
 
 def _default_of(field: msgspec.structs.FieldInfo) -> Any:
     return msgspec.field(default=field.default, default_factory=field.default_factory)  # type: ignore[call-overload]
-
-
-def _plain_default(field: msgspec.structs.FieldInfo) -> Any:
-    if field.default_factory is not msgspec.NODEFAULT:
-        return field.default_factory()
-    return None if field.default is msgspec.NODEFAULT else field.default

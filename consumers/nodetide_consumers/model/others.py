@@ -6,8 +6,8 @@ from nodetide_consumers.model.narrow import narrowed
 from nodetide_schemas.sample import JobSample
 from nodetide_schemas.scheduler import Job, Snapshot
 
-OtherPart = narrowed(JobSample, ("id", "kind", "user", "oom_kills", "gpus"))
-"""Enough to tell whose a node's GPUs and kills are, and to list its jobs."""
+OtherPart = narrowed(JobSample, ("id", "kind", "user", "cpus_used", "oom_kills", "gpus"), unknown=("inside",))
+"""Enough to tell whose a node's load, GPUs and kills are, and to list its jobs."""
 
 OtherJob = narrowed(Job, ("id", "user", "state", "allocations"))
 

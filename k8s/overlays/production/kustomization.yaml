@@ -7,6 +7,9 @@ resources:
   - ../../base/poller # leave this out if there is no Slurm
 components:
   - ../../components/operators
+replicas: # enough for 10,000 nodes, with one to spare; docs/benchmarks.md has the sizes of larger fleets
+  - {name: nodetide-serve, count: 2}
+  - {name: nodetide-detect, count: 2}
 images:
   - {name: nodetide, newName: registry.example.org/nodetide, newTag: "1"}
 configMapGenerator:

@@ -15,7 +15,7 @@ from nodetide_consumers.model.others import OtherPart
 from nodetide_schemas.state import JobState, NodeState
 
 
-class Tally:
+class Summaries:
     def __init__(self, names: Iterable[str], join: Callable[[str], LiveNode], schedule: Schedule | None) -> None:
         self.nodes: dict[str, NodeState] = {}
         self.jobs: dict[str, JobState] = {}
