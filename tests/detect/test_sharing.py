@@ -33,7 +33,14 @@ def as_messages(history):
     for content, at in history:
         is_sample = isinstance(content, Sample)
         for each in [content] if is_sample else split_snapshot(content, CLUSTER, "poller", at):
-            yield Message("samples" if is_sample else "scheduler", 0, 0, at, None, encode(each))
+            yield Message(
+                "samples" if is_sample else "scheduler",
+                0,
+                0,
+                at,
+                getattr(each, "node", "poller").encode(),
+                encode(each),
+            )
 
 
 def play(engine, messages):
@@ -116,7 +123,7 @@ def test_a_replica_decodes_only_its_own_jobs_and_passes_over_other_nodes():
     kept = {each.node: each.jobs for each in map(engine.decode_sample, samples) if each}
 
     assert set(kept) == {"n001", "n002", "n004", "n006", "n008", "n010", "n012"}
-    assert [(type(job) is OtherPart, job.mem) for job in kept["n002"]] == [(True, None), (False, 8 * GIB)]
+    assert (type(kept["n002"][0]), kept["n002"][1].mem) == (OtherPart, 8 * GIB)
     samples[1].value = samples[1].value.replace(b'"procs":3', b'"procs":-3')
     with pytest.raises(UnreadableMessage, match="procs"):
         engine.decode_sample(samples[1])

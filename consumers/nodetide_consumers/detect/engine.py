@@ -55,8 +55,8 @@ class Engine:
         enabled = self._enabled = [rule for rule in self._rules.values() if rule.limits.enabled]
         self.longest_window: float = max((rule.lookback for rule in enabled), default=0.0)
         self._state = ClusterState()
-        reads_jobs = any(isinstance(rule, NodeRule) and rule.together and rule.reads_jobs for rule in enabled)
-        self._sieve = Sieve(cluster, self._owner, settings.interval, fleet_reads_jobs=reads_jobs)
+        reads_all = any(isinstance(rule, NodeRule) and rule.together and rule.reads_all for rule in enabled)
+        self._sieve = Sieve(cluster, self._owner, settings.interval, fleet_reads_all=reads_all)
         self._subjects = Subjects(enabled, settings.exempt, self._owner)
         self._checker = Checker(enabled, settings.interval, self._covers)
         self._settling = Settling()
@@ -114,10 +114,10 @@ class Engine:
 
     def decode_sample(self, message: Message) -> Sample | None:
         """Return as much of a sample as this replica needs, given all that has been added so far."""
-        return self._sieve.sample(message.value, message.appended, self._state)
+        return self._sieve.sample(message, self._state)
 
     def decode_part(self, message: Message) -> SnapshotPart:
-        return self._sieve.part(message.value)
+        return self._sieve.part(message)
 
     def add(self, message: Sample | SnapshotPart | Snapshot | None, appended: int) -> Sequence[Finding]:
         """Fold one message, and return the findings that opened, changed or resolved in the time leading up to it.
@@ -130,12 +130,12 @@ class Engine:
             self._start_over()
         changes = self.advance(appended) if appended > self._next_evaluation else ()
         self._last_message = appended
-        if isinstance(message, Sample):
-            self._state.add_sample(message, appended)
-        elif isinstance(message, SnapshotPart):
+        if isinstance(message, SnapshotPart):
             self._state.add_part(message, appended)
-        elif message is not None:
+        elif isinstance(message, Snapshot):
             self._state.add_snapshot(message, appended)
+        elif message is not None:
+            self._state.add_sample(message, appended)
         return changes
 
     def advance(self, until: int) -> list[Finding]:
@@ -185,7 +185,7 @@ class Engine:
             self._jobs.forget(now)
             self._sieve.forget(now)
         self.now = now
-        self._subjects.update(self._state.view(now))
+        self._subjects.update(self._state.view(now, self._sieve.expected_nodes(self._state.schedule)))
         for name in self._novelty_notes.keys() & self._subjects.nodes.keys():
             self._subjects.nodes[name].facts.notes["node_novelty"] = self._novelty_notes.pop(name)
         subjects = self._subjects

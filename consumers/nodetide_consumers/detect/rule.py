@@ -100,8 +100,8 @@ class NodeRule(Rule[NodeFacts, LimitsT]):
 
     together: ClassVar[bool] = False
     """One cause often strikes many nodes at once, and they then share one finding. One replica runs such a rule."""
-    reads_jobs: ClassVar[bool] = False
-    """It is `together` and needs more of a sample's jobs than an OtherPart has, so that replica decodes them all."""
+    reads_all: ClassVar[bool] = False
+    """It is `together` and needs more of a sample than an OtherNode has, so that replica decodes every one."""
 
 
 AnyRule = Rule[Any, Any]

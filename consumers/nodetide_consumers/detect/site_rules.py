@@ -164,6 +164,6 @@ def _plugin_rule(name: str, table: dict[str, Any]) -> type[AnyRule]:
         )
     except msgspec.ValidationError as error:
         raise NodetideError(f"bad settings in [plugins.{name}]: {error}") from None
-    fields = {"name": name, "advice": clean_text(kind.advice), "defaults": limits, "together": True, "reads_jobs": True}
+    fields = {"name": name, "advice": clean_text(kind.advice), "defaults": limits, "together": True, "reads_all": True}
     base = JobRule if issubclass(kind, plugins.JobRule) else NodeRule
     return type(name, (_PluginRule, base), fields | {"verdicts": _Verdicts(name, kind, settings)})

@@ -1,6 +1,7 @@
 """The fold. It keeps only the newest of everything, and leaves all sums to the views that are asked for."""
 
 import math
+from collections.abc import Iterable
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -106,9 +107,9 @@ class ClusterState:
         if self.schedule is not None and self.schedule.taken > after:
             self.schedule = None
 
-    def view(self, now: int) -> ClusterView:
+    def view(self, now: int, expected: Iterable[str] | None = None) -> ClusterView:
         """Return the cluster as it is at `now`. Later folding does not change the view."""
-        return ClusterView(self._readings.copy(), self.schedule, now)
+        return ClusterView(self._readings.copy(), self.schedule, now, expected)
 
 
 def _with_new_looks(jobs: list[JobSample], reading: Reading, *, as_bytes: bool) -> dict[str, KeptLook]:

@@ -1,7 +1,7 @@
 """The cluster at one moment. Each join and sum is made once, when it is first asked for."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -37,8 +37,16 @@ class ViewSums(NamedTuple):
 class ClusterView:
     """Samples joined to the scheduler's snapshot. Either may be missing. Treat all that it returns as read-only."""
 
-    def __init__(self, readings: Mapping[str, Reading], schedule: Schedule | None, now: int) -> None:
+    def __init__(
+        self,
+        readings: Mapping[str, Reading],
+        schedule: Schedule | None,
+        now: int,
+        expected: Iterable[str] | None = None,
+    ) -> None:
+        """With `expected`, only those of the scheduler's nodes are listed while they have no reading."""
         self.readings = readings
+        self._expected = expected
         self.schedule = schedule
         self.now = now
         self._parts: dict[str, dict[str, list[JobPart]]] = {}
@@ -48,9 +56,11 @@ class ClusterView:
     def claims(self) -> dict[str, Claim]:
         """Every node that an agent or the scheduler knows, by the scheduler's name or else the agent's."""
         found = claims(self.readings.values(), self.schedule, self.now)
-        for name, scheduled in self.schedule.nodes.items() if self.schedule else ():
-            if name not in found:
-                found[name] = None, scheduled
+        if self.schedule is not None:
+            listed = self.schedule.nodes
+            for name in listed if self._expected is None else self._expected:
+                if name not in found:
+                    found[name] = None, listed[name]
         return found
 
     @cached_property

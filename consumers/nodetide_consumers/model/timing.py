@@ -13,7 +13,7 @@ def taken_at(message: Sample | SnapshotPart, appended: int) -> int:
 
     A sample from before a reboot has no age, so only its own clock can place it.
     """
-    if isinstance(message, Sample) and message.prior_boot:
+    if not isinstance(message, SnapshotPart) and message.prior_boot:
         return min(message.ts, appended)
     return max(0, appended - int(message.age * 1000))
 
@@ -30,7 +30,7 @@ def corrected_stamp(message: Sample | SnapshotPart, appended: int, now: int) -> 
     """Return the append time, unless both the sender's clock and the reader's say that it is in the future."""
     if not is_in_the_future(appended, now):
         return appended
-    sent = (message if isinstance(message, Sample) else message.content).ts + int(message.age * 1000)
+    sent = (message.content if isinstance(message, SnapshotPart) else message).ts + int(message.age * 1000)
     if not is_in_the_future(appended, sent):
         return appended
     return not_in_the_future(sent, now) if sent >= now - _DAY_MS else now

@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from nodetide_runtime.transport import Message, Partition, Reader
 
-_PAUSE_AT_BYTES = 8 * 2**20
+_PAUSE_AT_BYTES = 4 * 2**20
 _RELEASE_ABOUT = 3000
 _FAR_FUTURE_MS = 60_000
 

@@ -31,7 +31,10 @@ class KafkaConsumer:
     def fetch(self, timeout: float, most: int) -> tuple[list[Message], dict[Partition, int]]:
         """Return some messages, and the end of each partition that has been read to its end."""
         with translated(self.brokers):
-            fetched: list[Any] = self.client.consume(most, timeout)
+            # While it waits, librdkafka refills its queue, so only what is taken with no wait is bounded in size.
+            fetched: list[Any] = self.client.consume(most, 0)
+            if not fetched and (fetched := self.client.consume(1, timeout)) and most > 1:
+                fetched += self.client.consume(most - 1, 0)
         messages, ends = [], {}
         for each in fetched:
             if (error := each.error()) is None:

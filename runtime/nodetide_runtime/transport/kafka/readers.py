@@ -129,10 +129,7 @@ class KafkaGroupReader(GroupReader):
         leaving.join(patience)
 
     def _fetch(self, timeout: float, most: int) -> list[Message]:
-        # While it waits, librdkafka refills its queue, so only what is taken with no wait is bounded in size.
-        messages, ends = self._consumer.fetch(0, most)
-        if not messages and not ends:
-            messages, ends = self._consumer.fetch(timeout, 1)
+        messages, ends = self._consumer.fetch(timeout, most)
         self.set_paused(self._paused)
         self._unfinished -= ends.keys()
         for message in messages if self._unfinished else ():

@@ -19,7 +19,8 @@ from nodetide_schemas.topics import Topic
 # By default, a full queue of fetched messages stops the fetching for a whole second.
 _READER = {"fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 20, "queued.max.messages.kbytes": 16 * 1024}
 # A few fetches a second. By default the broker answers one for nearly every sample.
-_BUSY_READER = {"fetch.min.bytes": 256 * 1024}
+# A reader that puts messages in order holds a fetch of every partition, at several times its compressed size.
+_BUSY_READER = {"fetch.min.bytes": 256 * 1024, "max.partition.fetch.bytes": 256 * 1024}
 _BUSY_MEMBER = {
     "fetch.min.bytes": 512 * 1024,
     "fetch.wait.max.ms": 200,
