@@ -4,7 +4,9 @@ import logging
 import math
 import os
 import socket
+import threading
 import time
+from contextlib import nullcontext
 
 from msgspec.structs import replace
 
@@ -28,7 +30,7 @@ _ROUND_OF_INTERVALS = 1.5
 _AGENTS_RECONNECT_MS = 45_000
 # Summing a larger cluster costs more, so requests share its view for longer: one second for this many nodes.
 _NODES_A_SECOND = 4000
-_LONGEST_SHARED_S = 30.0
+_LONGEST_SHARED_S = 20.0
 # One node needs no sums, only a copy of the list of readings.
 _LONGEST_SHARED_FOR_ONE_NODE_S = 0.25
 # Below this many nodes, summing is so quick that earlier sums are not worth keeping.
@@ -52,6 +54,7 @@ class ServerState:
         self.requests_under_way = 0
         self.scrapes = Scrapes()
         self._views: dict[bool, tuple[float, ClusterView]] = {}
+        self._summing = threading.Lock()
         self._last_step = self._last_tidied = time.monotonic()
         self._refusals_logged = self._last_cut_off = 0
 
@@ -90,16 +93,21 @@ class ServerState:
     def view(self, *, for_one_node: bool = False, asked_at: float | None = None) -> ClusterView:
         """Return a recent view, whose sums all requests share. One node needs no sums, so its view is fresher.
 
-        A request that had to queue takes a view that was recent at `asked_at`. Otherwise a busy server would sum the
-        cluster again for each one, and fall further behind.
+        A request that had to queue takes a view that was recent at `asked_at`, and a view's time begins once it is
+        summed. Otherwise a busy server would sum the cluster again for each request, and fall further behind.
         """
-        expires, view = self._views.get(for_one_node, (0.0, None))
-        if view is None or (asked_at or time.monotonic()) >= expires:
-            view = self.state.view(self.feed.now())
-            longest = _LONGEST_SHARED_FOR_ONE_NODE_S if for_one_node else _LONGEST_SHARED_S
-            lifetime = min(len(view.readings) / _NODES_A_SECOND / (10 if for_one_node else 1), longest)
-            self._views[for_one_node] = time.monotonic() + lifetime, view
-        return view
+        asked_at = asked_at or time.monotonic()
+        with nullcontext() if for_one_node else self._summing:
+            views = self._views  # which is replaced on catching up, so that no view from before then is kept
+            expires, view = views.get(for_one_node, (0.0, None))
+            if view is None or asked_at >= expires:
+                view = self.state.view(self.feed.now())
+                if for_one_node:
+                    lifetime = min(len(view.readings) / _NODES_A_SECOND / 10, _LONGEST_SHARED_FOR_ONE_NODE_S)
+                else:
+                    lifetime = min(len(view.node_states) / _NODES_A_SECOND, _LONGEST_SHARED_S)
+                views[for_one_node] = time.monotonic() + lifetime, view
+            return view
 
     def scraped_view(self) -> ClusterView:
         view = self.view()
@@ -132,7 +140,9 @@ class ServerState:
         As samples are replaced, an old view becomes a second copy of the cluster, and freeing that pauses every thread.
         """
         if not self.requests_under_way:  # a queued request may still use an expired view
-            self._views = {kind: kept for kind, kept in self._views.copy().items() if kept[0] > self._last_step}
+            for kind, (expires, _) in self._views.copy().items():
+                if expires <= self._last_step:
+                    self._views.pop(kind, None)
 
     def _tidy(self) -> None:
         self._last_tidied = time.monotonic()
