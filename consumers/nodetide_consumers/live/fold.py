@@ -31,6 +31,7 @@ class ClusterState:
     def __init__(self, max_nodes: int = DEFAULT_MAX_NODES) -> None:
         self._max_nodes = max_nodes
         self._readings: dict[str, Reading] = {}
+        self._usual_sources: dict[int, dict[str, str]] = {}
         self._assembler = SnapshotAssembler()
         self.schedule: Schedule | None = None
         self.first_heard = math.inf
@@ -70,6 +71,10 @@ class ClusterState:
             sample.interval,
             sample.prior_boot,
         )
+        if encoded is None and (sources := sample.sources):
+            # Most nodes say the same here, and it is a third of what is kept of a node.
+            usual = self._usual_sources.get(len(sources))
+            sample.sources = self._usual_sources[len(sources)] = usual if usual and usual == sources else sources
         reading.looks = held.looks if held else None
         if sample.jobs and any(map(_inside_of, sample.jobs)):
             reading.looks = _with_new_looks(sample.jobs, reading, as_bytes=encoded is not None)

@@ -17,12 +17,16 @@ def group_states(
     for job in jobs:
         by_owners[job.user, job.account, tuple(job.queues)].append(job)
     sums: dict[str, dict[str, GroupSums]] = {kind: defaultdict(lambda: defaultdict(int)) for kind in GROUP_KINDS}
-    for owners, their_jobs in by_owners.items():
+    # Users are many and the other groups few, so those are added up from what their users have in common.
+    without_users: dict[Owners, GroupSums] = defaultdict(lambda: defaultdict(int))
+    for (user, account, their_queues), their_jobs in by_owners.items():
         their_sums = sum_jobs(their_jobs)
+        _add(without_users[None, account, their_queues], their_sums)
+        if user is not None:
+            _add(sums["user"][user], their_sums)
+    for owners, their_sums in without_users.items():
         for kind, name in groups_of(owners):
-            group_sums = sums[kind][name]
-            for key, value in their_sums.items():
-                group_sums[key] += value
+            _add(sums[kind][name], their_sums)
     always = {"cluster": [WHOLE_CLUSTER], "queue": list(queues)}
     groups = {}
     for kind in GROUP_KINDS:
@@ -33,6 +37,11 @@ def group_states(
             for name, group in groups[kind].items():
                 _add_waiting(group, their_waiting.get(name) or Waiting())
     return groups
+
+
+def _add(sums: GroupSums, more: GroupSums) -> None:
+    for key, value in more.items():
+        sums[key] += value
 
 
 def _add_waiting(group: GroupState, waiting: Waiting) -> None:

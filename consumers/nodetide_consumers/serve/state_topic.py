@@ -65,9 +65,9 @@ class StatePublisher:
         self._live.keep_sums(view)
         for kind, name, record in _subjects(view):
             key = f"{kind}/{name}"
-            if self._is_interrupted():
-                return
             if owns(key):
+                if self._is_interrupted():
+                    return
                 gone.discard(key)
                 digest = hash(encode(record))
                 if self._digests.get(key) != digest:

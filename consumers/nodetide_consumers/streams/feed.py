@@ -203,7 +203,7 @@ class Feed:
             value = message.value
             try:
                 content, appended = decoders[message.topic](message), message.appended
-                if is_in_the_future(appended, now) and not isinstance(content, Finding):
+                if appended > now and is_in_the_future(appended, now) and not isinstance(content, Finding):
                     if content is None:
                         continue
                     appended = now if self._clock.is_confirmed else corrected_stamp(content, appended, now)

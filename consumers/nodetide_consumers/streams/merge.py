@@ -5,7 +5,9 @@ from operator import itemgetter
 
 from nodetide_runtime.transport import Message, Partition, Reader
 
-_PAUSE_AT_BYTES = 4 * 2**20
+_HOLD_BYTES = 48 * 2**20
+# Pausing throws away what has been fetched, so each partition may hold at least two fetches.
+_LEAST_BYTES_EACH = 2 * 2**20
 _RELEASE_ABOUT = 3000
 _FAR_FUTURE_MS = 60_000
 
@@ -48,9 +50,10 @@ class TimeMerge:
         return [message for _, message in released]
 
     def _throttle(self, partition: Partition) -> None:
-        if partition not in self._paused and self._held_bytes[partition] > _PAUSE_AT_BYTES:
+        allowed = max(_HOLD_BYTES // max(1, len(self._reader.positions)), _LEAST_BYTES_EACH)
+        if partition not in self._paused and self._held_bytes[partition] > allowed:
             self._paused.add(partition)
             self._reader.set_paused(partition, True)
-        elif partition in self._paused and self._held_bytes[partition] < _PAUSE_AT_BYTES / 2:
+        elif partition in self._paused and self._held_bytes[partition] < allowed / 2:
             self._paused.remove(partition)
             self._reader.set_paused(partition, False)

@@ -10,12 +10,13 @@ from msgspec import DecodeError, Raw, json
 from nodetide_consumers.model.narrow import retyped
 from nodetide_consumers.model.others import OtherJob, SharedSnapshot
 from nodetide_schemas.codec import MessageDecoder
-from nodetide_schemas.scheduler import Job, SnapshotPart
+from nodetide_schemas.scheduler import Allocation, Job, SnapshotPart
 
 # The one value of a running job that changes at every poll. A quote inside a string is escaped, so it never matches.
 _TIME_USED = re.compile(rb'"time_used":(\d{1,12}(?:\.\d+)?)[,}]')
 _PartWithRawJobs = retyped(SnapshotPart, content=retyped(SharedSnapshot, jobs=list[Raw]))
 _MOST_POLLERS = 4
+_REMEMBERED = 200_000
 _TextT = TypeVar("_TextT", bound=str | None)
 
 _decode_job = json.Decoder(Job).decode
@@ -73,6 +74,8 @@ class SnapshotDecoder:
         if self._is_own is not None:
             job = _decode_other_job(text)
             if job.user is not None and not self._is_own(job.user):
+                if len(job.allocations) == 1 and not job.allocations[0].gpus:
+                    job.allocations = _somewhere_on(job.allocations[0].node)
                 return _with_shared_names(job)
         job = _with_shared_names(_decode_job(text))
         job.account, job.qos, job.reason, job.name = map(_shared, (job.account, job.qos, job.reason, job.name))
@@ -87,7 +90,13 @@ def _with_shared_names(job: Job) -> Job:
     return job
 
 
-@lru_cache(maxsize=200_000)
+@lru_cache(maxsize=_REMEMBERED)
+def _somewhere_on(node: str) -> list[Allocation]:
+    """Of another replica's job, only its node and its GPUs matter. So those without GPUs can share one record."""
+    return [Allocation(node=node)]
+
+
+@lru_cache(maxsize=_REMEMBERED)
 def _shared(text: _TextT) -> _TextT:
     """Return one copy of equal texts, which stays in the CPU's cache. `sys.intern` might never free it."""
     return text
