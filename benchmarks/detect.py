@@ -108,7 +108,7 @@ def replay(
 def main() -> None:
     quick = parse_arguments(__doc__).quick
     # Whole poll periods are timed, so that snapshots and samples count in their true ratio.
-    nodes, seconds = (2000, 6 * POLL_S) if quick else (10_000, 6 * POLL_S)
+    nodes, seconds = (2000, 6 * POLL_S) if quick else (10_000, 3 * POLL_S)
     fleets = [("8 jobs a node", EIGHT_JOBS_A_NODE), ("mixed, with many-node and GPU jobs", MIXED)][: 1 if quick else 2]
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -64,6 +64,7 @@ def _marked(job: Job) -> Job:
     return replace(
         job,
         id=_COPY + job.id,
+        display_id=job.display_id and _COPY + job.display_id,
         array_id=job.array_id and _COPY + job.array_id,
         user=f"{_COPY}{job.user}",
         allocations=[replace(allocation, node=_COPY + allocation.node) for allocation in job.allocations],

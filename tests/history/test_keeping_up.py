@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from nodetide_consumers.store import StoreUnavailable, open_store, rollups
+from nodetide_consumers.store import StoreUnavailable, open_store, rollups, runs
 from tests.history.make import finished, part, sample, write
 from tests.history.test_sink import Bench, count
 from tests.services.processes import wait_until
@@ -43,9 +43,9 @@ def test_runs_get_their_measurements_though_a_large_roll_up_is_cut_short(store, 
 
     store.write_runs([finished(str(number)) for number in range(5)])
     write(store, [sample(1, jobs=[part(str(number), cpu_s=number + 1) for number in range(5)])])
-    monkeypatch.setattr(rollups, "_RUNS_AT_ONCE", 2)
+    monkeypatch.setattr(runs, "_JOBS_IN_ONE_WAIT", 2)
     with monkeypatch.context() as outage, pytest.raises(StoreUnavailable):
-        outage.setattr(rollups, "_reconcile_some", fail)
+        outage.setattr(rollups, "reconcile_pending", fail)
         store.roll_up()
     assert measured().count(None) == 3
 

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 import threading
 import time
 from collections.abc import Container, Mapping
@@ -43,6 +44,8 @@ def run_sink(settings: Settings, stop: threading.Event) -> None:
     """Copy the cluster's topics to `settings.store` until `stop` is set."""
     # A snapshot is a list or two for every job, and by default decoding one sets off hundreds of collections.
     gc.set_threshold(200_000)
+    # After each call to the database, the writer waits this long for a thread that is decoding or rolling up.
+    sys.setswitchinterval(0.001)
     health = HealthServer(settings, "sink")
     sink = _Sink(settings, health, stop)
     try:

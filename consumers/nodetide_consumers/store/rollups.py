@@ -11,22 +11,20 @@ from nodetide_consumers.store.database import ROLLUP_TABLES, Database
 from nodetide_consumers.store.insides import roll_up_looks
 from nodetide_consumers.store.migrate import write_transaction
 from nodetide_consumers.store.run_keys import OWNER
-from nodetide_consumers.store.runs import reconcile_runs
+from nodetide_consumers.store.runs import has_pending_runs, reconcile_pending, reconcile_soon
 
 _ROWS_AT_ONCE = 3_000_000
-# No sink can store a snapshot or a finished run while runs are given their measurements, so that is done in pieces.
-_RUNS_AT_ONCE = 2000
 _JOB_AND_LIFE = list(dict.fromkeys(m.JOB_AGGREGATES + m.LIFE_AGGREGATES))
 
 
 def roll_up(db: Database, cluster: str, before: int) -> bool:
     """Roll up batches that begin before a time. Return whether there are more."""
     more = _roll_up_due(db, cluster, before)
-    while _has_pending_runs(db, cluster):
+    while has_pending_runs(db, cluster):
         with write_transaction(db):
             if not db.lock(f"rollup {cluster}", wait=False):
                 return False
-            _reconcile_some(db, cluster)
+            reconcile_pending(db, cluster)
     return more
 
 
@@ -82,22 +80,7 @@ def _roll_up_batches(db: Database, cluster: str, batches: str) -> None:
     job_ids = [job for (job,) in db.with_rows("rolled", rolled, merges, "SELECT DISTINCT job FROM rolled")]
     roll_up_looks(db, cluster, batches)
     db.execute(f"DELETE FROM pending_batches WHERE {batches}")
-    reconcile_runs(db, cluster, job_ids[:_RUNS_AT_ONCE])
-    if later := [(cluster, job) for job in job_ids[_RUNS_AT_ONCE:]]:
-        db.insert("pending_runs", ("cluster", "job"), later, "ON CONFLICT (cluster, job) DO NOTHING")
-
-
-def _has_pending_runs(db: Database, cluster: str) -> bool:
-    with db.snapshot():
-        return bool(db.query("SELECT 1 FROM pending_runs WHERE cluster = ? LIMIT 1", (cluster,)))
-
-
-def _reconcile_some(db: Database, cluster: str) -> None:
-    sql = "SELECT job FROM pending_runs WHERE cluster = ? ORDER BY job LIMIT ?"
-    job_ids = [job for (job,) in db.query(sql, (cluster, _RUNS_AT_ONCE))]
-    listed, ids = db.one_of(job_ids)
-    db.execute(f"DELETE FROM pending_runs WHERE cluster = ? AND job {listed}", (cluster, ids))
-    reconcile_runs(db, cluster, job_ids)
+    reconcile_soon(db, cluster, job_ids)
 
 
 def _merge(table: str, keys: str, aggregates: list[m.Aggregate], select: str) -> str:

@@ -22,6 +22,7 @@ _MEASURED = tuple(f"measured_{name}" for name in MeasuredRun._fields)
 _REFRESH_USAGE_MS = 300_000
 _START_TOLERANCE_MS = 600_000
 _JOBS_AT_ONCE = 5000
+_JOBS_IN_ONE_WAIT = 500
 _DISPLAY_ID, _SOURCE = COLUMNS.index("display_id"), COLUMNS.index("source")
 # A poller may list a job a few times before it has read what the job holds on each node.
 _LACKS_SHARES = """CASE WHEN node_count > 1 THEN allocations NOT LIKE '%"cpus":%' END"""
@@ -95,7 +96,7 @@ def write_listed(db: Database, cluster: str, jobs: Iterable[Job], scheduler: str
     vanished = [(cluster, *key, "unknown", max(seen_before, key[2])) for key in unfinished.keys() - listed.keys()]
     db.update("runs", KEYS, ("state", "ended"), vanished)
     touched: list[Row] = [*(new if added else ()), *written, *vanished]
-    reconcile_runs(db, cluster, {row[1] for row in touched})
+    reconcile_soon(db, cluster, {row[1] for row in touched})
 
 
 def _listed_row(cluster: str, job: Job, scheduler: str, seen: int) -> Row:
@@ -123,6 +124,29 @@ def _has_changed(job: Job, stored: Row) -> bool:
     if job.state == "completing":
         return bool(stored[2] != job.state)
     return any(now is not None and now != before for now, before in zip(watched, stored[2:], strict=True))
+
+
+def reconcile_soon(db: Database, cluster: str, job_ids: Collection[str]) -> None:
+    """Reconcile a few jobs now, and leave the rest to the next roll-up, since sinks wait for the lock meanwhile."""
+    ordered = sorted(job_ids)
+    reconcile_runs(db, cluster, ordered[:_JOBS_IN_ONE_WAIT])
+    if later := [(cluster, job) for job in ordered[_JOBS_IN_ONE_WAIT:]]:
+        db.insert("pending_runs", ("cluster", "job"), later, "ON CONFLICT (cluster, job) DO NOTHING")
+
+
+def has_pending_runs(db: Database, cluster: str) -> bool:
+    with db.snapshot():
+        return bool(db.query("SELECT 1 FROM pending_runs WHERE cluster = ? LIMIT 1", (cluster,)))
+
+
+def reconcile_pending(db: Database, cluster: str) -> None:
+    """Reconcile some of the jobs that were left for later."""
+    db.lock(f"runs {cluster}")
+    sql = "SELECT job FROM pending_runs WHERE cluster = ? ORDER BY job LIMIT ?"
+    job_ids = [job for (job,) in db.query(sql, (cluster, _JOBS_IN_ONE_WAIT))]
+    listed, ids = db.one_of(job_ids)
+    db.execute(f"DELETE FROM pending_runs WHERE cluster = ? AND job {listed}", (cluster, ids))
+    reconcile_runs(db, cluster, job_ids)
 
 
 def reconcile_runs(db: Database, cluster: str, job_ids: Collection[str]) -> None:
