@@ -111,6 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="run small, only to show that the benchmark works")
     parser.add_argument("--minutes", type=int, default=15, help="3 or more")
+    parser.add_argument("--job-length", type=float, default=JOB_LENGTH_S, help="the median run, in seconds")
     options = parser.parse_args()
     nodes, minutes, minute_s = (500, 3, 12) if options.quick else (10_000, max(3, options.minutes), 60)
     with ExitStack() as stack:
@@ -131,7 +132,7 @@ def main() -> None:
         own = {"serve": {"NODETIDE_SERVE_LISTEN": address}, "sink": {"NODETIDE_HEALTH_LISTEN": health}, "detect": {}}
         roles = {role: nodetide.start(role, env=env | own[role]) for role in groups}
         scraper = enter(Prometheus(directory, [address], scrape={"scrape_interval": "30s", "scrape_timeout": "25s"}))
-        load = enter(running_fleet(settings, nodes, address, job_length=JOB_LENGTH_S, faults=FAULTS))
+        load = enter(running_fleet(settings, nodes, address, job_length=options.job_length, faults=FAULTS))
 
         def fleet_is_up() -> bool:
             time.sleep(INTERVAL_S / 2)  # each question sums the cluster

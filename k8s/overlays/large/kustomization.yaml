@@ -17,7 +17,7 @@ patches:
         value: {name: NODETIDE_SERVE_SPLIT_NODE_METRICS, value: "true"}
       - op: replace
         path: /spec/template/spec/containers/0/resources
-        value: {requests: {cpu: "1", memory: 3Gi}, limits: {memory: 6Gi}}
+        value: {requests: {cpu: "1", memory: 3500Mi}, limits: {memory: 6Gi}}
   - target: {kind: Deployment, name: nodetide-detect}
     patch: |-
       - op: replace
