@@ -84,3 +84,11 @@ def test_replay_sends_each_readable_message_once_with_its_true_age(nodetide, kaf
     assert abs(sample["appended"] - 1000 * sample["age"] - (an_hour_ago - 100_000)) < 10_000
     assert (sample["key"], sample["ts"], sample["from_a_newer_agent"]) == (b"n1", 42, [1])
     assert "delivery" not in sample
+
+
+def test_a_large_fleet_gets_more_partitions_for_its_samples_and_its_state(nodetide, kafka, cluster):
+    nodetide.run("topics", "--kafka", kafka.address, "--cluster", cluster, "--partitions", "16", check=True)
+
+    known = AdminClient({"bootstrap.servers": kafka.address}).list_topics(timeout=30).topics
+    counts = [len(known[f"nodetide.{cluster}.{name}"].partitions) for name in ("samples", "state", "scheduler")]
+    assert counts == [16, 16, 1]

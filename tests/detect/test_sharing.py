@@ -7,12 +7,17 @@ from msgspec.structs import replace
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_consumers.detect.engine import Engine
 from nodetide_consumers.detect.rule_tables import DetectSettingsWithRules
+from nodetide_consumers.detect.rules import RULE_TABLE
 from nodetide_consumers.detect.rules.job_gpu_idle import JobGpuIdle
+from nodetide_consumers.detect.site_rules import all_rules
 from nodetide_consumers.model.others import OtherPart
+from nodetide_runtime import plugins
 from nodetide_runtime.transport import Message
 from nodetide_schemas.codec import UnreadableMessage, encode
 from nodetide_schemas.sample import JobGpu, Sample
 from nodetide_schemas.scheduler import FinishedRun
+from nodetide_schemas.settings import Settings
+from nodetide_schemas.settings.detect import Threshold
 from nodetide_schemas.settings.simulate import SimulateSettings
 from nodetide_schemas.snapshot_parts import split_snapshot
 from tests.detect.scene import GIB, START, Scene, gpu, rules
@@ -52,14 +57,14 @@ def play(engine, messages):
     return found
 
 
-def check_shares(history, settings, counts=(1, 2, 4)):
+def check_shares(history, settings, table=RULE_TABLE):
     def in_order(findings):
         return sorted(findings, key=lambda each: (each.id, each.resolved or 0, each.revision))
 
-    alone, messages = Engine(CLUSTER, settings), list(as_messages(history))
+    alone, messages = Engine(CLUSTER, settings, rule_table=table), list(as_messages(history))
     expected = [change for content, at in history for change in alone.add(content, at)]
-    for replicas in counts:
-        shares = [play(Engine(CLUSTER, settings, Share(place, replicas)), messages) for place in range(replicas)]
+    for replicas in (1, 2, 4):
+        shares = [play(Engine(CLUSTER, settings, Share(place, replicas), table), messages) for place in range(replicas)]
         assert in_order(each for share in shares for each in share) == in_order(expected)
     return expected
 
@@ -97,6 +102,37 @@ def test_rules_that_look_past_their_own_job_agree(scheduler):
     assert {each.job for each in found if each.rule == "job_oom_killed"} == ({"30", "32"} if scheduler else {"32"})
     assert {"job_stalled", "node_memory_exhausted"} <= set(rules(found))
     assert not scheduler or {"job_gpu_idle", "node_leftover_job", "node_silent"} <= set(rules(found))
+
+
+class BigJob(plugins.JobRule):
+    advice, window = "Look.", 10
+
+    def check(self, job):
+        return plugins.Fault("is big", {"mem": job.mem_used}) if job.mem_used > 8 * GIB else None
+
+
+class BusyNode(plugins.NodeRule):
+    advice, window = "Look.", 10
+
+    def check(self, sample):
+        return plugins.Fault("is busy", {}) if sum(job.procs for job in sample.jobs) > 3 else None
+
+
+@pytest.mark.parametrize("plugin", [BigJob, BusyNode])
+def test_a_sites_own_rules_agree(plugin, monkeypatch):
+    monkeypatch.setattr(plugins, "load_plugin", lambda *_: (plugin, None))
+    hot = Threshold(name="hot", series="celsius", above=80, window=10, advice="Cool it.")
+    scene = Scene(cluster=CLUSTER, nodes=12, plugins=("own",), thresholds=(hot,))
+    for number, node in enumerate(list(scene.listed)[:8]):
+        scene.run(str(number), [node, f"n{number + 2:03}"], job={"user": f"user{number}"}, user=f"user{number}")
+    for node in ("n010", "n011", "n012"):
+        scene.readings[node]["extra"] = {"celsius": 90.0}
+    scene.play(120)
+
+    found = check_shares(scene.history, scene.settings, all_rules(Settings(detect=scene.settings)))
+
+    flagged = {rule: {node for each in found if each.rule == rule for node in each.nodes} for rule in ("hot", "own")}
+    assert (len(flagged["hot"]), len(flagged["own"])) == (3, 9 if plugin is BigJob else 7)
 
 
 @pytest.mark.full

@@ -12,7 +12,7 @@ from tests.live.examples import SNAPSHOT, T0, snapshot
 
 
 def message(polled, poller="p"):
-    (only,) = split_snapshot(polled, "hpc", poller, 0)
+    (only,) = split_snapshot(polled, "hpc", poller, polled.ts)
     return encode(only)
 
 

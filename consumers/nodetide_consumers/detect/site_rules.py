@@ -11,6 +11,7 @@ from nodetide_consumers.detect.facts import Facts, JobFacts, NodeFacts
 from nodetide_consumers.detect.rule import AnyRule, JobRule, NodeRule, Rule, Symptom
 from nodetide_consumers.detect.rules import RULE_NAMES, RULE_TABLE
 from nodetide_consumers.live.view import ClusterView
+from nodetide_consumers.model.job_totals import job_state
 from nodetide_runtime import plugins
 from nodetide_schemas.errors import NodetideError
 from nodetide_schemas.record import clean_text
@@ -112,7 +113,7 @@ class _Verdicts:
 
     def _subjects(self, view: ClusterView) -> Iterable[tuple[str, Any]]:
         if issubclass(self._kind, plugins.JobRule):
-            return [(key, job) for key, job in view.active_job_states.items() if job.state == "running"]
+            return [(job.id, job) for job in map(job_state, view.jobs.values()) if job.state == "running"]
         return [(name, node.sample) for name, node in view.nodes.items() if node.sample]
 
     def _ask(self, subjects: Iterable[tuple[str, Any]], found: dict[str, Symptom | BaseException | None]) -> None:

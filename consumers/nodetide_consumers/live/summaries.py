@@ -11,7 +11,6 @@ from nodetide_consumers.live.node_totals import node_state
 from nodetide_consumers.live.schedule import Schedule
 from nodetide_consumers.model.job_totals import job_state, unnamed_state
 from nodetide_consumers.model.joined import JobPart, LiveJob, LiveNode
-from nodetide_consumers.model.others import OtherPart
 from nodetide_schemas.state import JobState, NodeState
 
 
@@ -53,8 +52,6 @@ class Summaries:
             self.unnamed += [unnamed_state(use) for use in sample.strays if use.unnamed_jobs]
         jobs, gathered, light = self.jobs, self._gathered, None
         for measured in sample.jobs or ():
-            if type(measured) is OtherPart:
-                continue
             job_id = measured.id
             scheduled, held = self._scheduled.get(job_id), node.allocations.get(job_id)
             if scheduled and len(scheduled.allocations) == 1 and job_id not in jobs and job_id not in gathered:

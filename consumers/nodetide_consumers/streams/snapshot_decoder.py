@@ -36,15 +36,13 @@ class SnapshotDecoder:
         self._is_own = is_own
         self._current: dict[int, Job] = {}
         self._previous: dict[int, Job] = {}
-        self._pollers: set[str] = set()
-        """Those that have begun a snapshot since `_current` was begun."""
+        self._numbers: dict[str, int] = {}
+        """The snapshot of each poller that is in `_current`."""
 
     def decode(self, value: bytes | None) -> SnapshotPart:
         part = self._decode_part(value)
-        if part.part == 0:
-            if part.poller in self._pollers or len(self._pollers) >= _MOST_POLLERS:
-                self._previous, self._current, self._pollers = self._current, {}, set()
-            self._pollers.add(part.poller)
+        if self._numbers.setdefault(part.poller, part.snapshot) != part.snapshot or len(self._numbers) > _MOST_POLLERS:
+            self._previous, self._current, self._numbers = self._current, {}, {part.poller: part.snapshot}
         content = cast(SharedSnapshot, part.content)
         try:
             content.jobs, content.others = self._decode_jobs(cast(list[Raw], content.jobs))
