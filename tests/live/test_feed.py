@@ -170,7 +170,8 @@ def test_one_stamp_from_the_future_does_not_move_the_clock_but_a_lasting_step_do
 
 
 def test_pausing_a_partition_that_runs_ahead_loses_and_repeats_nothing(settings, publisher, monkeypatch):
-    monkeypatch.setattr("nodetide_consumers.streams.merge._PAUSE_AT_BYTES", 2000)
+    monkeypatch.setattr("nodetide_consumers.streams.merge._HOLD_BYTES", 0)
+    monkeypatch.setattr("nodetide_consumers.streams.merge._LEAST_BYTES_EACH", 2000)
     monkeypatch.setattr("nodetide_consumers.streams.merge._RELEASE_ABOUT", 300)
     for seq in range(3000):
         value = msgspec.json.encode(sample(f"n{seq % 3}", seq, cluster=settings.cluster))

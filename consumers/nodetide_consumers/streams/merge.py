@@ -50,7 +50,7 @@ class TimeMerge:
         return [message for _, message in released]
 
     def _throttle(self, partition: Partition) -> None:
-        allowed = max(_HOLD_BYTES // max(1, len(self._reader.positions)), _LEAST_BYTES_EACH)
+        allowed = max(_HOLD_BYTES // len(self._held), _LEAST_BYTES_EACH)
         if partition not in self._paused and self._held_bytes[partition] > allowed:
             self._paused.add(partition)
             self._reader.set_paused(partition, True)
