@@ -63,6 +63,9 @@ def test_a_reused_id_gives_two_runs_each_with_its_own_steps(slurm):
     after = runs_of(slurm, new)
     from_the_controller = ("tasks", "submit_options", "gpus", "allocations")
     renamed = [{**run, "id": new} for run in before]
+    for run in renamed:
+        if "output_file" in run:  # accounting holds a pattern, which takes the row's id
+            run["output_file"] = run["output_file"].replace(f"slurm-{old}.out", f"slurm-{new}.out")
     assert without(after, *from_the_controller) == without(renamed, *from_the_controller)
     assert [(run["user"], run.get("failed_step")) for run in after] == [("bob", "0"), ("carol", None)]
 

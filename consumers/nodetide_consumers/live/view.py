@@ -92,7 +92,8 @@ class ClusterView:
     def jobs_except(self, left_out: Container[str]) -> dict[str, LiveJob]:
         active, scheduled = (self.schedule.active_jobs, self.schedule.jobs) if self.schedule else ({}, {})
         jobs = {job_id: LiveJob(job_id, job, []) for job_id, job in active.items() if job_id not in left_out}
-        for node in self.nodes.values():
+        # By name, so that a job's parts are in the same order whichever node was heard first.
+        for node in map(self.nodes.__getitem__, sorted(self.nodes)):
             for measured in (node.sample and node.sample.jobs) or ():
                 if type(measured) is OtherPart:
                     continue
