@@ -66,9 +66,7 @@ def render_each(families: Iterable[MetricFamily]) -> Iterator[bytes]:
     texts: dict[str, list[str]] = {}
     for name, kind, help_text, columns in families:
         if lines := [text for column in columns if (text := _lines(name, column))]:
-            (texts.get(name) or texts.setdefault(name, [f"# HELP {name} {help_text}\n# TYPE {name} {kind}\n"])).extend(
-                lines
-            )
+            texts.setdefault(name, [f"# HELP {name} {help_text}\n# TYPE {name} {kind}\n"]).extend(lines)
     for name in list(texts):
         # One lone surrogate must not fail the whole scrape.
         yield "".join(texts.pop(name)).encode(errors="replace")

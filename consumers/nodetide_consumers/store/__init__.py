@@ -11,19 +11,17 @@ __all__ = ["DataRefused", "Store", "StoreUnavailable", "open_database", "open_st
 
 def open_store(url: str | None, cluster: str, *, read_only: bool = False, password_file: str | None = None) -> Store:
     """Open a cluster's history. Unless `read_only`, create or upgrade its tables."""
-    db = open_database(url, read_only=read_only, password_file=password_file)
-    try:
-        return Store(db, cluster, read_only=read_only)
-    except BaseException:
-        db.close()
-        raise
+    return _store_on(open_database(url, read_only=read_only, password_file=password_file), cluster, as_it_is=read_only)
 
 
 def open_again(store: Store, url: str | None, password_file: str | None) -> Store:
     """Open a second connection for writing. It creates nothing, so it cannot get in the way of a restore."""
-    db = open_database(url, password_file=password_file)
+    return _store_on(open_database(url, password_file=password_file), store.cluster, as_it_is=True)
+
+
+def _store_on(db: Database, cluster: str, *, as_it_is: bool) -> Store:
     try:
-        return Store(db, store.cluster, read_only=True)
+        return Store(db, cluster, read_only=as_it_is)
     except BaseException:
         db.close()
         raise
