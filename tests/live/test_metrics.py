@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from nodetide_consumers.live.schedule import Schedule
-from nodetide_consumers.prometheus_text import family, label, render, series
+from nodetide_consumers.prometheus_text import Column, family, label, render, series
 from nodetide_consumers.serve.exposition import metrics_pieces
 from nodetide_consumers.standins.slurm_exporter import slurm_text
 from nodetide_schemas.scheduler import Job, Node, SourceStatus
@@ -76,6 +76,28 @@ def test_text_that_is_not_utf8_does_not_fail_a_scrape():
     text = render([family("x", "Help.", series([(label("name", "a\udcffb"), 1)]))])
 
     assert text.endswith(b'x{name="a?b"} 1\n')
+
+
+@pytest.mark.parametrize("repeats", [1, 20], ids=["short", "long"])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0, -3, 2**63, 0.1, 1e-07, 1e22, True, False],
+        [None, 1.5, None, 2, None],
+        [None],
+        [1.5, math.inf, -math.inf, math.nan, None, True],
+    ],
+    ids=["numbers", "some unknown", "all unknown", "not finite"],
+)
+def test_a_column_of_any_length_parses_to_its_known_values(values, repeats):
+    by_node = {f"n{number}": value for number, value in enumerate(values * repeats)}
+    column = Column([label("node", node) for node in by_node], list(by_node.values()), label("mode", "true"))
+
+    text = render([family("x", "Help.", column), family("y", "Help.", series([("", 7)]))]).decode()
+
+    known = {("x", node, "true"): float(value) for node, value in by_node.items() if value is not None}
+    assert parse_metrics(text) == pytest.approx(known | {("y",): 7}, rel=0, abs=0, nan_ok=True)
+    assert promtool("check", "metrics", input=text).returncode == 0
 
 
 def test_series_of_single_jobs_are_capped_largest_first():

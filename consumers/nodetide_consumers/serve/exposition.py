@@ -6,6 +6,7 @@ from functools import partial
 from nodetide_consumers.prometheus_text import MetricFamily, family, label, render, render_each, series
 from nodetide_consumers.serve.metrics.native import native_families
 from nodetide_consumers.serve.server_state import ServerState
+from nodetide_consumers.serve.state_topic import state_key
 from nodetide_consumers.standins.slurm_exporter import slurm_families, slurm_text
 from nodetide_schemas.version import __version__
 
@@ -23,7 +24,7 @@ def metrics_pieces(live: ServerState) -> Generator[bytes, None, None]:
 
 
 def _owns_node(live: ServerState, name: str) -> bool:
-    return live.feed.ownership.owns(f"node/{name}")  # its key in the state topic
+    return live.feed.ownership.owns(state_key("node", name))
 
 
 def own_families(live: ServerState) -> Iterator[MetricFamily]:

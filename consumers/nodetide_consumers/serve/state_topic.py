@@ -23,6 +23,10 @@ _GIVE_UP_AFTER_S = 15.0
 _MOST_IN_FLIGHT = 10_000
 
 
+def state_key(kind: str, name: str) -> str:
+    return f"{kind}/{name}"
+
+
 class StatePublisher:
     """Sends what has changed since the last round, and a tombstone for what has gone."""
 
@@ -64,7 +68,7 @@ class StatePublisher:
         view, gone = scraped or self._live.view(), set(self._digests)
         self._live.keep_sums(view)
         for kind, name, record in _subjects(view):
-            key = f"{kind}/{name}"
+            key = state_key(kind, name)
             if owns(key):
                 if self._is_interrupted():
                     return
