@@ -1,4 +1,4 @@
-"""What only PostgreSQL has: passwords."""
+"""What only PostgreSQL has: passwords, and a limit on the size of a parameter."""
 
 from contextlib import closing
 
@@ -7,7 +7,7 @@ import pytest
 
 from nodetide_consumers.sinks.store_target import StoreTarget
 from nodetide_consumers.standins.monster.target import MonsterTarget
-from nodetide_consumers.store import StoreUnavailable
+from nodetide_consumers.store import StoreUnavailable, open_database
 from nodetide_schemas.settings import Settings
 from nodetide_schemas.settings.sink import SinkSettings
 from tests.services.processes import wait_until
@@ -47,3 +47,13 @@ def test_the_password_comes_from_its_file(guarded_url, tmp_path, kind):
     file.write_text("right one\n")
     with closing(kind(settings)) as target:
         assert target.open()
+
+
+@pytest.mark.parametrize(("count", "length"), [(45_001, 1), (270, 1 << 20)], ids=["many", "over 256 MiB"])
+def test_rows_that_one_statement_cannot_carry_are_all_written(postgres_url, count, length):
+    before, after = "a" * length, "b" * length
+    with closing(open_database(postgres_url)) as db, db.transaction():
+        db.execute("CREATE TABLE texts (n BIGINT PRIMARY KEY, value TEXT COMPRESSION lz4)")
+        assert db.insert("texts", ("n", "value"), [(n, before) for n in range(count)]) == count
+        db.update("texts", ("n",), ("value",), [(n, after) for n in range(count)])
+        assert db.query("SELECT COUNT(*), MAX(n) FROM texts WHERE value = ?", (after,)) == [(count, count - 1)]

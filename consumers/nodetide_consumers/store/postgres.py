@@ -49,6 +49,9 @@ _READERS_OF_RUNS = (
     "SELECT DISTINCT CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
     " FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass('runs') AND privilege_type = 'SELECT'"
 )
+# The server refuses a jsonb value of over 256 MiB, and numbers take up to six times their text in it.
+_JSON_AT_ONCE = 32 << 20
+_ROWS_AT_ONCE = 20_000
 _REFUSALS = (psycopg.DataError, psycopg.IntegrityError, errors.ProgramLimitExceeded, UnicodeEncodeError)
 
 
@@ -149,20 +152,29 @@ class PostgresDatabase(Database):
         if not rows:
             return 0
         select = self._select_rows(table, columns)
-        return self.execute(f"INSERT INTO {table} ({', '.join(columns)}) {select} {on_conflict}", _as_json(rows))
+        return self._execute_for_rows(f"INSERT INTO {table} ({', '.join(columns)}) {select} {on_conflict}", rows)
 
     def update(self, table: str, keys: Sequence[str], columns: Sequence[str], rows: Sequence[Row]) -> None:
         if not rows:
             return
         # Finding each row's address first makes the plan an index probe a row, whatever the statistics say.
         match = " AND ".join(f"stored.{name} = given.{name}" for name in keys)
-        self.execute(
+        self._execute_for_rows(
             f"WITH found AS MATERIALIZED (SELECT (SELECT ctid FROM {table} AS stored WHERE {match}) AS address, *"
             f" FROM ({self._select_rows(table, (*keys, *columns))}) AS given)"
             f" UPDATE {table} SET {', '.join(f'{name} = found.{name}' for name in columns)}"
             f" FROM found WHERE {table}.ctid = found.address",
-            _as_json(rows),
+            rows,
         )
+
+    def _execute_for_rows(self, sql: str, rows: Sequence[Row]) -> int:
+        """Run a statement whose one parameter is rows as JSON. Rows too many or too large for that go in halves."""
+        if len(rows) <= _ROWS_AT_ONCE:
+            text = json_parameter(rows)
+            if len(text) <= _JSON_AT_ONCE or len(rows) == 1:
+                return self.execute(sql, (text,))
+        half = len(rows) // 2
+        return self._execute_for_rows(sql, rows[:half]) + self._execute_for_rows(sql, rows[half:])
 
     def _select_rows(self, table: str, columns: Sequence[str]) -> str:
         """Return a SELECT of the rows in one JSON parameter."""
@@ -273,10 +285,6 @@ class PostgresDatabase(Database):
 
 def _bind(sql: str, parameters: Sequence[Any]) -> tuple[str, Sequence[Any] | None]:
     return (sql.replace("%", "%%").replace("?", "%s"), parameters) if parameters else (sql, None)
-
-
-def _as_json(rows: Sequence[Row]) -> tuple[str]:
-    return (json_parameter(rows),)
 
 
 def _first_line(error: BaseException) -> str:
