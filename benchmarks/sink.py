@@ -4,6 +4,7 @@ The baseline is handed finished rows, and does nothing but insert them, skipping
 and keeps its ledger, roll-ups and summaries too. Rates are by the wall clock; CPU time includes the server's.
 """
 
+import gc
 import itertools
 import time
 from collections.abc import Callable
@@ -237,6 +238,7 @@ def wait_for_roll_up(store: Store, samples: int) -> None:
 
 def main() -> None:
     quick = parse_arguments(__doc__).quick
+    gc.set_threshold(200_000)  # as the role does
     repeats = 1 if quick else 3
     snapshot, samples = five_minutes(200 if quick else 1000)
     print(f"{len(samples):,} samples with {sum(len(s.jobs or ()) for s in samples) / len(samples):.1f} jobs each")
