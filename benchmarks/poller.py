@@ -31,7 +31,8 @@ NODE = (
 )
 JOB = (
     "{0};{0};N/A;N/A;N/A;user{1};physics;normal;cpu;{2};Priority;{0};1798{0:06};1798{0:06};1799{0:06};N/A;N/A;{1}:00;{3};"
-    "(null);simulation-{0};{1};{1};0;1-00:00:00;4;1;4;0;0:0;cpu=4,mem={1}G,node=1,billing=4,gres/gpu=1;1;{1}G;"
+    "(null);simulation-{0};/home/user{1}/run;/home/user{1}/run/slurm-%j.out;"
+    "{1};{1};0;1-00:00:00;4;1;4;0;0:0;cpu=4,mem={1}G,node=1,billing=4,gres/gpu=1;1;{1}G;"
     "N/A;gres/gpu:1;N/A;N/A;N/A;N/A"
 )
 DETAIL = "JobId={0} JobName=simulation\n{1}   Socks/Node=*\n     Nodes={2} CPU_IDs=0-3 Mem=4096 GRES=gpu:1(IDX:0)\n\n"
