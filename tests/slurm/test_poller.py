@@ -6,11 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.poller import MadeUpSlurm
 from nodetide_agent.poller.accounting import RunPublisher
 from nodetide_agent.poller.poller import Poller
 from nodetide_agent.poller.schedulers.common.records import skip_damaged
 from nodetide_agent.poller.schedulers.errors import UnreadableOutput
 from nodetide_agent.poller.schedulers.formats import BadRow
+from nodetide_agent.poller.schedulers.slurm.command_source import CommandSource
 from nodetide_agent.poller.schedulers.slurm.controller_cache import ControllerCache
 from nodetide_agent.poller.schedulers.slurm.privacy import Hidden
 from nodetide_runtime.transport import Cause, TransportError
@@ -117,3 +119,11 @@ def test_a_job_that_is_cancelled_long_after_its_suspension_is_read(tmp_path, res
     publisher.follow(snapshot([]))
     publisher.catch_up()
     assert [key for key, _ in sent] == [f"1/0/{start}"]
+
+
+def test_the_benchmarks_made_up_slurm_prints_the_columns_that_the_poller_asks_for(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    slurm = MadeUpSlurm(nodes=100, jobs=200)
+    jobs = CommandSource(slurm).sources().jobs()
+    assert [job.name for job in jobs] == [f"simulation-{number}" for number in range(200)]
+    assert {job.cpus for job in jobs} == {4}
