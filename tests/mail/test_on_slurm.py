@@ -32,7 +32,7 @@ def test_a_job_that_asks_for_mail_at_its_end_gets_its_report_and_shows_its_files
             "two words",
             "-o",
             "%x-%j.log",
-            "--mail-type=END",
+            "--mail-type=END,FAIL",  # for a job that fails, Slurm 22.05 sends nothing under END alone
             "--mail-user=alice@example.org",
         )
         job = slurm.sbatch("sleep 8; exit 3", *options)
