@@ -245,3 +245,10 @@ def test_the_measured_peak_is_the_most_that_was_in_memory_and_swap_together(stor
     store.write_runs([finished()])
     assert store.query("SELECT measured_mem_peak FROM runs") == [(8 * GIB,)]
     assert store.job_runs("7")[0].usage.mem_peak == 8 * GIB
+
+
+def test_an_address_that_the_poller_learns_at_a_later_poll_is_stored(store):
+    for number, address in enumerate((None, "ana@example.org", None)):
+        store.write_snapshot(snapshot([job(mail_user=address)]), T0 + number * MINUTE)
+    store.write_runs([finished()])
+    assert store.query("SELECT source, mail_user FROM runs") == [("accounting", "ana@example.org")]

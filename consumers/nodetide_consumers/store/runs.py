@@ -17,7 +17,7 @@ from nodetide_schemas.scheduler import ACTIVE_STATES, FinishedRun, Job
 
 # A job's start is not final while its nodes boot.
 _NOT_STARTED = ("pending", "configuring")
-_WATCHED = ("state", "cpus", "mem", "gpus", "nodes", "time_limit", "time_suspended")
+_WATCHED = ("state", "cpus", "mem", "gpus", "nodes", "time_limit", "time_suspended", "mail_user")
 _MEASURED = tuple(f"measured_{name}" for name in MeasuredRun._fields)
 _REFRESH_USAGE_MS = 300_000
 _START_TOLERANCE_MS = 600_000
@@ -116,7 +116,7 @@ def _settled(db: Database, cluster: str, states: Mapping[Any, str]) -> set[Row]:
 
 
 def _has_changed(job: Job, stored: Row) -> bool:
-    watched = (job.state, job.cpus, job.mem, job.gpus, job.nodes, job.time_limit, job.time_suspended)
+    watched = (job.state, job.cpus, job.mem, job.gpus, job.nodes, job.time_limit, job.time_suspended, job.mail_user)
     if stored[1] and job.allocations and job.allocations[0].cpus:
         return True
     if stored[2:] == watched:
