@@ -147,11 +147,14 @@ class CgroupReader:
             try:
                 if self._memory_is_steady(job, now):
                     return
-                stat = self._memory_file.read()
+                before, stat = job.mem or 0, self._memory_file.read()
                 use = formats.parse_memory_stat(stat, v1=bool(self._v1_memory))
                 job.mem = use.unreclaimable + (self._read_huge_pages(now) if use.huge is None else use.huge)
                 job.mem_shared, job.mem_cache, job.mem_charged = use.shared, use.cache, None
                 job.mem_swap = self._read_swap(stat) if has_swap else None
+                # A sample sees only the side of a spike, and the job may end before its peak is next due to be read.
+                if abs(job.mem - before) > max(before // 10, _CHARGE_NOISE):
+                    self.read_peak(job)
                 return
             except _UNREADABLE as error:
                 self._end_or_note(self._memory_file.path, error)
