@@ -123,6 +123,15 @@ def test_at_short_intervals_memory_follows_the_total_at_once_and_its_parts_withi
     assert [mem_after(1, 300, 500) for _ in range(10)][-1] == 300
 
 
+def test_the_peak_of_a_spike_is_read_as_soon_as_a_sample_sees_memory_move(machine):
+    def peak_after(anonymous, peak):
+        machine.write(f"{SCOPE}/job_1", {"memory.stat": f"anon {anonymous * MIB}", "memory.peak": peak * MIB})
+        return machine.jobs(after=1)["1"].mem_kernel_peak / MIB
+
+    assert [peak_after(20, 20) for _ in range(4)] == [20] * 4
+    assert [peak_after(1000, 1000), peak_after(20, 1520)] == [1000, 1520]
+
+
 def test_a_memory_controller_that_is_switched_on_late_is_used(machine):
     machine.write(f"{SCOPE}/job_1", cpu(1))
     assert machine.jobs()["1"].mem is None

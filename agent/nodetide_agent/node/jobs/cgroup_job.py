@@ -87,6 +87,7 @@ class CgroupReader:
         """Why a file of limits or details exists but could not be used."""
         self.use_fault: str | None = None
         """The same for CPU time and memory, as of the last reading."""
+        self.memory_has_moved = False
         self._mounts = mounts
         self._root = root
         self._v2 = self._folder(V2)
@@ -134,7 +135,7 @@ class CgroupReader:
 
     def read_use(self, job: JobSample, now: float, *, has_swap: bool) -> None:
         """Read CPU time and memory, which every sample needs afresh."""
-        self.use_fault = None
+        self.use_fault, self.memory_has_moved = None, False
         if self._cpu_file:
             try:
                 job.cpu_s = formats.parse_cpu_seconds(self._cpu_file.read())
@@ -152,9 +153,7 @@ class CgroupReader:
                 job.mem = use.unreclaimable + (self._read_huge_pages(now) if use.huge is None else use.huge)
                 job.mem_shared, job.mem_cache, job.mem_charged = use.shared, use.cache, None
                 job.mem_swap = self._read_swap(stat) if has_swap else None
-                # A sample sees only the side of a spike, and the job may end before its peak is next due to be read.
-                if abs(job.mem - before) > max(before // 10, _CHARGE_NOISE):
-                    self.read_peak(job)
+                self.memory_has_moved = abs(job.mem - before) > max(before // 10, _CHARGE_NOISE)
                 return
             except _UNREADABLE as error:
                 self._end_or_note(self._memory_file.path, error)

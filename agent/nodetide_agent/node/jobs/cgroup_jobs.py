@@ -145,6 +145,9 @@ class CgroupJobs:
         for job in self.jobs.values():
             if now >= job.details_due:
                 self._read_details(job, now, node)
+            elif job.reader.memory_has_moved:
+                # A sample sees only the side of a spike, and the job may end before its details are next due.
+                job.reader.read_peak(job.sample)
             self.fault = job.reader.use_fault or job.reader.fault or self.fault
         if self.discovery.denied:
             self.fault = describe(self.discovery.denied)
