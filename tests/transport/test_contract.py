@@ -156,9 +156,9 @@ def test_a_partition_has_one_reader_in_a_group_and_the_other_takes_over_where_it
     members = [transport.group_reader(cluster, [SCHEDULER]) for _ in range(2)]
 
     def settled():
-        return all(member.read(0.05, 1) == [] and member.generation for member in members * 2) and [
-            member for member in members if member.assigned
-        ]
+        # Each must be read in every round: one that is not holds up the other's joining.
+        joined = [member.read(0.05, 1) == [] and member.generation for member in members * 2]
+        return all(joined) and [member for member in members if member.assigned]
 
     (active,) = wait_until(settled, what="both to join")
     (spare,) = set(members) - {active}
