@@ -6,7 +6,6 @@ minutes, when every window has filled and findings are open.
 Last comes what a design in two stages would add: cutting each sample up by its jobs' owners, and decoding the pieces.
 """
 
-import gc
 import os
 import time
 from collections import defaultdict
@@ -21,6 +20,7 @@ from msgspec.structs import replace
 from benchmarks.large_fleet import INTERVAL_S, POLL_S, fleet_messages
 from benchmarks.measure import parse_arguments, report, resident_mib
 from nodetide_consumers.detect.engine import Engine
+from nodetide_runtime.garbage import collect_seldom
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.sample import JobSample, Sample
 from nodetide_schemas.scheduler import SnapshotPart
@@ -32,7 +32,7 @@ START_MS = 1_798_000_200_000
 
 def measure(nodes: int, warm_up_polls: int, polls: int) -> tuple[list[float], float]:
     """Return the CPU microseconds for each node and interval, in each poll period, and the peak MiB gained."""
-    gc.set_threshold(200_000)  # as the role does
+    collect_seldom()  # as the role does
     messages = fleet_messages("sim-scale", nodes, START_MS, (warm_up_polls + polls) * POLL_S - 0.001)
     decode_sample, decode_part = MessageDecoder(Sample).decode, MessageDecoder(SnapshotPart).decode
     engine, before, costs = Engine("sim-scale", DetectSettings()), 0.0, []

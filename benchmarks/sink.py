@@ -4,7 +4,6 @@ The baseline is handed finished rows, and does nothing but insert them, skipping
 and keeps its ledger, roll-ups and summaries too. Rates are by the wall clock; CPU time includes the server's.
 """
 
-import gc
 import itertools
 import time
 from collections.abc import Callable
@@ -28,6 +27,7 @@ from nodetide_consumers.store import Store, open_database, open_store
 from nodetide_consumers.store.database import RAW_TABLES
 from nodetide_consumers.store.sample_rows import JOB_COLUMNS, NODE_COLUMNS, job_rows, node_row, row_head
 from nodetide_consumers.store.target import Received
+from nodetide_runtime.garbage import collect_seldom
 from nodetide_runtime.transport.kafka.topics import create_topics
 from nodetide_schemas.codec import encode
 from nodetide_schemas.record import now_ms
@@ -238,7 +238,7 @@ def wait_for_roll_up(store: Store, samples: int) -> None:
 
 def main() -> None:
     quick = parse_arguments(__doc__).quick
-    gc.set_threshold(200_000)  # as the role does
+    collect_seldom()  # as the role does
     repeats = 1 if quick else 3
     snapshot, samples = five_minutes(200 if quick else 1000)
     print(f"{len(samples):,} samples with {sum(len(s.jobs or ()) for s in samples) / len(samples):.1f} jobs each")

@@ -1,6 +1,5 @@
 """The PostgreSQL sink's time and memory as the fleet grows: a snapshot and one round of samples, without Kafka."""
 
-import gc
 import itertools
 import os
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 from benchmarks.measure import cpu_seconds_of, parse_arguments, report, resident_mib
 from nodetide_agent.simulator.fleet import Fleet
 from nodetide_consumers.store import open_store
+from nodetide_runtime.garbage import collect_seldom
 from nodetide_schemas.codec import MessageDecoder, encode
 from nodetide_schemas.record import now_ms
 from nodetide_schemas.sample import Sample
@@ -37,7 +37,7 @@ def generate(nodes: int, folder: Path) -> None:
 
 def store_all(url: str, folder: Path) -> tuple[float, float, float, float]:
     """Return the CPU seconds of the snapshot and of the samples, the time that all took, and the peak MiB."""
-    gc.set_threshold(200_000)  # as the role does
+    collect_seldom()  # as the role does
     began = time.monotonic()
     with (
         open_store(url, CLUSTER) as store,

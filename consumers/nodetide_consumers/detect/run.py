@@ -1,6 +1,5 @@
 """The `detect` role: the feed goes through the engine, and findings go out."""
 
-import gc
 import logging
 import threading
 import time
@@ -19,6 +18,7 @@ from nodetide_consumers.notify.webhook import Webhook
 from nodetide_consumers.streams.feed import Feed
 from nodetide_consumers.streams.silences import Silences
 from nodetide_consumers.wording import printable
+from nodetide_runtime.garbage import collect_seldom
 from nodetide_runtime.health import HealthServer
 from nodetide_runtime.secrets import read_secret
 from nodetide_runtime.transport import Outbox
@@ -45,7 +45,7 @@ _WAIT_FOR_SILENCES_S = 20.0
 def run_detect(settings: Settings, stop: threading.Event) -> None:
     """Detect until `stop`."""
     # Each evaluation makes a short-lived list for every job, and by default that sets off hundreds of collections.
-    gc.set_threshold(200_000)
+    collect_seldom()
     with HealthServer(settings, "detect") as health, ExitStack() as cleanup:
         detector = _Detector(settings, stop, health)
         cleanup.callback(detector.close)

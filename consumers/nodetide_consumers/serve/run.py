@@ -1,6 +1,5 @@
 """The `serve` role."""
 
-import gc
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from nodetide_consumers.serve.server_state import ServerState
 from nodetide_consumers.serve.state_topic import StatePublisher
 from nodetide_consumers.streams.feed import Feed
 from nodetide_consumers.streams.snapshot_decoder import SnapshotDecoder
+from nodetide_runtime.garbage import collect_seldom
 from nodetide_schemas.codec import MessageDecoder
 from nodetide_schemas.sample import CURRENT_FOR_INTERVALS
 from nodetide_schemas.settings import Settings
@@ -23,7 +23,7 @@ _USUAL_INTERVAL_S = 10.0
 
 def tune_interpreter() -> None:
     # Live state is millions of lists with no cycles, and each full collection stops every thread to walk them.
-    gc.set_threshold(200_000)
+    collect_seldom()
     # After each system call the fold and the HTTP loop wait this long for a thread that is summing the cluster.
     sys.setswitchinterval(0.001)
 

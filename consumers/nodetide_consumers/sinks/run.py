@@ -1,6 +1,5 @@
 """The sink: finds where its store and the stream stand, and copies until they part ways. Then it begins again."""
 
-import gc
 import logging
 import sys
 import threading
@@ -20,6 +19,7 @@ from nodetide_consumers.sinks.writer import Offsets, Writer
 from nodetide_consumers.store.positions import Positions, StoreDeleted, StoreWentBack
 from nodetide_consumers.streams.rejects import Rejecter
 from nodetide_consumers.wording import utc_time
+from nodetide_runtime.garbage import collect_seldom
 from nodetide_runtime.health import HealthServer
 from nodetide_runtime.secrets import redact
 from nodetide_runtime.transport import Partition, transport_for
@@ -43,7 +43,7 @@ def sink_group(cluster: str, store_id: str) -> str:
 def run_sink(settings: Settings, stop: threading.Event) -> None:
     """Copy the cluster's topics to `settings.store` until `stop` is set."""
     # A snapshot is a list or two for every job, and by default decoding one sets off hundreds of collections.
-    gc.set_threshold(200_000)
+    collect_seldom()
     # After each call to the database, the writer waits this long for a thread that is decoding or rolling up.
     sys.setswitchinterval(0.001)
     health = HealthServer(settings, "sink")
